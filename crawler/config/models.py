@@ -1,0 +1,211 @@
+"""Every key of config.yaml, with its default."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+)
+
+from crawler import urls
+from crawler.config.proxy_list import Proxy, parse_proxy
+from crawler.config.units import parse_duration, parse_rate, parse_size
+from crawler.errors import suggestion
+from crawler.version import __version__
+
+
+def _expand(text: str) -> str:
+    def variable(found: re.Match[str]) -> str:
+        if not os.environ.get(found[1]):
+            raise ValueError(f"the environment variable {found[1]} is not set")
+        return os.environ[found[1]]
+
+    return re.sub(r"\$\{(\w+)\}", variable, text)
+
+
+def _header_value(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError("this must be text; put it in quotes")
+    text = _expand(str(value))
+    if re.search(r"[\x00-\x08\x0a-\x1f\x7f]", text):
+        raise ValueError("this must be one line of text")
+    return text
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", name):
+        raise ValueError("this is not a valid name for a header or a cookie")
+    return name
+
+
+def _proxy(value: object) -> Proxy:
+    entry = value if isinstance(value, dict) else {"url": value}
+    url, headers = entry.get("url"), entry.get("headers", {})
+    if not isinstance(url, str) or not isinstance(headers, dict) or entry.keys() - _PROXY_KEYS:
+        raise ValueError("a proxy is a line of text, or {url: ..., headers: {...}}")
+    proxy = parse_proxy(_expand(url))
+    fields = tuple((_header_name(name), _header_value(text)) for name, text in headers.items())
+    return Proxy(proxy.scheme, proxy.host, proxy.port, proxy.user, proxy.password, fields)
+
+
+def _store(text: str) -> str:
+    text = _expand(text)
+    if "://" in text and not text.startswith(("redis://", "rediss://")):
+        raise ValueError("the store must be a folder, or a redis:// or rediss:// URL")
+    return text
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _domain_proxies(value: object) -> object:
+    return {"direct": True} if value is False or _lower(value) in ("none", "direct") else value
+
+
+def _no_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("this must be a number")
+    return value
+
+
+def _above_zero(seconds: float) -> float:
+    if seconds <= 0:
+        raise ValueError("this must be longer than 0")
+    return seconds
+
+
+_PROXY_KEYS = {"url", "headers"}
+_NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
+
+Duration = Annotated[float, PlainValidator(parse_duration), _NUMBER_OR_TEXT]
+Span = Annotated[Duration, AfterValidator(_above_zero), _NUMBER_OR_TEXT]
+Size = Annotated[int, PlainValidator(parse_size), _NUMBER_OR_TEXT]
+Rate = Annotated[
+    float,
+    PlainValidator(parse_rate),
+    PlainSerializer(lambda rate: None if rate == math.inf else rate),
+    _NUMBER_OR_TEXT,
+]
+Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_no_flag)]
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_no_flag)]
+Text = Annotated[str, PlainValidator(_header_value), _NUMBER_OR_TEXT]
+Fields = dict[Annotated[str, AfterValidator(_header_name)], Text]
+ProxyEntry = Annotated[
+    Proxy,
+    PlainValidator(_proxy),
+    PlainSerializer(lambda proxy: proxy.address),
+    WithJsonSchema({"type": ["string", "object"]}),
+]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class RetrySettings(Section):
+    max_attempts: Count = 5
+    base_delay: Duration = 1.0
+    multiplier: Annotated[float, Field(ge=1, le=1000)] = 2.0
+    max_delay: Duration = 120.0
+    jitter: Annotated[Literal["full", "equal", "decorrelated", "none"], BeforeValidator(_lower)] = (
+        "full"
+    )
+    schedule: list[Duration] | None = None
+    statuses: list[Annotated[int, Field(ge=400, le=599)]] | None = None
+
+    @property
+    def attempts(self) -> int:
+        return self.max_attempts if self.schedule is None else len(self.schedule) + 1
+
+
+class BreakerSettings(Section):
+    window: Span = 60.0
+    failure_ratio: Share = 0.5
+    min_requests: Count = 10
+    consecutive: Count = 5
+    cooldown: Span = 15.0
+    max_cooldown: Span = 300.0
+    probes: Count = 2
+    give_up_after: Duration = 1800.0
+
+
+class ProxySettings(Section):
+    urls: list[ProxyEntry] = []
+    file: str | None = None
+    cooldown: Span = 600.0
+    rotating: bool = False
+
+
+class DomainProxies(ProxySettings):
+    direct: bool = False
+
+
+class DomainSettings(Section):
+    rate: Rate = 2.0
+    burst: Count = 1
+    concurrency: Count = 4
+    timeout: Span = 30.0
+    connect_timeout: Span = 10.0
+    max_pause: Duration = 86400.0
+    max_body: Size = 32 * 2**20
+    max_download: Size = 10 * 2**30
+    adaptive: bool = True
+    headers: Fields = {}
+    cookies: Fields = {}
+    retry: RetrySettings = Field(default_factory=RetrySettings.model_construct)
+    breaker: BreakerSettings = Field(default_factory=BreakerSettings.model_construct)
+    proxies: Annotated[
+        DomainProxies | None,
+        BeforeValidator(_domain_proxies, DomainProxies | Literal["none", "direct", False] | None),
+    ] = None
+
+    @property
+    def give_up_after(self) -> float:
+        return max(self.breaker.give_up_after, sum(self.retry.schedule or ()))
+
+
+class Expectations(Section):
+    min_items: Annotated[int, Field(ge=0)] | None = None
+    fields: dict[str, Share] = {}
+    max_dead_ratio: Share | None = None
+
+
+class Config(Section):
+    concurrency: Count = 64
+    user_agent: Text = f"crawler/{__version__}"
+    robots: bool = True
+    allow_private: bool = False
+    store: Annotated[str, AfterValidator(_store)] = ".crawl"
+    downloads: str = "downloads"
+    keep_items: bool = True
+    defaults: DomainSettings = Field(default_factory=DomainSettings.model_construct)
+    domains: dict[Annotated[str, AfterValidator(urls.host_name)], DomainSettings] = {}
+    proxies: ProxySettings = Field(default_factory=ProxySettings.model_construct)
+    expect: Expectations = Field(default_factory=Expectations.model_construct)
+
+
+def check_retry(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A request's own retry keys, in their plain form."""
+    for key in changes.keys() - RetrySettings.model_fields.keys():
+        raise ValueError(
+            f'unknown key "{key}" in retry{suggestion(key, RetrySettings.model_fields)}'
+        )
+    try:
+        return RetrySettings.model_validate(dict(changes)).model_dump(exclude_unset=True)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise ValueError(f"retry.{fault['loc'][0]}: {fault['msg']}") from None

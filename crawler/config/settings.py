@@ -1,0 +1,166 @@
+"""The settings in force: every layer merged, for the whole crawl and for each domain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from crawler import urls
+from crawler.config.layers import KeyPath, Layer, dotted, file_layer, option_layer
+from crawler.config.models import Config, DomainSettings, ProxySettings
+from crawler.config.proxy_list import Proxy, named, read_proxies
+from crawler.errors import UsageError
+from crawler.masking import mask_data
+
+DEFAULT_FILE = Path("config.yaml")
+
+
+@dataclass(frozen=True)
+class Route:
+    """The proxies that a domain goes through. With none it goes direct."""
+
+    proxies: tuple[Proxy, ...]
+    cooldown: float
+    rotating: bool
+
+
+@dataclass
+class Sources:
+    """Where settings come from, so that they can be read again."""
+
+    file: Path | None = None
+    options: list[str] = field(default_factory=list)
+    given: Mapping[str, Any] | None = None  # stands in for the file, in a program
+    spider: Mapping[str, Any] = field(default_factory=dict)
+    spider_name: str = "the spider"
+
+    def load(self) -> Settings:
+        return Settings(*self._layers())
+
+    def store(self) -> str:
+        """Where jobs are. Reading one must not hang on a proxy list."""
+        layers = [{"store": one.data["store"]} for one in self._layers() if "store" in one.data]
+        return Config.model_validate(_merge(layers)).store
+
+    def _layers(self) -> tuple[Layer, Layer, Layer]:
+        return (
+            file_layer(self.file) if self.file else Layer("config").load(self.given),
+            Layer(f"{self.spider_name}.settings").load(self.spider),
+            option_layer(self.options),
+        )
+
+
+class Settings:
+    def __init__(self, file: Layer, spider: Layer, options: Layer) -> None:
+        self._layers = file, spider, options
+        merged = _merge([layer.data for layer in self._layers])
+        entries = merged.pop("domains", {})
+        self.config = Config.model_validate(merged)
+        self.entries = {
+            name: DomainSettings.model_validate(_merge([data for *_, data in self._sections(name)]))
+            for name in entries
+        }
+        self._lists: dict[str, list[Proxy]] = {}
+        routes = {name: self._route(name) for name in (None, *self.entries)}
+        names = named(proxy for route in dict.fromkeys(routes.values()) for proxy in route.proxies)
+        self.proxies = list(names.values())
+        with_names = {
+            route: Route(
+                tuple(names[proxy] for proxy in dict.fromkeys(route.proxies)),
+                route.cooldown,
+                route.rotating,
+            )
+            for route in dict.fromkeys(routes.values())
+        }
+        self._routes = {name: with_names[route] for name, route in routes.items()}
+
+    @cached_property
+    def agent_token(self) -> str:
+        """The name by which robots.txt knows us: `Bot` in `Mozilla/5.0 (compatible; Bot/1)`."""
+        agent = self.config.user_agent
+        words = (agent.partition("compatible;")[2] or agent).replace("/", " ").split()
+        return words[0].strip(";)") if words else "*"
+
+    @property
+    def proxy_files(self) -> list[Path]:
+        return [Path(name) for name in self._lists]
+
+    def domain_of(self, host: str) -> str:
+        """The name of the bucket and breaker that a host uses."""
+        if self.entries:
+            for name in urls.with_parents(host):
+                if name in self.entries:
+                    return name
+        return host
+
+    def limits(self, domain: str) -> DomainSettings:
+        return self.entries.get(domain) or self.config.defaults
+
+    def route(self, domain: str) -> Route:
+        return self._routes.get(domain) or self._routes[None]
+
+    def shown(self, domain: str) -> dict[str, Any]:
+        """A domain's settings as JSON, without secrets."""
+        shown: dict[str, Any] = mask_data(self.limits(domain).model_dump(mode="json"))
+        route = self.route(domain)
+        count = len(route.proxies)
+        shown["proxies"] = {"count": count, "cooldown": route.cooldown, "rotating": route.rotating}
+        return shown
+
+    def source_of(self, path: KeyPath, domain: str | None = None) -> str | None:
+        """Where a key was set, or None for a built-in default. A domain's keys take `domain`."""
+        sections: Iterator[tuple[Layer, KeyPath, dict[str, Any]]]
+        sections = self._sections(domain) if domain else ((x, (), x.data) for x in self._layers)
+        for layer, prefix, data in reversed(list(sections)):
+            if _holds(data, path):
+                return Layer.where(layer, (*prefix, *path))
+        return None
+
+    def _sections(self, domain: str) -> Iterator[tuple[Layer, KeyPath, dict[str, Any]]]:
+        """What each layer says about a domain, weakest first."""
+        file, spider, options = self._layers
+        general, own = ("defaults",), ("domains", domain)
+        order = (file, general), (spider, general), (spider, own), (file, own)
+        for layer, path in (*order, (options, general), (options, own)):
+            section = layer.data.get(path[0], {})
+            yield layer, path, section.get(domain, {}) if path is own else section
+
+    def _route(self, domain: str | None) -> Route:
+        shared, own = self.config.proxies, self.limits(domain or "").proxies
+        changed = own.model_fields_set if own else set()
+
+        def chosen(*keys: str) -> ProxySettings:
+            return own if own and changed.intersection(keys) else shared
+
+        cooldown, listed = chosen("cooldown").cooldown, chosen("urls", "file")
+        if own and own.direct:
+            return Route((), cooldown, False)
+        if listed.file and listed.file not in self._lists:
+            self._lists[listed.file] = read_proxies(Path(listed.file))
+        proxies = (*listed.urls, *self._lists.get(listed.file or "", ()))
+        if listed is own and not proxies:
+            place = dotted(("domains", domain) if domain else ("defaults",))
+            raise UsageError(f"{place}.proxies lists no proxy; to go direct, write `proxies: none`")
+        return Route(proxies, cooldown, bool(proxies) and chosen("rotating").rotating)
+
+
+def _holds(data: Any, path: KeyPath) -> bool:
+    return not path or (
+        isinstance(data, dict) and path[0] in data and _holds(data[path[0]], path[1:])
+    )
+
+
+def _merge(layers: list[dict[str, Any]]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for layer in layers:
+        if "max_attempts" in layer and "schedule" not in layer:
+            merged.pop("schedule", None)  # or a weaker schedule would set the attempts
+        for key, value in layer.items():
+            if isinstance(value, dict):
+                below = merged.get(key)
+                value = _merge([below if isinstance(below, dict) else {}, value])
+            merged[key] = value
+    return merged

@@ -1,0 +1,311 @@
+"""What a spider asks for."""
+
+from __future__ import annotations
+
+import hashlib
+import json as jsonlib
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Self
+from urllib.parse import unquote, urlencode
+
+from crawler import urls
+from crawler.config.models import check_retry
+from crawler.masking import mask_text
+from crawler.task import Spec
+
+Callback = Callable[..., Any] | str
+Form = Mapping[str, Any] | Iterable[tuple[str, Any]]
+
+_NO_JSON: Any = object()
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_SCRAPY_META = {
+    "proxy": "`proxies` in config.yaml, or Request(session=...)",
+    "cookiejar": "Request(session=...)",
+    "dont_merge_cookies": "Request(session=...)",
+    "dont_retry": 'Request(retry={"max_attempts": 1})',
+    "max_retry_times": 'Request(retry={"max_attempts": ...})',
+    "dont_redirect": 'meta={"handle_httpstatus_list": [301, 302, 303, 307, 308]}',
+    "dont_obey_robotstxt": "`robots` in config.yaml",
+    "download_timeout": "`timeout` in config.yaml",
+    "download_maxsize": "`max_body` in config.yaml",
+    "download_slot": "`domains` in config.yaml",
+}
+
+
+class Request:
+    """A URL to fetch, and the spider's method to call with the answer."""
+
+    __slots__ = (
+        "_valid",
+        "body",
+        "callback",
+        "cb_kwargs",
+        "cookies",
+        "delay",
+        "dont_filter",
+        "errback",
+        "headers",
+        "idempotency_key",
+        "idempotent",
+        "meta",
+        "method",
+        "priority",
+        "retry",
+        "session",
+        "url",
+    )
+
+    def __init__(
+        self,
+        url: str,
+        callback: Callback | None = None,
+        *,
+        method: str | None = None,
+        headers: Mapping[str, str] | None = None,
+        body: bytes | str | None = None,
+        json: Any = _NO_JSON,
+        form: Form | None = None,
+        cookies: Mapping[str, str] | None = None,
+        meta: Mapping[str, Any] | None = None,
+        cb_kwargs: Mapping[str, Any] | None = None,
+        priority: int = 0,
+        delay: float = 0,
+        dont_filter: bool = False,
+        errback: Callback | None = None,
+        idempotent: bool | None = None,
+        idempotency_key: str | None = None,
+        session: str | None = None,
+        retry: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not isinstance(url, str):
+            raise TypeError(f"a Request's url must be a str, not {type(url).__name__}")
+        self._valid = urls.clean(url)
+        self.url = self._valid or url
+        self.callback = callback
+        self.errback = errback
+        self.headers = dict(headers) if headers else {}
+        self.body, content_type = _payload(body, json, form)
+        if content_type and "content-type" not in map(str.lower, self.headers):
+            self.headers["Content-Type"] = content_type
+        self.method = method.upper() if method else "POST" if content_type else "GET"
+        self.cookies = dict(cookies) if cookies else {}
+        self.meta: dict[str, Any] = _check_meta(meta) if meta else {}
+        self.cb_kwargs: dict[str, Any] = as_data(dict(cb_kwargs), "cb_kwargs") if cb_kwargs else {}
+        self.priority = priority
+        self.delay = delay
+        self.dont_filter = dont_filter
+        self.idempotent = idempotent
+        self.idempotency_key = idempotency_key
+        self.session = session
+        self.retry = check_retry(retry) if retry else None
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy, with some arguments changed."""
+        names = {*Request.__slots__, *type(self).__dict__.get("__slots__", ())} - {"_valid"}
+        if changes.keys() & {"json", "form"}:
+            names.remove("body")
+        return type(self)(**{name: getattr(self, name) for name in names} | changes)
+
+    def __repr__(self) -> str:
+        return f"<{self.method} {mask_text(self.url)}>"
+
+
+class Download(Request):
+    """A file to stream to disk. `path` is relative to the config's `downloads` folder."""
+
+    __slots__ = ("path",)
+
+    def __init__(
+        self, url: str, callback: Callback | None = None, *, path: str | None = None, **options: Any
+    ) -> None:
+        super().__init__(url, callback, **options)
+        if path is None:
+            # The digest keeps apart two files of one name.
+            name = unquote(self.url.partition("?")[0].rpartition("/")[2])
+            path = f"{_digest(self.url.encode(errors='replace'))[:12]}-{_file_name(name)}"
+        self.path = path
+
+
+class DeadLink(Request):
+    """What `follow` gives for a link that leads nowhere. It is counted and skipped."""
+
+    __slots__ = ()
+
+
+def link(url: str, callback: Callback | None) -> Request:
+    """`Request(url, callback)` for a URL that is already clean; most requests are made here."""
+    request = object.__new__(Request)
+    request.url = request._valid = url
+    request.callback = callback
+    request.method = "GET"
+    request.body = b""
+    request.headers = {}
+    request.cookies = {}
+    request.meta = {}
+    request.cb_kwargs = {}
+    request.priority = request.delay = 0
+    request.dont_filter = False
+    request.errback = request.idempotent = request.idempotency_key = None
+    request.session = request.retry = None
+    return request
+
+
+def clean_url(request: Request) -> str | None:
+    """The URL to send, or None if it cannot be fetched."""
+    return request.url if request.url is request._valid else urls.clean(request.url)
+
+
+def request_key(url: str, method: str, body: bytes, session: str | None) -> str:
+    """Equal for requests that are duplicates. Part of the job format."""
+    key = urls.duplicate_key(url) if "?" in url or "%" in url else url
+    if method == "GET" and not body and not session and len(key) < 500:
+        return key
+    return _digest(jsonlib.dumps([method, key, session or None]).encode() + body)
+
+
+def to_spec(request: Request, url: str, session: str | None, owner: object) -> Spec:
+    """A request as data. Anything that would not come back the same is refused."""
+    spec = Spec(url, session=session or None, dont_filter=bool(request.dont_filter))
+    if request.callback is not None:
+        spec.callback = _method_name(request.callback, owner)
+    if request.errback is not None:
+        spec.errback = _method_name(request.errback, owner)
+    if request.method != "GET":
+        if not _TOKEN.fullmatch(request.method):
+            raise ValueError(f"{request.method!r} is not an HTTP method")
+        spec.method = request.method
+    if request.headers:
+        spec.headers = header_fields(request.headers, "header")
+    if request.cookies:
+        spec.cookies = header_fields(request.cookies, "cookie")
+    if request.body:
+        spec.body = _payload(request.body, _NO_JSON, None)[0]
+    if request.meta:
+        spec.meta = _check_meta(request.meta)
+    if request.cb_kwargs:
+        spec.cb_kwargs = as_data(request.cb_kwargs, "cb_kwargs")
+    if request.priority:
+        if not isinstance(request.priority, int) or abs(request.priority) > 10**12:
+            raise ValueError("priority must be a whole number, from -10**12 to 10**12")
+        spec.priority = int(request.priority)
+    if request.delay:
+        if not math.isfinite(request.delay):
+            raise ValueError("delay must be a finite number of seconds")
+        spec.delay = max(0.0, float(request.delay))
+    if request.idempotent is not None:
+        spec.idempotent = bool(request.idempotent)
+    if request.idempotency_key is not None:
+        (spec.idempotency_key,) = header_fields(
+            {"Idempotency-Key": request.idempotency_key}, "header"
+        ).values()
+    if session and not isinstance(session, str):
+        raise TypeError(f"session must be a name, not {type(session).__name__}")
+    if request.retry:
+        spec.retry = check_retry(request.retry)
+    if isinstance(request, Download):
+        parts = [part for part in re.split(r"[/\\]", request.path) if part.strip(". ")]
+        spec.save_as = "/".join(map(_file_name, parts[-16:])) or "file"
+    return spec
+
+
+def from_spec(spec: Spec, owner: object) -> Request:
+    """The request as it was yielded."""
+    request = link(spec.url, spec.callback and getattr(owner, spec.callback, spec.callback))
+    if spec.save_as is not None:
+        request = Download(spec.url, request.callback, path=spec.save_as)
+    request.errback = spec.errback and getattr(owner, spec.errback, spec.errback)
+    request.method, request.body, request.session = spec.method, spec.body, spec.session
+    request.priority, request.delay = spec.priority, spec.delay
+    request.dont_filter, request.retry = spec.dont_filter, spec.retry
+    request.idempotent, request.idempotency_key = spec.idempotent, spec.idempotency_key
+    # Copies, so that what a hook or a callback changes is never stored.
+    if spec.headers:
+        request.headers = dict(spec.headers)
+    if spec.cookies:
+        request.cookies = dict(spec.cookies)
+    if spec.meta:
+        request.meta = as_data(spec.meta, "meta")
+    if spec.cb_kwargs:
+        request.cb_kwargs = as_data(spec.cb_kwargs, "cb_kwargs")
+    return request
+
+
+def as_data(value: Any, where: str) -> Any:
+    """A deep copy of a value that JSON gives back unchanged."""
+    kind = type(value)
+    if kind is dict:
+        if not all(type(key) is str for key in value):
+            raise TypeError(f"{where} has a key that is not a str, and would not come back as it")
+        return {key: as_data(inner, f"{where}[{key!r}]") for key, inner in value.items()}
+    if kind is list:
+        return [as_data(inner, f"{where}[{index}]") for index, inner in enumerate(value)]
+    if value is None or kind in (str, bool, int) or (kind is float and math.isfinite(value)):
+        return value
+    raise TypeError(
+        f"{where} is a {kind.__name__} that would not come back the same from the job; "
+        "use None, bool, int, finite float, str, list or dict"
+    )
+
+
+def header_fields(fields: Mapping[str, str], kind: str) -> dict[str, str]:
+    """A copy of headers or cookies, checked so that no value can start another."""
+    for name, value in fields.items():
+        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
+            raise ValueError(f"{name!r} is not a valid {kind} name")
+        if not isinstance(value, str):
+            raise TypeError(f"{kind} {name} must be a str, not {type(value).__name__}")
+        if _CONTROL.search(value) or (kind == "cookie" and ";" in value):
+            raise ValueError(f"{kind} {name} holds a line break or another separator")
+    return {str(name): str(value) for name, value in fields.items()}
+
+
+def form_pairs(form: Form) -> list[tuple[str, str]]:
+    """Fields in order. A list stands for a repeated field, and None for an absent one."""
+    return [
+        (name, str(value))
+        for name, values in (form.items() if isinstance(form, Mapping) else form)
+        for value in (values if isinstance(values, list | tuple) else [values])
+        if value is not None
+    ]
+
+
+def _payload(body: bytes | str | None, json: Any, form: Form | None) -> tuple[bytes, str | None]:
+    has_json = json is not _NO_JSON and json is not None
+    if bool(body) + has_json + (form is not None) > 1:
+        raise ValueError("give a Request only one of body, json and form")
+    if has_json:
+        return jsonlib.dumps(json, allow_nan=False).encode(), "application/json"
+    if form is not None:
+        return urlencode(form_pairs(form)).encode(), "application/x-www-form-urlencoded"
+    if not isinstance(body, bytes | str | None):
+        raise TypeError(f"body must be bytes or str; for a {type(body).__name__}, use json or form")
+    return (body.encode() if isinstance(body, str) else body or b""), None
+
+
+def _check_meta(meta: Mapping[str, Any]) -> Any:
+    for key in meta.keys() & _SCRAPY_META.keys():
+        raise ValueError(f'meta["{key}"] is Scrapy\'s and has no effect; use {_SCRAPY_META[key]}')
+    return as_data(dict(meta), "meta")
+
+
+def _method_name(callback: Callback, owner: object) -> str:
+    name = callback if isinstance(callback, str) else getattr(callback, "__name__", "")
+    method = getattr(owner, name, None)
+    if not callable(method) or not (isinstance(callback, str) or method == callback):
+        raise TypeError(
+            f"the callback {name or callback!r} is not a method of the spider, so it cannot be "
+            "stored; use a method, and pass it values with cb_kwargs"
+        )
+    return name
+
+
+def _file_name(text: str) -> str:
+    name = re.sub(r'[\x00-\x1f\x7f<>:"/\\|?*]', "_", text).encode(errors="replace")[-200:]
+    return name.decode(errors="ignore").strip(". ") or "file"
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=16).hexdigest()

@@ -1,0 +1,240 @@
+"""What a callback is given."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+import can_ada
+from multidict import CIMultiDict, CIMultiDictProxy
+from selectolax.lexbor import LexborHTMLParser, LexborNode
+from w3lib.encoding import html_to_unicode
+
+from crawler import forms, urls
+from crawler.masking import mask_text
+from crawler.request import Callback, DeadLink, Form, Request, link
+from crawler.selector.lexbor import attribute_values
+from crawler.selector.selection import Document, Selector, SelectorList
+
+HTML_TYPES = frozenset({"text/html", "application/xhtml+xml"})
+
+Link = str | Selector | None
+
+
+def media_type(headers: Mapping[str, str]) -> str:
+    return headers.get("Content-Type", "").partition(";")[0].strip().lower()
+
+
+class Response:
+    """An answer, after any redirects."""
+
+    _private = False  # it came from a private address
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        status: int = 200,
+        headers: Mapping[str, str] | None = None,
+        body: bytes = b"",
+        request: Request | None = None,
+        history: Iterable[str] = (),
+        depth: int = 0,
+        path: Path | None = None,
+    ) -> None:
+        self.url = url
+        self.status = status
+        self.headers: CIMultiDictProxy[str] = (
+            headers
+            if isinstance(headers, CIMultiDictProxy)
+            else CIMultiDictProxy(CIMultiDict(headers or {}))
+        )
+        self.body = body
+        self.request = request or Request(url)
+        self.history = list(history)  # the URLs that redirected, first to last
+        self.depth = depth
+        self.path = path  # where a Download was saved
+
+    @classmethod
+    def from_html(
+        cls,
+        html: str | bytes,
+        url: str = "https://example.com/",
+        *,
+        status: int = 200,
+        meta: Mapping[str, Any] | None = None,
+    ) -> Response:
+        """A response with no network behind it, for testing a callback."""
+        request = Request(url, meta=meta)
+        kind = "text/html; charset=utf-8" if isinstance(html, str) else "text/html"
+        body = html.encode() if isinstance(html, str) else html
+        headers = {"Content-Type": kind}
+        return cls(request.url, status=status, headers=headers, body=body, request=request)
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return self.request.meta
+
+    @property
+    def cb_kwargs(self) -> dict[str, Any]:
+        return self.request.cb_kwargs
+
+    @property
+    def text(self) -> str:
+        return self._decoded[1]
+
+    @property
+    def encoding(self) -> str:
+        return self._decoded[0]
+
+    def json(self) -> Any:
+        return json.loads(self.text)
+
+    def css(self, query: str) -> SelectorList:
+        return self._selector.css(query)
+
+    def xpath(self, query: str, **variables: Any) -> SelectorList:
+        return self._xpath_selector.xpath(query, **variables)
+
+    def visible_text(self) -> str:
+        """The words that a reader sees, without scripts and styles."""
+        return self._selector.visible_text()
+
+    def json_ld(self) -> list[dict[str, Any]]:
+        """The page's JSON-LD objects, with lists and `@graph` flattened. Bad blocks are left."""
+        found: list[Any] = []
+        for script in self.css('script[type^="application/ld+json" i]::text').getall():
+            with contextlib.suppress(ValueError):
+                for block in _listed(json.loads(script, strict=False)):
+                    found += _listed(block.get("@graph", block)) if isinstance(block, dict) else []
+        return [entry for entry in found if isinstance(entry, dict)]
+
+    def urljoin(self, href: str) -> str:
+        """A link as an absolute URL. One that cannot be resolved comes back as it is."""
+        _, mark, fragment = href.partition("#")
+        url = urls.resolve(self._base, href, self.encoding)
+        return url + mark + fragment if url else href
+
+    def follow(self, url: Link, callback: Callback | None = None, **options: Any) -> Request:
+        """A request for a link: a relative URL, or a selection of an `<a>` or an attribute."""
+        if isinstance(url, SelectorList):
+            raise TypeError("follow() takes one link; use follow_all() for a selection of many")
+        return next(self._follow([_href(url)], callback, options))
+
+    def follow_all(
+        self,
+        urls: Iterable[Link] | None = None,
+        callback: Callback | None = None,
+        *,
+        css: str | None = None,
+        xpath: str | None = None,
+        **options: Any,
+    ) -> Iterator[Request]:
+        """Requests for many links, given as for `follow` or picked by `css` or `xpath`."""
+        if (urls is None) + (css is None) + (xpath is None) != 2 or isinstance(urls, str):
+            raise ValueError("give follow_all() one of: a list of links, css= or xpath=")
+        hrefs: Iterable[str | None]
+        if css is not None:
+            page = self._selector
+            hrefs = found = page._document.select(page._node, css)
+            if found and isinstance(found[0], LexborNode):
+                hrefs = attribute_values(found, "href")
+            elif not all(isinstance(node, str) for node in found):
+                hrefs = [_href(Selector(node, page._document)) for node in found]
+        else:
+            hrefs = map(_href, self.xpath(xpath) if xpath is not None else urls or ())
+        if not options.get("dont_filter"):
+            # Most of a page's links are repeats, and resolving one costs more than dropping it.
+            hrefs = dict.fromkeys([href and href.partition("#")[0] for href in hrefs])
+        return self._follow(hrefs, callback, options)
+
+    def form(
+        self,
+        values: Form = (),
+        *,
+        css: str | None = None,
+        click: str | bool = True,
+        **options: Any,
+    ) -> Request:
+        """A request that submits a form, with its hidden fields and `values` on top.
+
+        Without `css` the form is the one that has most of the fields in `values`. `click` names
+        the button to press: the first by default, and none if False.
+        """
+        target, fields = forms.fill(self._html, css, values, click)
+        url = self.urljoin(target["action"]).partition("#")[0] if target["action"] else self.url
+        encoding = "utf-8" if self.encoding.startswith("utf") else self.encoding
+        arguments = forms.submission(url, target, fields, encoding)
+        headers = arguments["headers"] | dict(options.pop("headers", {}))
+        if self.request.session:
+            arguments["session"] = self.request.session
+        return Request(**arguments | options | {"headers": headers})
+
+    def __repr__(self) -> str:
+        return f"<{self.status} {mask_text(self.url)}>"
+
+    def _follow(
+        self, hrefs: Iterable[str | None], callback: Callback | None, options: dict[str, Any]
+    ) -> Iterator[Request]:
+        base, encoding, resolve = self._base, self.encoding, urls.resolve
+        for href in hrefs:
+            url = None if href is None else resolve(base, href, encoding)
+            if url is None:
+                yield DeadLink(href or "", callback, **options)
+            elif options:
+                yield Request(url, callback, **options)
+            else:
+                yield link(url, callback)
+
+    @cached_property
+    def _decoded(self) -> tuple[str, str]:
+        return html_to_unicode(self.headers.get("Content-Type"), self.body)
+
+    @cached_property
+    def _is_xml(self) -> bool:
+        kind = media_type(self.headers)
+        if kind in HTML_TYPES:
+            return False
+        return kind.endswith(("/xml", "+xml")) or self.body[:64].lstrip().startswith(b"<?xml")
+
+    @cached_property
+    def _html(self) -> LexborNode:
+        return parse_html(self.text)
+
+    @cached_property
+    def _selector(self) -> Selector:
+        return self._xpath_selector if self._is_xml else Selector(self._html, Document(self._html))
+
+    @cached_property
+    def _xpath_selector(self) -> Selector:
+        from crawler.selector import xpath
+
+        # lxml's own parse, so that paths written for Scrapy meet the tree that they expect.
+        root = xpath.parse_xml(self.text) if self._is_xml else xpath.parse_html(self.text)
+        return Selector(root, Document(None, self._is_xml))
+
+    @cached_property
+    def _base(self) -> can_ada.URL:
+        page = can_ada.parse(self.url)
+        if media_type(self.headers) in HTML_TYPES or "_html" in self.__dict__:
+            for href in attribute_values(self._html.parser.tags("base"), "href")[:1]:
+                return can_ada.parse(urls.resolve(page, href, self.encoding) or self.url)
+        return page
+
+
+def parse_html(text: str) -> LexborNode:
+    return cast(LexborNode, LexborHTMLParser(text).root)
+
+
+def _href(link: Link) -> str | None:
+    if isinstance(link, Selector):
+        return link._node if isinstance(link._node, str) else link.attrib.get("href")
+    return link
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

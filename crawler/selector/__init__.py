@@ -1,0 +1,1 @@
+"""CSS and XPath selection, with parsel's answers."""

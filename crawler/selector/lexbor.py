@@ -1,0 +1,76 @@
+"""The fast path: CSS on lexbor's own tree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from selectolax.lexbor import LexborNode
+
+from crawler.selector.query import SCOPE, Part
+
+_ABSENT = "\x00"  # the parser lets no NUL into a value
+
+
+def select(scope: LexborNode, part: Part, whole_page: bool) -> list[LexborNode] | list[str]:
+    """Elements, texts or attribute values, each once and in document order."""
+    nodes = _elements(scope, part, whole_page)
+    if part.deep:
+        nodes = [
+            inner
+            for outer in _outermost(nodes)
+            for inner in outer.traverse(include_text=part.text)
+            if part.text or inner.is_element_node
+        ]
+    elif part.text:
+        nodes = list(_own_texts(nodes))
+    if part.text:
+        return [text for node in nodes if (text := node.text_content)]
+    if name := part.attribute:
+        return attribute_values(nodes, name)
+    return nodes
+
+
+def attribute_values(nodes: list[LexborNode], name: str) -> list[str]:
+    # An attribute with no value reads as None, so absence needs a mark of its own.
+    found = [node.attrs.get(name, _ABSENT) for node in nodes]
+    return [value or "" for value in found if value is not _ABSENT]
+
+
+def _elements(scope: LexborNode, part: Part, whole_page: bool) -> list[LexborNode]:
+    if whole_page or part.scoped == part.elements:
+        query = part.elements
+        nodes = scope.css(query)
+    else:
+        query = part.scoped
+        scope.attrs[SCOPE] = ""
+        try:
+            nodes = scope.css(query)
+        finally:
+            del scope.attrs[SCOPE]
+    # Lexbor gives an element once for each selector of a list that it matches.
+    return list({node.mem_id: node for node in nodes}.values()) if "," in query else nodes
+
+
+def _outermost(nodes: list[LexborNode]) -> Iterator[LexborNode]:
+    last = None
+    for node in nodes:
+        ancestor = node.parent if last else None
+        while ancestor is not None and ancestor.mem_id != last:
+            ancestor = ancestor.parent
+        if ancestor is None:
+            last = node.mem_id
+            yield node
+
+
+def _own_texts(nodes: list[LexborNode]) -> Iterator[LexborNode]:
+    outermost = list(_outermost(nodes))
+    if len(outermost) == len(nodes):
+        for node in nodes:
+            yield from node.iter(include_text=True)
+        return
+    # Matches lie inside one another, so their texts interleave.
+    matched = {node.mem_id for node in nodes}
+    for outer in outermost:
+        for inner in outer.traverse(include_text=True):
+            if inner.is_text_node and (parent := inner.parent) and parent.mem_id in matched:
+                yield inner

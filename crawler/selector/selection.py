@@ -1,0 +1,184 @@
+"""What `css()` and `xpath()` give."""
+
+from __future__ import annotations
+
+import re as regex
+from typing import Any, SupportsIndex, TypeVar, overload
+
+from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
+
+from crawler.selector import lexbor
+from crawler.selector.query import parse_query
+from crawler.selector.visible import visible_text
+
+Default = TypeVar("Default")
+Pattern = str | regex.Pattern[str]
+
+
+class Document:
+    """What the selections of one page share."""
+
+    __slots__ = ("_twins", "root", "xml")
+
+    def __init__(self, root: LexborNode | None, xml: bool = False) -> None:
+        self.root = root
+        self.xml = xml
+        self._twins: dict[int, Any] = {}
+
+    def select(self, node: Any, css: str) -> list[Any]:
+        """The elements or strings under `node` that a CSS query picks."""
+        query, whole_page = parse_query(css), node is self.root
+        if isinstance(node, LexborNode) and query.simple and (whole_page or not query.sideways):
+            try:
+                return lexbor.select(node, query.simple, whole_page)
+            except SelectolaxError:
+                pass  # cssselect knows a few more spellings, and words its errors better
+        from crawler.selector import xpath
+
+        try:
+            return xpath.evaluate(self._in_lxml(node), xpath.translate(query, self.xml), {})
+        except xpath.QUERY_ERRORS as error:
+            raise ValueError(f"bad CSS selector {css!r}: {error}") from None
+
+    def evaluate(self, node: Any, path: str, variables: dict[str, Any]) -> list[Any]:
+        from crawler.selector import xpath
+
+        try:
+            return xpath.evaluate(self._in_lxml(node), path, variables)
+        except xpath.QUERY_ERRORS as error:
+            raise ValueError(f"bad XPath {path!r}: {error}") from None
+
+    def _in_lxml(self, node: Any) -> Any:
+        from crawler.selector import xpath
+
+        if isinstance(node, str):
+            return xpath.parse_html(node)
+        if not isinstance(node, LexborNode):
+            return node
+        if not self._twins and self.root:
+            self._twins = xpath.mirror(self.root)
+        return self._twins[node.mem_id]
+
+
+class Selector:
+    """One element, text or attribute value. Get one from a response."""
+
+    __slots__ = ("_document", "_node")
+
+    def __init__(self, node: Any, document: Document) -> None:
+        self._node = node
+        self._document = document
+
+    def css(self, query: str) -> SelectorList:
+        document = self._document
+        return SelectorList([Selector(n, document) for n in document.select(self._node, query)])
+
+    def xpath(self, query: str, **variables: Any) -> SelectorList:
+        found = self._document.evaluate(self._node, query, variables)
+        return SelectorList([Selector(node, self._document) for node in found])
+
+    def get(self) -> str:
+        """The text or value; for an element, its markup."""
+        node = self._node
+        if isinstance(node, str):
+            return node
+        if isinstance(node, LexborNode):
+            return node.html or ""
+        from crawler.selector import xpath
+
+        return xpath.serialize(node, self._document.xml)
+
+    extract = get
+
+    def getall(self) -> list[str]:
+        return [self.get()]
+
+    def re(self, pattern: Pattern) -> list[str]:
+        """Every match's groups, or the whole match if the pattern has none."""
+        from w3lib.html import replace_entities
+
+        compiled, text = regex.compile(pattern), self.get()
+        if "extract" in compiled.groupindex:
+            match = compiled.search(text)
+            found = [match["extract"]] if match and match["extract"] is not None else []
+        else:
+            found = [part for m in compiled.finditer(text) for part in m.groups("") or [m[0]]]
+        return [replace_entities(part, keep=["lt", "amp"]) for part in found]
+
+    def re_first(self, pattern: Pattern, default: Any = None) -> Any:
+        return next(iter(self.re(pattern)), default)
+
+    @property
+    def attrib(self) -> dict[str, str]:
+        node = self._node
+        if isinstance(node, LexborNode):
+            return {name: value or "" for name, value in node.attributes.items()}
+        return {} if isinstance(node, str) else dict(node.attrib)
+
+    def visible_text(self) -> str:
+        """The words that a reader sees, without scripts and styles."""
+        node = self._node
+        if isinstance(node, LexborNode):
+            return visible_text(node)
+        if isinstance(node, str):
+            return " ".join(node.split())
+        if self._document.xml:
+            return " ".join(" ".join(node.itertext()).split())
+        root = LexborHTMLParser(self.get(), is_fragment=True, fragment_tag="template").root
+        return visible_text(root) if root else ""
+
+    def __str__(self) -> str:
+        return self.get()
+
+    def __repr__(self) -> str:
+        return f"<Selector {self.get()[:60]!r}>"
+
+
+class SelectorList(list[Selector]):
+    """Selections in document order."""
+
+    __slots__ = ()
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Selector: ...
+    @overload
+    def __getitem__(self, index: slice) -> SelectorList: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> Selector | SelectorList:
+        if isinstance(index, slice):
+            return SelectorList(super().__getitem__(index))
+        return super().__getitem__(index)
+
+    def css(self, query: str) -> SelectorList:
+        return SelectorList([found for selector in self for found in selector.css(query)])
+
+    def xpath(self, query: str, **variables: Any) -> SelectorList:
+        return SelectorList([found for one in self for found in one.xpath(query, **variables)])
+
+    @overload
+    def get(self) -> str | None: ...
+    @overload
+    def get(self, default: Default) -> str | Default: ...
+    def get(self, default: Any = None) -> Any:
+        for selector in self:
+            return selector.get()
+        return default
+
+    def getall(self) -> list[str]:
+        return [selector.get() for selector in self]
+
+    extract_first = get
+    extract = getall
+
+    def re(self, pattern: Pattern) -> list[str]:
+        return [found for selector in self for found in selector.re(pattern)]
+
+    def re_first(self, pattern: Pattern, default: Any = None) -> Any:
+        return next((found for selector in self for found in selector.re(pattern)), default)
+
+    @property
+    def attrib(self) -> dict[str, str]:
+        """The first element's attributes."""
+        return self[0].attrib if self else {}
+
+    def visible_text(self) -> str:
+        return " ".join(filter(None, (selector.visible_text() for selector in self)))

@@ -1,0 +1,103 @@
+"""The class that users subclass."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+from crawler.errors import UsageError
+from crawler.request import Request
+from crawler.response import Response
+
+_SCRAPY_SPELLINGS = {
+    "custom_settings": "`settings`, with the keys of config.yaml",
+    "start_requests": "`async def start(self)`",
+    "from_crawler": "`on_start()`",
+    "update_settings": "`settings`",
+    "closed": "`on_finish()`",
+    "download_delay": '`settings = {"defaults": {"rate": ...}}`',
+    "download_timeout": '`settings = {"defaults": {"timeout": ...}}`',
+    "download_maxsize": '`settings = {"defaults": {"max_body": ...}}`',
+    "max_concurrent_requests": '`settings = {"defaults": {"concurrency": ...}}`',
+    "user_agent": '`settings = {"user_agent": ...}`',
+    "http_user": "an Authorization header in `on_request()`",
+}
+
+
+class Sink(Protocol):
+    """A destination for items, such as a database of your own."""
+
+    async def write(self, items: list[tuple[str, dict[str, Any]]]) -> None:
+        """Keep (id, item) pairs. After a crash some may come again, with the same ids."""
+
+
+class Spider:
+    """Says where a crawl starts, and what to do with each page."""
+
+    name: str = ""
+    start_urls: Iterable[str] = ()
+    allowed_domains: Iterable[str] | None = None
+    handle_httpstatus_list: Sequence[int] = ()
+    settings: Mapping[str, Any] = {}
+    item_model: type[Any] | None = None
+    pipelines: Sequence[Callable[[Any], Any]] = ()
+    sinks: Sequence[Sink] = ()
+
+    state: dict[str, Any]
+    _site: str | None = None
+    _fetch: Callable[[Request], Awaitable[Response]]
+
+    def __init_subclass__(cls) -> None:
+        for theirs, ours in _SCRAPY_SPELLINGS.items():
+            if hasattr(cls, theirs):
+                raise UsageError(f"{cls.__name__}.{theirs} is Scrapy's spelling; use {ours}")
+
+    def __init__(self, **arguments: Any) -> None:
+        """Arguments (`-a name=value`) become attributes."""
+        self.state = {}
+        vars(self).update(arguments)
+
+    @property
+    def logger(self) -> logging.Logger:
+        return logging.getLogger(f"crawler.spider.{self.name}")
+
+    async def start(self) -> AsyncIterator[Any]:
+        """Yield the first requests. It runs to its end once in a job."""
+        for url in [self.start_urls] if isinstance(self.start_urls, str) else self.start_urls:
+            yield Request(url)
+
+    def parse(self, response: Response) -> Any:
+        """The callback of requests that name none."""
+        raise NotImplementedError(f"{type(self).__name__} has no parse() method")
+
+    async def fetch(self, request: Request | str) -> Response:
+        """Get one answer now, under the same limits and retries. Raises `Failure`."""
+        return await self._fetch(Request(request) if isinstance(request, str) else request)
+
+    async def on_start(self) -> None:
+        """Runs in every process and on every resume, before anything queued is sent."""
+
+    async def on_finish(self) -> None:
+        """Runs in every process once the job has no work left."""
+
+    async def on_request(self, request: Request) -> None:
+        """Change a request as it is sent. The changes are never stored."""
+
+    async def on_response(self, response: Response) -> None:
+        """See an answer before it is classified. Raise `Retry` to send the request again."""
+
+    def is_blocked(self, response: Response) -> bool:
+        """Whether an answer is a block, though its status is not 403."""
+        return False
+
+    def _wants_body(self, headers: Mapping[str, str]) -> bool:
+        return True
+
+
+def spider_name(kind: type[Spider]) -> str:
+    return kind.name or kind.__name__.lower()
+
+
+def overrides(spider: Spider, method: str) -> bool:
+    return getattr(type(spider), method) is not getattr(Spider, method)

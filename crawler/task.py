@@ -1,0 +1,117 @@
+"""A request as the job keeps it. Field names here are part of the job format."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
+IDEMPOTENT_METHODS = SAFE_METHODS | {"PUT", "DELETE", "TRACE"}
+
+
+class Spec(Struct, omit_defaults=True, gc=False):
+    """What the spider asked for."""
+
+    url: str
+    callback: str | None = None
+    errback: str | None = None
+    method: str = "GET"
+    headers: dict[str, str] | None = None
+    body: bytes = b""
+    cookies: dict[str, str] | None = None
+    meta: dict[str, Any] | None = None
+    cb_kwargs: dict[str, Any] | None = None
+    priority: int = 0
+    delay: float = 0.0
+    dont_filter: bool = False
+    idempotent: bool | None = None
+    idempotency_key: str | None = None
+    session: str | None = None
+    retry: dict[str, Any] | None = None
+    save_as: str | None = None
+
+    @property
+    def repeatable(self) -> bool:
+        if self.idempotent is not None:
+            return self.idempotent
+        return self.method in IDEMPOTENT_METHODS or self.idempotency_key is not None
+
+
+class Hop(Struct, gc=False):
+    """A redirect that was followed: its status, and the request that it led to."""
+
+    status: int
+    url: str
+    method: str
+
+
+class Attempt(Struct, gc=False):
+    at: float
+    status: int | None
+    error: str | None
+    identity: str
+
+
+class Task(Struct, omit_defaults=True, eq=False):
+    """A request, with all that has happened to it so far."""
+
+    spec: Spec
+    depth: int = 0
+    referer: str | None = None
+    start: bool = False
+    trusted: bool = False  # it may go to a private address
+    invalid: bool = False  # its URL cannot be fetched
+    hops: tuple[Hop, ...] = ()
+    attempts: tuple[Attempt, ...] = ()  # every send that failed, whether or not it was charged
+    used: int = 0  # attempts charged against `max_attempts`
+    spared: int = 0  # last attempts that were handed back because of an outage
+    failed_at: float | None = None
+    last_wait: float = 0.0
+    probed: bool = False
+    refused_by: tuple[str, ...] = ()
+    missed_by: str | None = None  # the identity through which it last failed
+    rerouted: bool = False  # it has had its free move to another proxy
+    waiting_since: float | None = None  # for its session's identity
+    pause_until: float | None = None  # a pause on its way to whoever holds the domain
+    replayed_at: float | None = None
+    keep_items: tuple[int, int | None] | None = None  # the slice that a replay is for
+
+    # The rest is not stored.
+    id: int = 0  # 0 for an errand, which lives in memory only
+    purpose: Literal["page", "robots", "canary"] = "page"
+    crashes: int = 0
+    marked: bool = False  # the job says that it may have been sent
+    reply: Any = None  # the future of whoever awaits it
+    hooked: bool = True  # False for what a hook itself fetches
+    prepared: Any = None  # the request hook's result, when that came too late for its permit
+
+    @property
+    def url(self) -> str:
+        return self.hops[-1].url if self.hops else self.spec.url
+
+    @property
+    def method(self) -> str:
+        return self.hops[-1].method if self.hops else self.spec.method
+
+    @property
+    def repeatable(self) -> bool:
+        return self.spec.repeatable or self.method != self.spec.method
+
+    @property
+    def safe(self) -> bool:
+        """Whether it can be sent just to see if the site is there."""
+        return self.repeatable and self.method in SAFE_METHODS and self.spec.save_as is None
+
+
+_encode = msgspec.json.Encoder().encode
+decode_task = msgspec.json.Decoder(Task).decode
+
+
+def encode(value: object) -> str:
+    return _encode(value).decode()
+
+
+def storable(task: Task) -> Task:
+    return msgspec.structs.replace(task, id=0, crashes=0, marked=False, prepared=None)
