@@ -1,0 +1,1 @@
+"""The rules. They do no I/O, and are told the time."""
