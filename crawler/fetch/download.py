@@ -1,0 +1,59 @@
+"""A file that appears whole or not at all."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+from crawler.errors import CrawlError
+
+
+class PartFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._part = path.with_name(f".{secrets.token_hex(6)}.part")
+        with self._explained():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self._file = self._part.open("xb")
+
+    def __enter__(self) -> PartFile:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with contextlib.suppress(OSError):
+            self._file.close()
+        self._part.unlink(missing_ok=True)
+
+    def write(self, piece: bytes) -> None:
+        with self._explained():
+            self._file.write(piece)
+
+    async def keep(self) -> Path:
+        with self._explained():
+            self._file.flush()
+            await asyncio.to_thread(os.fsync, self._file.fileno())
+            self._file.close()
+            return self._part.replace(self._path)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (IsADirectoryError, NotADirectoryError, FileExistsError):
+            # This request's fault alone; any other error would hit every download.
+            raise ValueError(f"{self._path} clashes with another download") from None
+        except OSError as error:
+            raise CrawlError(f"cannot write {self._path}: {error.strerror}") from None
+
+
+def download_path(folder: str, name: str) -> Path:
+    """Where a download goes. Its name has no `..`, but a link inside the folder could lead out."""
+    root = Path(folder).expanduser()
+    path = root / name
+    if not path.parent.resolve().is_relative_to(root.resolve()):
+        raise ValueError(f"the download's path {name} leads out of {folder}")
+    return path

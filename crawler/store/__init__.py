@@ -1,0 +1,1 @@
+"""Where jobs are kept: one protocol, over SQLite and Redis."""

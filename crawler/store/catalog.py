@@ -1,0 +1,71 @@
+"""Finds the store that the config names, and a job in it."""
+
+from __future__ import annotations
+
+import re
+import secrets
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from crawler.errors import UsageError, suggestion
+from crawler.store.protocol import Catalog, Store
+from crawler.store.sqlite_catalog import SqliteCatalog
+
+
+def is_redis(location: str) -> bool:
+    return location.startswith(("redis://", "rediss://"))
+
+
+@asynccontextmanager
+async def open_catalog(location: str) -> AsyncIterator[Catalog]:
+    catalog: Catalog
+    if is_redis(location):
+        try:
+            from crawler.store.redis_catalog import RedisCatalog
+        except ModuleNotFoundError:
+            raise UsageError("a Redis store needs the package `redis`: pip install redis") from None
+        catalog = await RedisCatalog.connect(location)
+    else:
+        catalog = SqliteCatalog(Path(location).expanduser())
+    try:
+        yield catalog
+    finally:
+        await catalog.close()
+
+
+@asynccontextmanager
+async def open_job(location: str, name: str | None) -> AsyncIterator[Store]:
+    """An existing job: the named one, or the latest."""
+    async with open_catalog(location) as catalog:
+        names = await catalog.names()
+        if not names:
+            raise UsageError("there is no job yet; start one with `crawl run`")
+        if name is not None and name not in names:
+            raise UsageError(f'there is no job "{name}"{suggestion(name, list(names)[-20:])}')
+        store = await catalog.open(name or max(names, key=names.__getitem__))
+        try:
+            yield store
+        finally:
+            await store.close()
+
+
+def checked_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,99}", name):
+        raise UsageError(f"{name!r} cannot name a job; use up to 100 letters, digits, _ . and -")
+    return name
+
+
+def new_name(spider: str) -> str:
+    stem = re.sub(r"\W+", "-", spider).strip("-")[:40] or "job"
+    return f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+
+
+async def pages(
+    read: Callable[[int, int], Awaitable[list[tuple[int, str]]]], size: int, after: int = 0
+) -> AsyncIterator[list[tuple[int, str]]]:
+    """All of a job's items or letters, a few at a time."""
+    while page := await read(after, size):
+        yield page
+        after = page[-1][0]

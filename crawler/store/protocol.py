@@ -1,0 +1,168 @@
+"""What a run and the commands ask of a job, wherever it is kept."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from crawler.errors import CrawlError
+
+FORMAT = 1
+
+# A shelf is a named map of text to text: a domain's state, a site's cookies, the job's own facts.
+Shelf = dict[str, str]
+ShelfChanges = dict[str, dict[str, str | None]]  # None removes
+
+# A request that comes back to the queue goes ahead of those of its priority that are in a head.
+RETURNING = 0.5
+
+
+class Lost(CrawlError):
+    """This process no longer holds its part of a shared job, and must join it again."""
+
+
+class Row(NamedTuple):
+    """A request on its way into the queue."""
+
+    domain: str
+    priority: int
+    due: float  # 0 for now
+    data: str
+
+
+class Claim(NamedTuple):
+    id: int
+    data: str
+    crashes: int
+    marked: bool
+
+
+@dataclass(slots=True)
+class Harvest:
+    """One call's output. If its `key` has been seen, all of it is dropped as a duplicate."""
+
+    key: str | None = None
+    is_page: bool = False
+    rows: list[tuple[str | None, Row]] = field(default_factory=list)  # with their duplicate keys
+    items: list[str] = field(default_factory=list)
+    letters: list[tuple[str, str]] = field(default_factory=list)  # reason and letter
+
+
+@dataclass(slots=True)
+class Batch:
+    """What is committed together, or not at all."""
+
+    harvests: list[Harvest] = field(default_factory=list)
+    finished: list[int] = field(default_factory=list)
+    requeued: list[tuple[int, Row]] = field(default_factory=list)
+    marked: list[int] = field(default_factory=list)  # about to be sent
+    released: list[tuple[str, float]] = field(default_factory=list)  # domains, and when to wake
+    shelves: ShelfChanges = field(default_factory=dict)
+    counts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    events: list[str] = field(default_factory=list)
+    durable: bool = False  # it must outlast a power cut too
+
+    def __bool__(self) -> bool:
+        queue = self.harvests or self.finished or self.requeued or self.marked
+        return bool(queue or self.released or self.shelves or self.counts or self.events)
+
+
+@dataclass(slots=True)
+class Work:
+    """The answer to `lease`."""
+
+    leases: dict[str, Shelf] = field(default_factory=dict)  # domains that are now ours
+    news: dict[str, float] = field(default_factory=dict)  # top priority of what has been added
+    next_due: float | None = None
+    finished: bool = False
+    contested: set[str] = field(default_factory=set)  # ours, and wanted by another process
+    in_line: bool = False  # we have asked for a domain that another process holds
+    surplus: int = 0  # domains held beyond a fair share
+    scarce: bool = False  # there are fewer domains than processes
+
+
+class Store(Protocol):
+    """One job."""
+
+    name: str
+    shared: bool  # other processes may run it too
+
+    def now(self) -> float:
+        """Seconds since the epoch, by a clock that every process of the job agrees on."""
+
+    def may_send(self) -> bool:
+        """Whether this process is sure that it still holds its domains."""
+
+    async def join(self, process: str) -> None:
+        """Start running the job, and take back what crashed processes left."""
+
+    async def leave(self, shelves: ShelfChanges | None = None) -> None:
+        """Stop running the job. `shelves` are saved for the domains that are still held."""
+
+    async def take_role(self, role: str) -> bool:
+        """Become the one live process that does something."""
+
+    async def commit(self, batch: Batch) -> None: ...
+
+    async def lease(self, room: int, wanted: list[str]) -> Work:
+        """Take up to `room` domains that have work, and the `wanted` ones as they come free."""
+
+    async def claim(self, amounts: dict[str, int]) -> dict[str, list[Claim]]:
+        """Take the first requests of some domains' queues."""
+
+    async def note(self, fact: str, value: str) -> None:
+        """Put something on the job's own shelf, without having joined."""
+
+    async def seen(self, key: str) -> bool: ...
+
+    async def shelves(self, *names: str) -> list[Shelf]: ...
+
+    async def counts(self, group: str = "total") -> dict[str, int]: ...
+
+    async def events(self) -> list[str]: ...
+
+    async def processes(self) -> list[str]: ...
+
+    async def domains(self, limit: int) -> list[tuple[str, int]]:
+        """Names and queue lengths: the longest queues, then those that have had most requests."""
+
+    async def items(self, after: int, limit: int) -> list[tuple[int, str]]: ...
+
+    async def drop_items(self, up_to: int) -> None: ...
+
+    async def letters(self, after: int, limit: int) -> list[tuple[int, str]]: ...
+
+    async def remove_letters(self, replays: dict[int, Row | None]) -> int:
+        """Remove letters, and queue the row of each that has one. Says how many were there."""
+
+    async def size(self) -> int: ...
+
+    async def close(self) -> None: ...
+
+
+class Catalog(Protocol):
+    """The jobs of one store."""
+
+    async def names(self) -> dict[str, float]:
+        """Each job, and when it was last started."""
+
+    async def open(self, name: str, facts: Shelf | None = None) -> Store:
+        """Open a job. With `facts` it is opened to be run, and is created if need be."""
+
+    async def remove(self, name: str) -> None:
+        """Remove a job, unless it is running."""
+
+    async def close(self) -> None: ...
+
+
+def domain_shelf(name: str) -> str:
+    return f"domain:{name}"
+
+
+def check_format(job: str, version: int) -> None:
+    if version > FORMAT:
+        raise CrawlError(
+            f'job "{job}" has format {version}, and this crawler reads formats up to {FORMAT}; '
+            "upgrade the crawler to open it"
+        )

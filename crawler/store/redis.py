@@ -1,0 +1,178 @@
+"""A job in Redis, shared by many processes. The steps that change it are in redis.lua."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+from redis import exceptions
+
+from crawler.errors import CrawlError, UsageError
+from crawler.store.protocol import Batch, Claim, Lost, Row, Shelf, ShelfChanges, Work
+from crawler.task import encode
+
+# A lease lasts 10 s. Sending stops long before, so that two holders can never overlap.
+_SURE_FOR = 3.0
+
+
+def key_prefix(job: str) -> str:
+    return f"crawl:{{{job}}}:"
+
+
+@contextmanager
+def explained(address: str) -> Iterator[None]:
+    try:
+        yield
+    except (exceptions.AuthenticationError, exceptions.NoPermissionError):
+        raise UsageError(
+            f"Redis at {address} rejects the user name or password in `store`"
+        ) from None
+    except (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError) as error:
+        raise Lost(f"cannot reach Redis at {address}: {error}") from None
+    except exceptions.RedisError as error:
+        if "FENCED" in str(error):
+            raise Lost("this process was silent for too long, and others took its work") from None
+        if "GONE" in str(error):
+            raise CrawlError(
+                f"the job is no longer in Redis at {address}; it was removed, or the server "
+                "restarted without --appendonly yes"
+            ) from None
+        raise CrawlError(f"Redis at {address} refuses the job: {error}") from None
+
+
+class RedisStore:
+    shared = True
+
+    def __init__(self, name: str, client: Any, address: str, server_time: float) -> None:
+        self.name = name
+        self._redis = client
+        self._address = address
+        self._prefix = key_prefix(name)
+        self._script = client.register_script((files(__package__) / "redis.lua").read_text())
+        self._epoch = server_time - time.monotonic()
+        self._process = ""
+        self._sure_until = 0.0
+
+    def now(self) -> float:
+        return self._epoch + time.monotonic()
+
+    def may_send(self) -> bool:
+        return time.monotonic() < self._sure_until
+
+    async def join(self, process: str) -> None:
+        self._process = process
+        self._epoch = await self._step("join") - time.monotonic()
+
+    async def leave(self, shelves: ShelfChanges | None = None) -> None:
+        self._sure_until = 0.0
+        await self._step("leave", shelves or {})
+
+    async def take_role(self, role: str) -> bool:
+        return bool(await self._step("take_role", role))
+
+    async def commit(self, batch: Batch) -> None:
+        harvests = [
+            replace(one, key=_short(one.key), rows=[(_short(key), row) for key, row in one.rows])
+            for one in batch.harvests
+        ]
+        await self._step("commit", replace(batch, harvests=harvests))
+
+    async def lease(self, room: int, wanted: list[str]) -> Work:
+        asked_at = time.monotonic()
+        work = await self._step("lease", {"room": room, "wanted": wanted})
+        self._sure_until = asked_at + _SURE_FOR
+        # The server read its clock between our two readings. Follow it when ours has drifted.
+        now = work.pop("now")
+        self._epoch = min(max(self._epoch, now - time.monotonic()), now - asked_at)
+        return Work(**work | {"contested": set(work["contested"])})
+
+    async def claim(self, amounts: dict[str, int]) -> dict[str, list[Claim]]:
+        claims = await self._step("claim", amounts)
+        return {name: [Claim(*claim) for claim in claims.get(name, ())] for name in amounts}
+
+    async def note(self, fact: str, value: str) -> None:
+        await self._ask("hset", "shelf:job", fact, value)
+
+    async def seen(self, key: str) -> bool:
+        return bool(await self._ask("sismember", "seen", _short(key)))
+
+    async def shelves(self, *names: str) -> list[Shelf]:
+        with explained(self._address):
+            pipeline = self._redis.pipeline(transaction=False)
+            for name in names:
+                pipeline.hgetall(f"{self._prefix}shelf:{name}")
+            return list(await pipeline.execute())
+
+    async def counts(self, group: str = "total") -> dict[str, int]:
+        counts = await self._ask("hgetall", f"counts:{group}")
+        return {name: int(count) for name, count in counts.items()}
+
+    async def events(self) -> list[str]:
+        return list(await self._ask("lrange", "events", 0, -1))
+
+    async def processes(self) -> list[str]:
+        return sorted(await self._ask("zrangebyscore", "procs", self.now(), "+inf"))
+
+    async def domains(self, limit: int) -> list[tuple[str, int]]:
+        queued = dict(await self._ask("zrevrange", "queued", 0, limit - 1, True))
+        names = dict.fromkeys([*queued, *await self._ask("zrevrange", "added", 0, limit - 1)])
+        return [(name, int(queued.get(name, 0))) for name in names][:limit]
+
+    async def items(self, after: int, limit: int) -> list[tuple[int, str]]:
+        last, dropped = await self._ask("hmget", "serials", ["items", "dropped"])
+        after = max(after, int(dropped or 0))
+        return await self._by_id(
+            "items", list(range(after + 1, min(after + limit, int(last or 0)) + 1))
+        )
+
+    async def drop_items(self, up_to: int) -> None:
+        await self._step("drop_items", up_to)
+
+    async def letters(self, after: int, limit: int) -> list[tuple[int, str]]:
+        ids = await self._ask("zrangebyscore", "letter_ids", f"({after}", "+inf", 0, limit)
+        return await self._by_id("letters", [int(id) for id in ids])
+
+    async def remove_letters(self, replays: dict[int, Row | None]) -> int:
+        return int(await self._step("remove_letters", sorted(replays.items())))
+
+    async def size(self) -> int:
+        with explained(self._address):
+            pipeline = self._redis.pipeline(transaction=False)
+            async for key in self._redis.scan_iter(f"{self._prefix}*", 1000):
+                pipeline.memory_usage(key, samples=50)
+            return sum(size or 0 for size in await pipeline.execute())
+
+    async def close(self) -> None:
+        pass  # the connection is the catalog's
+
+    async def _step(self, step: str, value: object = None) -> Any:
+        try:
+            with explained(self._address):
+                reply = await self._script(args=[self._prefix, step, self._process, encode(value)])
+        except Lost:
+            self._sure_until = 0.0
+            raise
+        return msgspec.json.decode(reply)
+
+    async def _ask(self, command: str, key: str, *arguments: object) -> Any:
+        with explained(self._address):
+            return await getattr(self._redis, command)(self._prefix + key, *arguments)
+
+    async def _by_id(self, key: str, ids: list[int]) -> list[tuple[int, str]]:
+        values = await self._ask("hmget", key, ids) if ids else []
+        return [(id, value) for id, value in zip(ids, values, strict=True) if value is not None]
+
+
+def _short(key: str | None) -> str | None:
+    """128 bits stand for a key: among 10**12 URLs, the chance of any collision is 10**-15."""
+    return (
+        key
+        and base64.b64encode(hashlib.blake2b(key.encode(), digest_size=16).digest())[:22].decode()
+    )

@@ -1,0 +1,327 @@
+"""A job in one SQLite file.
+
+Calls run on the event loop's thread. They are short, and in a thread of their own each
+statement would have to win the GIL back from the crawl.
+"""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from crawler.errors import CrawlError
+from crawler.store.protocol import (
+    RETURNING,
+    Batch,
+    Claim,
+    Row,
+    Shelf,
+    ShelfChanges,
+    Work,
+    domain_shelf,
+)
+
+KEPT_EVENTS = 2000
+
+_IDS = "(SELECT value FROM json_each(?))"
+_HAS_READY = "EXISTS (SELECT 1 FROM queue WHERE due = 0 AND domain = domains.name)"
+
+
+@contextmanager
+def explained(name: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.OperationalError, OSError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise CrawlError(
+            f'cannot write job "{name}" at {path}: {cause}. What it held is intact; make room '
+            "or mend the cause, and run it again"
+        ) from None
+    except sqlite3.DatabaseError as error:
+        raise CrawlError(
+            f'job "{name}" at {path} is corrupt: {error}. Restore it from a copy, or start over '
+            "with --fresh"
+        ) from None
+
+
+class SqliteStore:
+    shared = False
+
+    def __init__(
+        self,
+        name: str,
+        path: Path,
+        db: sqlite3.Connection,
+        connections: list[sqlite3.Connection],
+        is_running: Callable[[], bool],
+    ) -> None:
+        self.name = name
+        self._path = path
+        self._db = db
+        self._connections = connections
+        self._is_running = is_running
+        self._epoch = time.time() - time.monotonic()
+
+    def now(self) -> float:
+        return self._epoch + time.monotonic()
+
+    def may_send(self) -> bool:
+        return True
+
+    async def join(self, process: str) -> None:
+        with self._transaction() as db:
+            # Only a request that has been in a crash is marked before it leaves, so the first
+            # crash is held against all that were claimed.
+            crashed = db.execute(
+                """UPDATE queue SET crashes = crashes + (due = -2 OR crashes = 0),
+                   marked = marked OR due = -2, due = 0 WHERE due < 0 RETURNING domain"""
+            ).fetchall()
+            db.execute("UPDATE domains SET held = 0, wake = 0 WHERE held = 1")
+            self._notify(dict.fromkeys((domain for (domain,) in crashed), 0))
+            db.execute("DELETE FROM shelves WHERE shelf = 'processes'")
+            db.execute("INSERT INTO shelves VALUES ('processes', ?, '')", (process,))
+
+    async def leave(self, shelves: ShelfChanges | None = None) -> None:
+        with self._transaction() as db:
+            self._shelve(shelves or {})
+            db.execute("DELETE FROM shelves WHERE shelf = 'processes'")
+
+    async def take_role(self, role: str) -> bool:
+        return True
+
+    async def commit(self, batch: Batch) -> None:
+        with self._transaction(batch.durable) as db:
+            total = Counter(batch.counts.get("total", ()))
+            if batch.marked:
+                db.execute(
+                    f"UPDATE queue SET due = -2 WHERE id IN {_IDS}", [json.dumps(batch.marked)]
+                )
+            rows = self._harvest(batch, total)
+            self._enqueue(rows, batch.finished, batch.requeued, total)
+            self._shelve(batch.shelves)
+            db.executemany(
+                f"""UPDATE domains SET held = 0, top = NULL, wake = iif({_HAS_READY}, ?2, NULL)
+                    WHERE name = ?1""",
+                batch.released,
+            )
+            self._count({**batch.counts, "total": total})
+            if batch.events:
+                db.executemany("INSERT INTO events (data) VALUES (?)", zip(batch.events))
+                db.execute(
+                    "DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?", [KEPT_EVENTS]
+                )
+
+    async def lease(self, room: int, wanted: list[str]) -> Work:
+        now, work = self.now(), Work()
+        with self._transaction() as db:
+            tops: dict[str, float] = {}
+            for domain, priority in db.execute(
+                """UPDATE queue SET due = 0 WHERE id IN
+                   (SELECT id FROM queue WHERE due > 0 AND due <= ? LIMIT 10000)
+                   RETURNING domain, priority""",
+                [now],
+            ).fetchall():
+                tops[domain] = max(priority + RETURNING, tops.get(domain, priority))
+            self._notify(tops)
+            news = "FROM domains WHERE held = 1 AND wake NOT NULL"
+            work.news = dict(db.execute(f"SELECT name, coalesce(top, 0) {news}"))
+            free = db.execute(
+                "SELECT name FROM domains WHERE held = 0 AND wake <= ? ORDER BY wake LIMIT ?",
+                (now, room),
+            )
+            for name in (*(name for (name,) in free), *wanted):
+                work.leases[name] = self._shelf(domain_shelf(name))
+            db.executemany(
+                """INSERT INTO domains (name, held) VALUES (?, 1)
+                   ON CONFLICT DO UPDATE SET held = 1, wake = NULL, top = NULL""",
+                zip((*work.news, *work.leases)),
+            )
+            (work.next_due,) = db.execute("SELECT min(due) FROM queue WHERE due > 0").fetchone()
+            if not db.execute("SELECT 1 FROM queue LIMIT 1").fetchone():
+                work.finished = "started" in self._shelf("job")
+        return work
+
+    async def claim(self, amounts: dict[str, int]) -> dict[str, list[Claim]]:
+        with self._transaction() as db:
+            claims = {
+                domain: [
+                    Claim(*row)
+                    for row in db.execute(
+                        """SELECT id, data, crashes, marked FROM queue WHERE due = 0 AND domain = ?
+                           ORDER BY priority DESC, id LIMIT ?""",
+                        (domain, amount),
+                    )
+                ]
+                for domain, amount in amounts.items()
+            }
+            ids = [claim.id for found in claims.values() for claim in found]
+            db.execute(f"UPDATE queue SET due = -1 WHERE id IN {_IDS}", [json.dumps(ids)])
+        return claims
+
+    async def note(self, fact: str, value: str) -> None:
+        with self._transaction():
+            self._shelve({"job": {fact: value}})
+
+    async def seen(self, key: str) -> bool:
+        return bool(self._read("SELECT 1 FROM seen WHERE key = ?", key))
+
+    async def shelves(self, *names: str) -> list[Shelf]:
+        return [self._shelf(name) for name in names]
+
+    async def counts(self, group: str = "total") -> dict[str, int]:
+        return dict(self._read("SELECT name, n FROM counts WHERE kind = ?", group))
+
+    async def events(self) -> list[str]:
+        return [data for (data,) in self._read("SELECT data FROM events ORDER BY id")]
+
+    async def processes(self) -> list[str]:
+        return list(self._shelf("processes")) if self._is_running() else []
+
+    async def domains(self, limit: int) -> list[tuple[str, int]]:
+        query = "SELECT name, queued FROM domains {} ORDER BY queued DESC, total DESC LIMIT ?"
+        # On a crawl of very many domains, those at work are enough, and far quicker to rank.
+        at_work = self._read(query.format("WHERE held = 1 AND queued > 0"), limit)
+        return at_work if len(at_work) == limit else self._read(query.format(""), limit)
+
+    async def items(self, after: int, limit: int) -> list[tuple[int, str]]:
+        return self._read(
+            "SELECT id, data FROM items WHERE id > ? ORDER BY id LIMIT ?", after, limit
+        )
+
+    async def drop_items(self, up_to: int) -> None:
+        with self._transaction() as db:
+            db.execute("DELETE FROM items WHERE id <= ?", [up_to])
+
+    async def letters(self, after: int, limit: int) -> list[tuple[int, str]]:
+        query = "SELECT id, data FROM letters WHERE id > ? ORDER BY id LIMIT ?"
+        return self._read(query, after, limit)
+
+    async def remove_letters(self, replays: dict[int, Row | None]) -> int:
+        with self._transaction() as db:
+            removed = db.execute(
+                f"DELETE FROM letters WHERE id IN {_IDS} RETURNING id, reason",
+                [json.dumps(list(replays))],
+            ).fetchall()
+            total: Counter[str] = Counter()
+            total.subtract(f"dead:{reason}" for _, reason in removed)
+            self._enqueue([row for id, _ in sorted(removed) if (row := replays[id])], [], [], total)
+            self._count({"total": total})
+        return len(removed)
+
+    async def size(self) -> int:
+        files = self._path, Path(f"{self._path}-wal")
+        return sum(file.stat().st_size for file in files if file.exists())
+
+    async def close(self) -> None:
+        for connection in reversed(self._connections):
+            connection.close()
+
+    @contextmanager
+    def _transaction(self, durable: bool = False) -> Iterator[sqlite3.Connection]:
+        db = self._db
+        with explained(self.name, self._path):
+            if durable:
+                db.execute("PRAGMA synchronous = FULL")
+            db.execute("BEGIN IMMEDIATE")
+            with db:
+                yield db
+            if durable:
+                db.execute("PRAGMA synchronous = NORMAL")
+
+    def _read(self, query: str, *values: object) -> list[Any]:
+        with explained(self.name, self._path):
+            return self._db.execute(query, values).fetchall()
+
+    def _shelf(self, name: str) -> Shelf:
+        return dict(self._read("SELECT key, value FROM shelves WHERE shelf = ?", name))
+
+    def _harvest(self, batch: Batch, total: Counter[str]) -> list[Row]:
+        """Store items and letters, and give the requests that are not duplicates."""
+        execute, see = self._db.cursor().execute, "INSERT OR IGNORE INTO seen VALUES (?)"
+        rows: list[Row] = []
+        items: list[str] = []
+        for harvest in batch.harvests:
+            if harvest.key and not execute(see, (harvest.key,)).rowcount:
+                total["skip:duplicate"] += harvest.is_page
+                continue
+            total["pages"] += harvest.is_page
+            new = [row for key, row in harvest.rows if not key or execute(see, (key,)).rowcount]
+            total["skip:duplicate"] += len(harvest.rows) - len(new)
+            rows += new
+            items += harvest.items
+            for letter in harvest.letters:
+                execute("INSERT INTO letters (reason, data) VALUES (?, ?)", letter)
+                total[f"dead:{letter[0]}"] += 1
+        self._db.executemany("INSERT INTO items (data) VALUES (?)", zip(items))
+        total["items"] += len(items)
+        return rows
+
+    def _enqueue(
+        self,
+        rows: list[Row],
+        finished: list[int],
+        requeued: list[tuple[int, Row]],
+        total: Counter[str],
+    ) -> None:
+        db = self._db
+        moved = json.dumps([id for id, _ in requeued])
+        left = db.execute(f"SELECT domain FROM queue WHERE id IN {_IDS}", [moved]).fetchall()
+        db.executemany(
+            "UPDATE queue SET domain = ?, priority = ?, due = ?, data = ?, marked = 0 WHERE id = ?",
+            [(*row, id) for id, row in requeued],
+        )
+        db.executemany("INSERT INTO queue (domain, priority, due, data) VALUES (?, ?, ?, ?)", rows)
+        left += db.execute(
+            f"DELETE FROM queue WHERE id IN {_IDS} RETURNING domain", [json.dumps(finished)]
+        ).fetchall()
+
+        added = Counter(row.domain for row in rows)
+        queued = added + Counter(row.domain for _, row in requeued)
+        queued.subtract(domain for (domain,) in left)
+        db.executemany(
+            """INSERT INTO domains (name, queued, total) VALUES (?1, ?2, ?3)
+               ON CONFLICT DO UPDATE SET queued = queued + ?2, total = total + ?3""",
+            [(domain, change, added[domain]) for domain, change in queued.items()],
+        )
+        total["queued"] += queued.total()
+        tops = _tops(rows, 0)
+        for domain, top in _tops((row for _, row in requeued), RETURNING).items():
+            tops[domain] = max(top, tops.get(domain, top))
+        self._notify(tops)
+
+    def _notify(self, tops: dict[str, float]) -> None:
+        now = self.now()
+        self._db.executemany(
+            """UPDATE domains SET wake = coalesce(wake, ?3), top = max(coalesce(top, ?2), ?2)
+               WHERE name = ?1""",
+            [(domain, top, now) for domain, top in tops.items()],
+        )
+
+    def _shelve(self, shelves: ShelfChanges) -> None:
+        changes = [(name, *change) for name, shelf in shelves.items() for change in shelf.items()]
+        self._db.executemany(
+            "INSERT INTO shelves VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET value = ?3",
+            [change for change in changes if change[2] is not None],
+        )
+        self._db.executemany(
+            "DELETE FROM shelves WHERE shelf = ? AND key = ?",
+            [change[:2] for change in changes if change[2] is None],
+        )
+
+    def _count(self, groups: dict[str, Counter[str]]) -> None:
+        self._db.executemany(
+            "INSERT INTO counts VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET n = n + ?3",
+            [(group, *count) for group, own in groups.items() for count in own.items() if count[1]],
+        )
+
+
+def _tops(rows: Iterable[Row], bonus: float) -> dict[str, float]:
+    """The highest priority that is ready now, for each domain."""
+    ready = dict.fromkeys((row.domain, row.priority + bonus) for row in rows if not row.due)
+    return dict(sorted(ready, key=lambda pair: pair[1]))

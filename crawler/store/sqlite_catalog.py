@@ -1,0 +1,141 @@
+"""A folder of SQLite jobs: their files, locks and schema."""
+
+from __future__ import annotations
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from crawler.errors import CrawlError, UsageError
+from crawler.store.protocol import FORMAT, Shelf, check_format
+from crawler.store.sqlite import SqliteStore, explained
+
+_APPLICATION_ID = 0x6372776C  # "crwl"
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+-- due: 0 ready, above 0 a time, -1 claimed by the run, -2 claimed and perhaps sent.
+CREATE TABLE queue (
+    id INTEGER PRIMARY KEY, domain TEXT NOT NULL, priority INTEGER NOT NULL, due REAL NOT NULL,
+    data TEXT NOT NULL, crashes INTEGER NOT NULL DEFAULT 0, marked INTEGER NOT NULL DEFAULT 0
+);
+CREATE INDEX queue_order ON queue (due, domain, priority DESC);
+-- wake: when to look at its ready requests; null if it has none that its holder does not know of.
+CREATE TABLE domains (
+    name TEXT PRIMARY KEY, held INTEGER NOT NULL DEFAULT 0, wake REAL, top REAL,
+    queued INTEGER NOT NULL DEFAULT 0, total INTEGER NOT NULL DEFAULT 0
+) WITHOUT ROWID;
+CREATE INDEX domains_wake ON domains (held, wake);
+CREATE TABLE seen (key TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE items (id INTEGER PRIMARY KEY AUTOINCREMENT, data TEXT NOT NULL);
+CREATE TABLE letters (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, reason TEXT NOT NULL, data TEXT NOT NULL
+);
+CREATE TABLE shelves (shelf TEXT, key TEXT, value TEXT NOT NULL, UNIQUE (shelf, key));
+CREATE TABLE counts (
+    kind TEXT, name TEXT, n INTEGER NOT NULL, PRIMARY KEY (kind, name)
+) WITHOUT ROWID;
+CREATE TABLE events (id INTEGER PRIMARY KEY, data TEXT NOT NULL);
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+"""
+
+
+class SqliteCatalog:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    async def names(self) -> dict[str, float]:
+        jobs = {}
+        for path in self._folder.glob("*.sqlite"):
+            # Reading a job can touch its file; only a run touches its lock.
+            lock = self._lock_path(path.stem)
+            jobs[path.stem] = (lock if lock.exists() else path).stat().st_mtime
+        return dict(sorted(jobs.items(), key=lambda job: job[1]))
+
+    async def open(self, name: str, facts: Shelf | None = None) -> SqliteStore:
+        path = self._folder / f"{name}.sqlite"
+        with explained(name, path), _closed_on_error() as opened:
+            if facts is not None:
+                # Jobs hold cookies and request bodies.
+                self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+                opened.append(self._lock(name))
+            db = sqlite3.connect(path, isolation_level=None, timeout=30)
+            opened.append(db)
+            _prepare(db, name, facts)
+            return SqliteStore(name, path, db, opened, lambda: self._is_running(name))
+
+    async def remove(self, name: str) -> None:
+        path = self._folder / f"{name}.sqlite"
+        if not path.exists():
+            return
+        with explained(name, path), closing(self._lock(name)):
+            for suffix in ("-wal", "-shm", ""):
+                Path(f"{path}{suffix}").unlink(missing_ok=True)
+            self._lock_path(name).unlink()
+
+    async def close(self) -> None:
+        pass
+
+    def _lock_path(self, name: str) -> Path:
+        return self._folder / f"{name}.lock"
+
+    def _lock(self, name: str) -> sqlite3.Connection:
+        """SQLite's own file lock: portable, and gone the moment that its process is."""
+        with _closed_on_error() as opened:
+            lock = sqlite3.connect(self._lock_path(name), isolation_level=None, timeout=0.5)
+            opened.append(lock)
+            try:
+                lock.execute("PRAGMA journal_mode = OFF")
+                lock.execute("BEGIN EXCLUSIVE")
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                    raise
+                raise UsageError(
+                    f'job "{name}" is already running in another process; wait for it, or use a '
+                    "Redis store to share a job"
+                ) from None
+            self._lock_path(name).touch()
+            return lock
+
+    def _is_running(self, name: str) -> bool:
+        if not self._lock_path(name).exists():
+            return False
+        with closing(sqlite3.connect(self._lock_path(name), timeout=0)) as lock:
+            try:
+                lock.execute("PRAGMA user_version")
+            except sqlite3.OperationalError:
+                return True
+        return False
+
+
+def _prepare(db: sqlite3.Connection, name: str, facts: Shelf | None) -> None:
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    (application,) = db.execute("PRAGMA application_id").fetchone()
+    is_new = not db.execute("SELECT 1 FROM sqlite_master").fetchone()
+    if is_new and facts is None:
+        raise CrawlError(f'job "{name}" is empty: it stopped before anything was saved')
+    if not is_new and application != _APPLICATION_ID:
+        raise sqlite3.DatabaseError("it is some other program's database")
+    check_format(name, version)
+    db.execute("PRAGMA journal_mode = WAL")
+    # With WAL this loses nothing to a crash. A power cut can cost the last commits, never the job.
+    db.execute("PRAGMA synchronous = NORMAL")
+    db.execute("PRAGMA cache_size = -8000")
+    db.execute("PRAGMA wal_autocheckpoint = 4000")
+    if is_new and facts is not None:
+        db.executescript(_SCHEMA)
+        db.executemany("INSERT INTO shelves VALUES ('job', ?, ?)", facts.items())
+        db.execute("COMMIT")
+
+
+@contextmanager
+def _closed_on_error() -> Iterator[list[sqlite3.Connection]]:
+    opened: list[sqlite3.Connection] = []
+    try:
+        yield opened
+    except BaseException:
+        for connection in opened:
+            connection.close()
+        raise
