@@ -1,0 +1,168 @@
+"""Every command and flag. Each names the function that runs it, as `module:function`."""
+
+from __future__ import annotations
+
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from typing import Any
+
+from crawler.version import __version__
+
+SHOP_PORT = 8765
+
+Commands = Any  # argparse does not name the type of its subparsers
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(
+        prog="crawl",
+        description="A web crawler that never hammers a site and never loses a page.",
+        epilog="Try `crawl demo`, or `crawl run https://shop.example/ -o pages.jsonl`.",
+    )
+    parser.add_argument("--version", action="version", version=f"crawl {__version__}")
+    parser.set_defaults(config=None, settings=[], job=None, quiet=False, verbose=False)
+    parser.set_defaults(log_format="text")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    _add_run(commands)
+    _add_job_commands(commands)
+    _add_letters(commands)
+    _add_tools(commands)
+    return parser
+
+
+def _command(
+    commands: Commands, name: str, runs: str, what: str, job: bool = False
+) -> ArgumentParser:
+    parser: ArgumentParser = commands.add_parser(
+        name, help=what, description=what, allow_abbrev=False
+    )
+    parser.set_defaults(command=runs)
+    # Suppressed defaults let these stand before or after a nested command.
+    common = parser.add_argument_group("common options", argument_default=SUPPRESS)
+    if job:
+        common.add_argument("--job", metavar="NAME", help="the job's name")
+    common.add_argument("-c", "--config", metavar="FILE", help="default: ./config.yaml, if there")
+    common.add_argument(
+        "-s",
+        "--set",
+        dest="settings",
+        action="append",
+        metavar="KEY=VALUE",
+        help="override a setting",
+    )
+    common.add_argument("-q", "--quiet", action="store_true", help="log errors only")
+    common.add_argument("-v", "--verbose", action="store_true", help="log every request")
+    common.add_argument("--log-format", choices=["text", "json"], help="default: text")
+    return parser
+
+
+def _number(least: int, most: int = 10**18) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= most:
+            limits = f"{least} or more" if most == 10**18 else f"from {least} to {most}"
+            raise ArgumentTypeError(f"{text!r} is not a whole number, {limits}")
+        return int(text)
+
+    return parse
+
+
+def _add_output(parser: ArgumentParser, required: bool = False) -> None:
+    what = ".jsonl, .json, .csv, .sqlite, or - for stdout; may be repeated"
+    parser.add_argument(
+        "-o", "--output", action="append", default=[], required=required, metavar="FILE", help=what
+    )
+
+
+def _add_cache(parser: ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    for flag, mode, what in (
+        ("--cache", "replay", "store answers, and replay those that are stored"),
+        ("--revalidate", "revalidate", "store answers, and ask whether stored ones have changed"),
+    ):
+        either.add_argument(flag, dest="cache", action="store_const", const=mode, help=what)
+
+
+def _add_run(commands: Commands) -> None:
+    run = _command(commands, "run", "run:run", "crawl, in a new job or a named one", job=True)
+    run.add_argument("target", metavar="TARGET", help="a spider's name, a .py file, or a URL")
+    _add_output(run)
+    run.add_argument(
+        "-a", "--arg", action="append", default=[], metavar="NAME=VALUE", help="for the spider"
+    )
+    run.add_argument("--fresh", action="store_true", help="start the named job over")
+    run.add_argument("--max-pages", type=_number(1), metavar="N", help="stop after N more pages")
+    run.add_argument("--max-depth", type=_number(0), metavar="N", help="follow links N deep")
+    _add_cache(run)
+    run.add_argument(
+        "--workers", type=_number(1, 1024), metavar="N", help="run N processes, on Redis"
+    )
+    run.add_argument(
+        "--metrics-port", type=_number(1, 65535), metavar="PORT", help="for Prometheus"
+    )
+    run.add_argument(
+        "--metrics-host", default="127.0.0.1", metavar="HOST", help="default: loopback"
+    )
+    run.add_argument("--supervised", action="store_true", help=SUPPRESS)
+
+
+def _add_job_commands(commands: Commands) -> None:
+    status = _command(commands, "status", "jobs:status", "show how a job stands", job=True)
+    status.add_argument("--json", action="store_true", help="print JSON")
+    _add_output(_command(commands, "export", "jobs:export", "write a job's items", job=True), True)
+    report = _command(commands, "report", "jobs:report", "write an HTML page on a job", job=True)
+    report.add_argument(
+        "-o", "--output", default="report.html", metavar="FILE", help="- for stdout"
+    )
+    jobs = _command(commands, "jobs", "jobs:jobs", "list jobs, or remove some")
+    jobs.add_argument("--json", action="store_true", help="print JSON Lines")
+    jobs.add_argument("--remove", nargs="+", default=[], metavar="NAME", help="remove these jobs")
+    jobs.add_argument(
+        "--remove-older-than", metavar="AGE", help="remove jobs not run for, say, 30d"
+    )
+    jobs.add_argument("-y", "--yes", action="store_true", help="do not ask")
+
+
+def _add_letters(commands: Commands) -> None:
+    dlq = _command(commands, "dlq", "", "list, show, replay or purge dead letters", job=True)
+    actions = dlq.add_subparsers(metavar="ACTION", required=True)
+    for name, what in (
+        ("list", "list dead letters"),
+        ("show", "show dead letters whole"),
+        ("replay", "queue dead letters for the next or the running crawl"),
+        ("purge", "remove dead letters"),
+    ):
+        action = _command(actions, name, f"letters:{name}_letters", what, job=True)
+        action.add_argument(
+            "ids", nargs="+" if name == "show" else "*", type=_number(1), metavar="ID"
+        )
+        if name != "show":
+            action.add_argument("--domain", help="only this domain and its subdomains")
+            action.add_argument(
+                "--reason", action="append", help="only this reason; may be repeated"
+            )
+        if name in ("list", "show"):
+            action.add_argument("--json", action="store_true", help="print JSON Lines")
+        else:
+            action.add_argument("--all", action="store_true", help="every letter")
+            action.add_argument("-y", "--yes", action="store_true", help="do not ask")
+
+
+def _add_tools(commands: Commands) -> None:
+    check = _command(commands, "check", "check:check", "validate the config and the spiders")
+    check.add_argument("url", nargs="?", metavar="URL", help="show the settings for this URL")
+    check.add_argument("--spider", metavar="TARGET", help="count this spider's own settings in")
+    check.add_argument("--schema", action="store_true", help="print a JSON Schema for editors")
+    shell = _command(commands, "shell", "shell:shell", "fetch a page, and open a Python prompt")
+    shell.add_argument("url", metavar="URL")
+    _add_cache(shell)
+    init = _command(commands, "init", "project:init", "write a new project")
+    init.add_argument("folder", metavar="DIR")
+    _command(commands, "list", "project:list_spiders", "list the spiders in ./spiders")
+    proxies = _command(commands, "proxies", "", "work with the proxy list")
+    actions = proxies.add_subparsers(metavar="ACTION", required=True)
+    trial = _command(actions, "check", "proxies:check", "try each proxy against a URL")
+    trial.add_argument("url", metavar="URL")
+    demo = _command(commands, "demo", "demo:demo", "crawl a practice shop on this machine")
+    _add_output(demo)
+    demo.add_argument("--serve", action="store_true", help="only serve the shop")
+    demo.add_argument("--port", type=_number(0, 65535), help=f"default with --serve: {SHOP_PORT}")

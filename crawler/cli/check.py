@@ -1,0 +1,112 @@
+"""`crawl check`."""
+
+from __future__ import annotations
+
+import json
+import logging
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from crawler import urls
+from crawler.cli.options import sources_of
+from crawler.cli.terminal import print_table, report_error, say
+from crawler.config.conflicts import conflicts
+from crawler.config.layers import KeyPath
+from crawler.config.models import Config, RetrySettings
+from crawler.config.settings import Settings
+from crawler.config.units import format_duration, format_rate, format_size
+from crawler.engine.crawl import check_spider
+from crawler.errors import UsageError
+from crawler.masking import mask_data
+from crawler.observe.summary import plural
+from crawler.policy.retry import wait_ranges
+from crawler.spiders.loading import checked_url, load_spider, spider_files, spiders_in
+
+_DURATIONS = ("timeout", "delay", "pause", "window", "cooldown", "after")
+_TIMETABLE_ROWS = 20
+
+
+def check(options: Namespace) -> int:
+    if options.schema:
+        print(json.dumps(Config.model_json_schema(), indent=2))
+        return 0
+    sources = sources_of(options, load_spider(options.spider, {}) if options.spider else None)
+    settings = sources.load()
+    domain = settings.domain_of(urls.locate(checked_url(options.url))[1]) if options.url else "*"
+    print(f"Settings for {domain if options.url else 'a domain with no entry'}\n")
+    print_table(("key", "value", "from"), _rows(settings, domain))
+    print()
+    print_table(
+        ("attempt", "wait before it", "since the first"), _timetable(settings.limits(domain).retry)
+    )
+    for warning in conflicts(settings):
+        say(f"warning: {warning}", logging.WARNING)
+    good, bad = _check_spiders(options)
+    if not bad:
+        say(f"\n{sources.file or 'The settings'} and {plural(good, 'spider')} are valid")
+    return UsageError.exit_code if bad else 0
+
+
+def _check_spiders(options: Namespace) -> tuple[int, int]:
+    good = bad = 0
+    for path in spider_files():
+        try:
+            for kind in spiders_in(path):
+                spider = object.__new__(kind)  # its __init__ may need arguments
+                check_spider(spider)
+                sources_of(options, spider).load()
+                good += 1
+        except UsageError as error:
+            report_error(error)
+            bad += 1
+    return good, bad
+
+
+def _rows(settings: Settings, domain: str) -> Iterator[tuple[str, str, str]]:
+    general = mask_data(settings.config.model_dump(exclude={"defaults", "domains", "proxies"}))
+    for path, value in _flat(general):
+        name = ".".join(map(str, path))
+        label = "concurrency (all domains)" if name == "concurrency" else name
+        yield label, _shown(name, value), settings.source_of(path) or "default"
+    for path, value in _flat(settings.shown(domain)):
+        name = ".".join(map(str, path))
+        if name == "proxies.count":
+            path = path[:1]
+        source = settings.source_of(path, domain)
+        source = source or (settings.source_of(path) if path[0] == "proxies" else None)
+        yield name, _shown(name, value), source or "default"
+
+
+def _flat(data: dict[str, Any], path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    for key, value in data.items():
+        if isinstance(value, dict):
+            yield from _flat(value, (*path, key))
+        elif value is not None or key == "rate":
+            yield (*path, key), value
+
+
+def _shown(name: str, value: Any) -> str:
+    if name == "rate":
+        return format_rate(value or float("inf"))
+    if name == "retry.schedule":
+        return ", ".join(map(format_duration, value))
+    if name in ("max_body", "max_download"):
+        return format_size(value)
+    if name.endswith(_DURATIONS) and isinstance(value, float):
+        return format_duration(value)
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _timetable(retry: RetrySettings) -> Iterator[tuple[object, str, str]]:
+    least = most = 0.0
+    yield 1, "", ""
+    for number, (low, high) in zip(range(2, _TIMETABLE_ROWS + 1), wait_ranges(retry), strict=False):
+        least, most = least + low, most + high
+        yield number, _between(low, high), _between(least, most)
+    if retry.attempts > _TIMETABLE_ROWS:
+        yield f"and so on, to {retry.attempts:,}", "", ""
+
+
+def _between(low: float, high: float) -> str:
+    return " to ".join(map(format_duration, dict.fromkeys((low, high))))

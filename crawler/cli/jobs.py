@@ -1,0 +1,124 @@
+"""`crawl status`, `export`, `report` and `jobs`."""
+
+from __future__ import annotations
+
+import json
+import time
+from argparse import Namespace
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from crawler.cli.options import chosen_job, job_flags, sources_of
+from crawler.cli.terminal import confirm, console, print_table, say
+from crawler.config.units import format_size, parse_duration
+from crawler.errors import CrawlError, UsageError, suggestion
+from crawler.export.outputs import open_outputs
+from crawler.masking import printable_lines
+from crawler.observe import summary
+from crawler.observe.report import render_report
+from crawler.observe.status import read_status
+from crawler.store.catalog import open_catalog
+from crawler.store.letters import iso_time
+from crawler.store.protocol import Catalog
+
+
+async def status(options: Namespace) -> None:
+    async with chosen_job(options) as store:
+        found = await read_status(store)
+    if options.json:
+        return print(json.dumps(msgspec.to_builtins(found)))
+    from crawler.observe.view import domain_table
+
+    lines = [f"Job {found.job} of spider {found.spider} is {found.state}", *summary.figures(found)]
+    lines += [f"  {'process':<13} {name}" for name in found.processes]
+    print(printable_lines("\n".join(lines)))
+    if found.domains:
+        print()
+        console(stderr=False).print(domain_table(found.domains))
+    return say("\n".join(["", *summary.next_steps(found, job_flags(options, found.job), False)]))
+
+
+async def export(options: Namespace) -> None:
+    outputs = open_outputs(options.output)
+    async with chosen_job(options) as store:
+        count = (await store.counts()).get("items", 0)
+        if count and not await store.items(0, 1):
+            raise CrawlError(f'job "{store.name}" has no items left: they went to its sinks')
+        for output in outputs:
+            with closing(output):
+                output.check()
+                await output.finish(store)
+    say(f"Wrote {summary.plural(count, 'item')} to {', '.join(o.name for o in outputs)}")
+
+
+async def report(options: Namespace) -> None:
+    async with chosen_job(options) as store:
+        page = await render_report(store)
+    if options.output == "-":
+        return print(page, end="")
+    try:
+        Path(options.output).write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise CrawlError(f"cannot write {options.output}: {error.strerror}") from None
+    return say(f"Wrote {options.output}")
+
+
+async def jobs(options: Namespace) -> None:
+    async with open_catalog(sources_of(options).store()) as catalog:
+        found = [await _facts(catalog, *job) for job in (await catalog.names()).items()]
+        if options.remove or options.remove_older_than:
+            return await _remove(catalog, found, options)
+    for job in found if options.json else ():
+        print(json.dumps(job | {"last_run": iso_time(job["last_run"])}))
+    if not found:
+        say("There is no job yet; start one with `crawl run`")
+    elif not options.json:
+        header = "job", "state", "last run", "pages", "items", "queued", "dead", "size"
+        print_table(header, map(_row, found))
+    return None
+
+
+def _row(job: dict[str, Any]) -> list[object]:
+    counts = [f"{job[name]:,}" for name in ("pages", "items", "queued", "dead_letters")]
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(job["last_run"]))
+    return [job["job"], job["state"], when, *counts, format_size(job["bytes"])]
+
+
+async def _facts(catalog: Catalog, name: str, last_run: float) -> dict[str, Any]:
+    facts: dict[str, Any] = {"job": name, "state": "unreadable", "last_run": last_run}
+    facts |= dict.fromkeys(("pages", "items", "queued", "dead_letters", "bytes"), 0)
+    try:
+        store = await catalog.open(name)
+        try:
+            found = await read_status(store, 0)
+            facts |= {"state": found.state, "pages": found.pages, "items": found.items}
+            facts |= {"queued": found.queued, "dead_letters": sum(found.dead_letters.values())}
+            facts["bytes"] = await store.size()
+        finally:
+            await store.close()
+    except CrawlError as error:
+        say(str(error))
+    return facts
+
+
+async def _remove(catalog: Catalog, found: list[dict[str, Any]], options: Namespace) -> None:
+    known = [job["job"] for job in found]
+    names = list(dict.fromkeys(options.remove))
+    for name in names:
+        if name not in known:
+            raise UsageError(f'there is no job "{name}"{suggestion(name, known[-20:])}')
+    if options.remove_older_than:
+        try:
+            before = time.time() - parse_duration(options.remove_older_than)
+        except ValueError as error:
+            raise UsageError(f"--remove-older-than: {error}") from None
+        old = (job for job in found if job["last_run"] < before and job["state"] != "running")
+        names += [job["job"] for job in old if job["job"] not in names]
+    if names:
+        confirm(f"Remove {', '.join(names)}, with all items and dead letters?", options.yes)
+    for name in names:
+        await catalog.remove(name)
+    say(f"Removed {summary.plural(len(names), 'job')}")

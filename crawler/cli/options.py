@@ -1,0 +1,70 @@
+"""From the common flags to settings and a job, and back to a command that a person can type."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shlex
+from argparse import Namespace
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from crawler.cli.terminal import say
+from crawler.config.settings import DEFAULT_FILE, Sources
+from crawler.masking import MASK, is_secret, mask_text
+from crawler.spider import Spider
+from crawler.store.catalog import open_job
+from crawler.store.protocol import Store
+
+_MAY_HOLD_SECRETS = re.compile(r"proxies(\.urls)?$|headers|cookies", re.IGNORECASE)
+
+
+def sources_of(options: Namespace, spider: Spider | None = None) -> Sources:
+    default = DEFAULT_FILE if DEFAULT_FILE.exists() else None
+    sources = Sources(Path(options.config) if options.config else default, options.settings)
+    if spider:
+        sources.spider, sources.spider_name = spider.settings, type(spider).__name__
+    return sources
+
+
+@contextlib.asynccontextmanager
+async def chosen_job(options: Namespace) -> AsyncIterator[Store]:
+    async with open_job(sources_of(options).store(), options.job) as store:
+        if options.job is None:
+            say(f"The latest job is {store.name}")
+        yield store
+
+
+def job_flags(options: Namespace, job: str) -> str:
+    """The flags that lead another command to this job."""
+    words = ["--job", job, *(["-c", options.config] if options.config else [])]
+    for setting in options.settings:
+        words += ["-s", _masked(setting)] if setting.startswith("store=") else []
+    return shlex.join(words)
+
+
+def run_arguments(options: Namespace, job: str, masked: bool) -> list[str]:
+    """What every process of a job has to be told."""
+    words = ["run", mask_text(options.target) if masked else options.target, "--job", job]
+    words += ["-c", options.config] if options.config else []
+    for flag, values in ("-a", options.arg), ("-s", options.settings):
+        for value in values:
+            words += [flag, _masked(value) if masked else value]
+    if options.max_depth is not None:
+        words += ["--max-depth", str(options.max_depth)]
+    if options.cache:
+        words.append("--cache" if options.cache == "replay" else "--revalidate")
+    return words
+
+
+def resume_command(options: Namespace, job: str) -> str:
+    words = ["crawl", *run_arguments(options, job, masked=True)]
+    words += [word for name in options.output for word in ("-o", name)]
+    return shlex.join(words + (["--workers", str(options.workers)] if options.workers else []))
+
+
+def _masked(pair: str) -> str:
+    name, _, value = pair.partition("=")
+    is_nested = value.lstrip().startswith("{")
+    hidden = is_secret(name.rpartition(".")[2]) or _MAY_HOLD_SECRETS.search(name) or is_nested
+    return f"{name}={MASK if hidden else mask_text(value)}"

@@ -1,0 +1,56 @@
+"""`crawl init` and `crawl list`."""
+
+from __future__ import annotations
+
+import shutil
+from argparse import Namespace
+from pathlib import Path
+
+from crawler.cli.terminal import print_table, report_error, say
+from crawler.errors import CrawlError, UsageError
+from crawler.spider import spider_name
+from crawler.spiders.loading import spider_files, spiders_in
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries a copy of the repository's own project; a checkout is that project.
+TEMPLATE = _PACKAGE / "project" if (_PACKAGE / "project").is_dir() else _PACKAGE.parent
+FILES = (
+    "config.yaml",
+    *(f"spiders/{name}.py" for name in ("links", "shop", "sitemap", "urls")),
+    "proxies/example.txt",
+    "proxies/local.sh",
+)
+
+
+def init(options: Namespace) -> None:
+    folder = Path(options.folder)
+    if taken := [name for name in FILES if (folder / name).exists()]:
+        raise UsageError(f"{folder / taken[0]} is there already, so nothing was written")
+    try:
+        for name in FILES:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(TEMPLATE / name, folder / name)
+        if not (ignore := folder / ".gitignore").exists():
+            ignore.write_text(".crawl/\n__pycache__/\ndownloads/\n")
+    except OSError as error:
+        raise CrawlError(f"cannot write {error.filename}: {error.strerror}") from None
+    say(
+        f"Wrote a project in {folder}. To try it, leave `crawl demo --serve` running, and there "
+        "type:\n  crawl run shop -o books.csv"
+    )
+
+
+def list_spiders(_: Namespace) -> int:
+    rows, code = [], 0
+    for path in spider_files():
+        try:
+            for kind in spiders_in(path):
+                rows.append((spider_name(kind), path, (kind.__doc__ or "").strip().split("\n")[0]))
+        except UsageError as error:
+            report_error(error)
+            code = error.exit_code
+    if rows:
+        print_table(("spider", "file", "what it does"), rows)
+    elif not code:
+        say("There is no spider in ./spiders; `crawl init DIR` writes a project")
+    return code

@@ -1,0 +1,173 @@
+"""`crawl run`."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import gc
+import logging
+import os
+import signal
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from crawler.cli.main import INTERRUPTED
+from crawler.cli.options import job_flags, resume_command, sources_of
+from crawler.cli.progress import showing_progress
+from crawler.cli.terminal import has_terminal, log, report_error, say
+from crawler.cli.workers import Supervisor, stop_with_supervisor
+from crawler.config.units import format_duration
+from crawler.engine.crawl import Crawl, open_crawl
+from crawler.engine.parts import Plan
+from crawler.engine.shift import Ending
+from crawler.errors import CrawlError, UsageError
+from crawler.export.outputs import open_outputs
+from crawler.observe import summary
+from crawler.observe.expectations import verdict
+from crawler.observe.status import read_status
+from crawler.spiders.loading import load_spider
+from crawler.store.catalog import is_redis
+
+_HEADLINES = {"finished": "finished", "max_pages": "reached --max-pages", "interrupted": "stopped"}
+_SHOW_CURSOR = "\x1b[?25h"
+
+
+async def run(options: Namespace) -> int:
+    spider = load_spider(options.target, _arguments(options.arg))
+    sources = sources_of(options, spider)
+    plan = Plan(spider, sources, sources.load(), options.job, options.fresh)
+    plan.max_pages, plan.max_depth, plan.cache = options.max_pages, options.max_depth, options.cache
+    plan.outputs = open_outputs(options.output)
+    if not options.supervised:
+        plan.command = functools.partial(resume_command, options)
+    if options.workers and not is_redis(plan.settings.config.store):
+        raise UsageError("--workers shares the job through Redis; set `store: redis://host:6379/0`")
+    async with open_crawl(plan) as crawl:
+        if options.supervised:
+            stop_with_supervisor(crawl.stop)
+            with _stopping_on_signals(crawl.stop, ""):
+                return INTERRUPTED if await _run_lean(crawl) == "interrupted" else 0
+        return await attend(crawl, options, Supervisor(crawl, options) if options.workers else None)
+
+
+async def attend(crawl: Crawl, options: Namespace, supervisor: Supervisor | None = None) -> int:
+    """Run a crawl for a person: with progress, signals and a summary."""
+    store, began = crawl.store, time.monotonic()
+    resume = crawl.plan.command(store.name) if crawl.plan.command else ""
+    async with contextlib.AsyncExitStack() as stack:
+        if getattr(options, "metrics_port", None):
+            await stack.enter_async_context(_metrics(crawl, options))
+        await _announce(crawl)
+        stack.enter_context(_stopping_on_signals((supervisor or crawl).stop, resume))
+        await stack.enter_async_context(showing_progress(store, options))
+        try:
+            ending = await (supervisor.run() if supervisor else _run_lean(crawl))
+        except CrawlError as error:
+            await stack.aclose()
+            report_error(error)
+            if resume and not isinstance(error, UsageError):
+                say(f"Resume with: {resume}", logging.ERROR)
+            return error.exit_code
+    return await _conclude(crawl, options, ending, time.monotonic() - began)
+
+
+async def _run_lean(crawl: Crawl) -> Ending:
+    # A crawl makes many short-lived objects and few cycles, so the collector can run far less.
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
+    return await crawl.run()
+
+
+async def _announce(crawl: Crawl) -> None:
+    status = await read_status(crawl.store, 0)
+    if crawl.is_new:
+        say(f"Job {status.job}", event="job")
+    elif status.state == "finished":
+        say(
+            f"Job {status.job} is finished and nothing was replayed, so nothing is fetched; "
+            "--fresh starts it over",
+            logging.WARNING,
+        )
+    else:
+        verb = "Joining" if status.processes else "Resuming"
+        say(f"{verb} job {status.job}, with {status.queued:,} queued", event="job")
+
+
+async def _conclude(crawl: Crawl, options: Namespace, ending: Ending, took: float) -> int:
+    plan, store = crawl.plan, crawl.store
+    status = await read_status(store)
+    if status.state == "running":  # other processes are still at it, or about to leave
+        status.state = "finished" if ending == "finished" else "stopped"
+    status.command = plan.command(store.name) if plan.command else None
+    error = None
+    if ending != "interrupted":
+        error = await verdict(store, status, plan.settings.config.expect)
+    lines = [f"Job {status.job} {_HEADLINES[ending]} after {format_duration(took)}"]
+    lines += summary.figures(status)
+    if not status.items and not (error and summary.all_failed(status)):
+        lines.append(f"Nothing was scraped: {await summary.why_no_items(status, store)}")
+    if status.items and (files := [name for name in options.output if name != "-"]):
+        lines.append(f"The items are in {', '.join(files)}")
+    if note := summary.default_rate_note(status, plan.settings):
+        lines.append(note)
+    is_exported = bool(plan.outputs or plan.spider.sinks)
+    lines += summary.next_steps(status, job_flags(options, status.job), is_exported)
+    say("\n".join(lines), event="summary", status=msgspec.to_builtins(status))
+    if error:
+        raise error
+    if ending == "interrupted" and options.quiet and status.command:
+        say(f"Resume with: {status.command}", logging.ERROR)
+    return INTERRUPTED if ending == "interrupted" else 0
+
+
+def _metrics(crawl: Crawl, options: Namespace) -> contextlib.AbstractAsyncContextManager[None]:
+    try:
+        from crawler.observe.metrics import serve_metrics
+    except ModuleNotFoundError:
+        raise UsageError("--metrics-port needs a package: pip install prometheus-client") from None
+    return serve_metrics(crawl.store, options.metrics_host, options.metrics_port)
+
+
+def _arguments(pairs: list[str]) -> dict[str, str]:
+    arguments = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not equals or not name.isidentifier():
+            raise UsageError("-a takes name=value, such as -a category=poetry")
+        arguments[name] = value
+    return arguments
+
+
+@contextlib.contextmanager
+def _stopping_on_signals(stop: Callable[[], None], resume: str) -> Iterator[None]:
+    loop, is_second = asyncio.get_running_loop(), False
+
+    def begin_to_stop() -> None:
+        if resume:
+            log.warning("stopping once the requests in flight are done; again to stop at once")
+        stop()
+
+    # Not the loop's own handlers, which a callback that blocks would keep from running.
+    def handle(*_: object) -> None:
+        nonlocal is_second
+        if is_second:
+            text = (_SHOW_CURSOR if has_terminal() else "") + (
+                resume and f"\nResume with: {resume}\n"
+            )
+            with contextlib.suppress(OSError):
+                os.write(sys.stderr.fileno(), text.encode(errors="replace"))
+            os._exit(INTERRUPTED)  # a job is safe at any moment
+        is_second = True
+        loop.call_soon_threadsafe(begin_to_stop)
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

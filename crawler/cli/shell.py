@@ -1,0 +1,120 @@
+"""`crawl shell`: a prompt in the main thread, over a crawl that waits in another."""
+
+from __future__ import annotations
+
+import ast
+import asyncio
+import code
+import contextlib
+import inspect
+import logging
+import sys
+import tempfile
+import threading
+from argparse import Namespace
+from collections.abc import AsyncIterator, Coroutine
+from concurrent import futures
+from concurrent.futures import Future
+from types import CodeType
+from typing import Any
+
+from crawler.cli.options import sources_of
+from crawler.cli.terminal import say
+from crawler.engine.crawl import open_crawl
+from crawler.engine.loop import run_on_fastest_loop
+from crawler.engine.parts import Plan
+from crawler.errors import CrawlError, Failure
+from crawler.request import Request
+from crawler.spider import Spider
+from crawler.spiders.loading import checked_url
+
+
+class _Host(Spider):
+    """Keeps a crawl open, so that the prompt can fetch under its limits."""
+
+    name = "shell"
+    ready: Future[tuple[asyncio.AbstractEventLoop, asyncio.Task[Any] | None]]
+    failed: Future[Exception]
+
+    async def start(self) -> AsyncIterator[Any]:
+        self.ready.set_result((asyncio.get_running_loop(), self.running))
+        yield await asyncio.Event().wait()
+
+    def serve(self, plan: Plan) -> None:
+        async def run() -> None:
+            self.running = asyncio.current_task()
+            async with open_crawl(plan) as crawl:
+                await crawl.run()
+
+        try:
+            run_on_fastest_loop(run())
+        except asyncio.CancelledError:
+            pass
+        except Exception as error:
+            self.failed.set_result(error)
+
+
+class _Prompt(code.InteractiveConsole):
+    def __init__(self, names: dict[str, Any], wait: Any) -> None:
+        super().__init__(names)
+        self.compile.compiler.flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self._names = names
+        self._wait = wait
+
+    def runcode(self, code: CodeType) -> None:
+        try:
+            if inspect.iscoroutine(result := eval(code, self._names)):
+                self._wait(result)
+        except (Exception, KeyboardInterrupt):
+            self.showtraceback()
+
+
+def shell(options: Namespace) -> None:
+    url, sources, host = checked_url(options.url), sources_of(options), _Host()
+    host.ready, host.failed = Future(), Future()
+    with tempfile.TemporaryDirectory() as scratch:
+        plan = Plan(host, sources, sources.load(), cache=options.cache, scratch=scratch)
+        thread = threading.Thread(target=host.serve, args=[plan], daemon=True)
+        thread.start()
+        loop, running = _result(host.ready, host)
+        try:
+            _interact(host, loop, url)
+        finally:
+            with contextlib.suppress(RuntimeError):  # it has failed, and ended by itself
+                loop.call_soon_threadsafe(running.cancel)
+            thread.join()
+
+
+def _interact(host: _Host, loop: asyncio.AbstractEventLoop, url: str) -> None:
+    def wait(work: Coroutine[Any, Any, Any]) -> Any:
+        future = asyncio.run_coroutine_threadsafe(work, loop)
+        try:
+            return _result(future, host)
+        finally:
+            future.cancel()
+
+    try:
+        response = wait(host.fetch(url))
+    except Failure as failure:
+        if (response := failure.response) is None:
+            raise CrawlError(f"cannot fetch {url}: {failure}") from None
+        say(str(failure), logging.WARNING)
+    names = {"response": response, "fetch": host.fetch, "Request": Request}
+    if sys.stdin.isatty():
+        with contextlib.suppress(ImportError):
+            import readline
+            import rlcompleter
+
+            readline.set_completer(rlcompleter.Completer(names).complete)
+            readline.parse_and_bind("tab: complete")
+    else:
+        sys.ps1 = sys.ps2 = ""
+    say(f'response is {response!r}. Try response.css("title::text").get(), or await fetch(url)')
+    _Prompt(names, wait).interact(banner="", exitmsg="")
+
+
+def _result(future: Future[Any], host: _Host) -> Any:
+    futures.wait([future, host.failed], return_when=futures.FIRST_COMPLETED)
+    if host.failed.done():
+        raise host.failed.result()
+    return future.result()

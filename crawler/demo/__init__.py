@@ -1,0 +1,1 @@
+"""The practice shop, its proxies and its spider."""

@@ -1,0 +1,141 @@
+"""Crawls from inside another program. No signal handler or logging set-up is touched."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypedDict, Unpack
+
+import msgspec
+
+from crawler.config.settings import Sources
+from crawler.engine.crawl import open_crawl
+from crawler.engine.loop import run_on_fastest_loop
+from crawler.engine.parts import Plan
+from crawler.errors import UsageError
+from crawler.export.outputs import Output, Page, open_outputs
+from crawler.observe.expectations import verdict
+from crawler.observe.status import read_status
+from crawler.spider import Spider
+
+FileName = str | os.PathLike[str]
+Item = dict[str, Any]
+
+
+class Options(TypedDict, total=False):
+    config: FileName | Mapping[str, Any] | None
+    job: str | None
+    fresh: bool
+    output: FileName | Sequence[FileName] | None
+    max_pages: int | None
+    max_depth: int | None
+    cache: Literal["replay", "revalidate"] | None
+
+
+@dataclass(frozen=True)
+class Result:
+    """What `run` gives. The figures are the whole job's."""
+
+    job: str
+    finished: bool
+    pages: int
+    item_count: int
+    items: list[Item]  # empty if they went to an `output` or to sinks
+    skipped: dict[str, int]
+    dead_letters: dict[str, int]
+
+
+class _Handover(Output):
+    slows_the_crawl = True
+
+    def __init__(self) -> None:
+        self.pages: asyncio.Queue[Page] = asyncio.Queue(1)
+
+    async def write(self, page: Page) -> None:
+        await self.pages.put(page)
+        await super().write(page)
+
+
+class _Collection(Output):
+    streams = False
+
+    def __init__(self) -> None:
+        self.items: list[Item] = []
+
+    async def write(self, page: Page) -> None:
+        self.items += (msgspec.json.decode(text) for _, text in page)
+
+
+async def crawl(spider: type[Spider] | Spider, **options: Unpack[Options]) -> AsyncIterator[Item]:
+    """Crawl in the running loop, and yield each of the job's items once it is committed."""
+    plan, handover = _plan(spider, options), _Handover()
+    plan.outputs.append(handover)
+    running = asyncio.create_task(_run(plan, []))
+    try:
+        while not (running.done() and handover.pages.empty()):
+            arrival = asyncio.create_task(handover.pages.get())
+            try:
+                await asyncio.wait([arrival, running], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                is_here = not arrival.cancel()
+            for _, text in arrival.result() if is_here else ():
+                yield msgspec.json.decode(text)
+        running.result()
+    finally:
+        if running.cancel():
+            await asyncio.wait([running])
+
+
+def run(spider: type[Spider] | Spider, **options: Unpack[Options]) -> Result:
+    """Crawl to the end, and block until then."""
+    plan, collection = _plan(spider, options), _Collection()
+    if not plan.outputs and not plan.spider.sinks:
+        plan.outputs.append(collection)
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:  # as in a notebook
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(run_on_fastest_loop, _run(plan, collection.items)).result()
+    return run_on_fastest_loop(_run(plan, collection.items))
+
+
+async def _run(plan: Plan, items: list[Item]) -> Result:
+    async with open_crawl(plan) as job:
+        ending = await job.run()
+        status = await read_status(job.store)
+        if error := await verdict(job.store, status, plan.settings.config.expect):
+            raise error
+    counts = status.skipped, status.dead_letters
+    return Result(status.job, ending == "finished", status.pages, status.items, items, *counts)
+
+
+def _plan(given: type[Spider] | Spider, options: Options) -> Plan:
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unknown option {min(unknown)!r}; give a spider's arguments to the spider")
+    if options.get("cache") not in (None, "replay", "revalidate"):
+        raise UsageError('cache must be "replay", "revalidate" or None')
+    spider = given() if isinstance(given, type) else given
+    sources = Sources(spider=spider.settings, spider_name=type(spider).__name__)
+    if isinstance(config := options.get("config"), str | os.PathLike):
+        sources.file = Path(config)
+    else:
+        sources.given = config
+    output = options.get("output") or []
+    names = [output] if isinstance(output, str | os.PathLike) else output
+    return Plan(
+        spider,
+        sources,
+        sources.load(),
+        options.get("job"),
+        options.get("fresh", False),
+        options.get("max_pages"),
+        options.get("max_depth"),
+        options.get("cache"),
+        outputs=open_outputs([os.fspath(name) for name in names]),
+    )

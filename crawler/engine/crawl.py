@@ -1,0 +1,148 @@
+"""A run: opens its job, works in it until it ends, and finishes its outputs."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import inspect
+import logging
+import secrets
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from crawler.engine.parts import Plan
+from crawler.engine.shift import Ending, Shift
+from crawler.engine.state import SpiderState
+from crawler.errors import UsageError
+from crawler.fetch.cache import Cache
+from crawler.policy.scope import Scope
+from crawler.spider import Spider, spider_name
+from crawler.store.catalog import checked_name, is_redis, new_name, open_catalog
+from crawler.store.protocol import Lost, Shelf, Store
+
+_REJOIN_EVERY = 0.5
+
+log = logging.getLogger("crawler")
+
+
+class Crawl:
+    def __init__(self, plan: Plan, store: Store, facts: Shelf, is_new: bool) -> None:
+        self.plan = plan
+        self.store = store
+        self.is_new = is_new
+        self._facts = facts
+        self._shift: Shift | None = None
+        self._stopped = False
+
+    def stop(self) -> None:
+        """Let the requests in flight finish, and end."""
+        self._stopped = True
+        if self._shift:
+            self._shift.stop()
+
+    async def run(self) -> Ending:
+        with contextlib.ExitStack() as stack:
+            cache = None
+            if self.plan.cache:
+                location = self.plan.settings.config.store
+                cache = Cache(Path(".crawl" if is_redis(location) else location).expanduser())
+                stack.callback(cache.close)
+            ending = await self._work(cache)
+        await self.finish_outputs(ending)
+        return ending
+
+    async def finish_outputs(self, ending: Ending) -> None:
+        totals = await self.store.counts()
+        has_letters = any(count for name, count in totals.items() if name.startswith("dead:"))
+        went_wrong = (
+            has_letters or ending == "interrupted" or self.plan.settings.config.expect.min_items
+        )
+        # An older file is worth more than the empty result of a run that went wrong.
+        if totals.get("items") or not went_wrong:
+            for output in self.plan.outputs:
+                await output.finish(self.store)
+        else:
+            for output in self.plan.outputs:
+                await output.finish_if_new(self.store)
+
+    async def _work(self, cache: Cache | None) -> Ending:
+        plan, store = self.plan, self.store
+        state = SpiderState(plan.spider, (await store.shelves("state"))[0])
+        is_first, pages = True, 0
+        while not self._stopped:
+            shift = self._shift = Shift(plan, store, self._facts, state, cache)
+            shift.parts.pages = pages
+            try:
+                return await shift.run(is_first)
+            except Lost as error:
+                log.warning("%s; sending nothing until it is back", error, extra={"event": "lost"})
+                await self._wait_for_store(shift)
+            is_first, pages = is_first and not shift.has_started, shift.parts.pages
+            state.forget_saves()
+            for output in plan.outputs:
+                output.start_over()
+        return "interrupted"
+
+    async def _wait_for_store(self, shift: Shift) -> None:
+        while True:
+            try:
+                await self.store.leave(shift.domain_states())
+            except Lost:
+                if self._stopped:
+                    raise
+                await asyncio.sleep(_REJOIN_EVERY)
+            else:
+                log.warning("back in the job, and carrying on", extra={"event": "rejoined"})
+                return
+
+
+@contextlib.asynccontextmanager
+async def open_crawl(plan: Plan) -> AsyncIterator[Crawl]:
+    """Create the plan's job, or open it to be resumed."""
+    _check(plan)
+    spider = plan.spider.name or spider_name(type(plan.spider))
+    name = checked_name(plan.job) if plan.job is not None else new_name(spider)
+    location = plan.scratch or plan.settings.config.store
+    new_facts = {"spider": spider, "id": secrets.token_hex(6), "created": str(time.time())}
+    async with contextlib.AsyncExitStack() as stack:
+        for output in plan.outputs:
+            output.check()
+            stack.callback(output.close)
+        catalog = await stack.enter_async_context(open_catalog(location))
+        if plan.fresh:
+            await catalog.remove(name)
+        store = await catalog.open(name, new_facts)
+        stack.push_async_callback(store.close)
+        (facts,) = await store.shelves("job")
+        if facts["spider"] != spider:
+            raise UsageError(
+                f'job "{name}" belongs to the spider "{facts["spider"]}", not to "{spider}"; '
+                "name another job, or start it over with --fresh"
+            )
+        if plan.command:
+            await store.note("command", plan.command(name))
+        yield Crawl(plan, store, facts, is_new=facts["id"] == new_facts["id"])
+
+
+def check_spider(spider: Spider) -> None:
+    kind = type(spider).__name__
+    try:
+        Scope(spider.allowed_domains)
+    except ValueError as error:
+        raise UsageError(f"{kind}.allowed_domains: {error}") from None
+    for hook in "on_request", "on_response":
+        if not inspect.iscoroutinefunction(getattr(spider, hook)):
+            raise UsageError(f"{kind}.{hook} must be an `async def`")
+    if inspect.iscoroutinefunction(spider.is_blocked):
+        raise UsageError(f"{kind}.is_blocked must be a plain `def`")
+
+
+def _check(plan: Plan) -> None:
+    check_spider(plan.spider)
+    config = plan.settings.config
+    if not config.keep_items and (plan.outputs or config.expect.fields or not plan.spider.sinks):
+        raise UsageError(
+            "`keep_items: false` drops each item once the spider's sinks have it, so it needs a "
+            "sink, and rules out output files and `expect.fields`"
+        )

@@ -1,0 +1,117 @@
+"""Carries committed items from the job to the outputs and the spider's sinks."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from abc import ABC, abstractmethod
+
+import msgspec
+
+from crawler.engine.parts import Parts
+from crawler.errors import SpiderError, one_line
+from crawler.export.outputs import Output
+
+PAGE = 500
+
+_LEAST_WAIT = 0.05
+_FLEET_LAG = 5000  # items, beyond which other processes wait for the one that has the sinks
+
+
+class Drain(ABC):
+    """Follows the job's items. While it is `behind`, fetching waits."""
+
+    def __init__(self, parts: Parts) -> None:
+        self.behind = False
+        self._parts = parts
+        self._news = asyncio.Event()
+        self._finishing = asyncio.Event()
+
+    def nudge(self) -> None:
+        self._news.set()
+
+    def finish(self) -> None:
+        """Have `run` return once it has caught up."""
+        self._finishing.set()
+        self._news.set()
+
+    async def run(self) -> None:
+        while True:
+            last_round = self._finishing.is_set()
+            self._news.clear()
+            if await self._step():
+                await asyncio.sleep(0)
+                continue
+            if last_round:
+                return
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._finishing.wait(), _LEAST_WAIT)
+            await self._news.wait()
+
+    def _set_behind(self, behind: bool) -> None:
+        if self.behind and not behind:
+            self._parts.wake()
+        self.behind = behind
+
+    @abstractmethod
+    async def _step(self) -> bool:
+        """Pass on some items. True if there may be more at once."""
+
+
+class OutputDrain(Drain):
+    def __init__(self, parts: Parts, output: Output) -> None:
+        super().__init__(parts)
+        self._output = output
+
+    async def _step(self) -> bool:
+        output = self._output
+        page = await self._parts.store.items(output.position, PAGE)
+        self._set_behind(output.slows_the_crawl and len(page) == PAGE)
+        if page:
+            await output.write(page)
+        return len(page) == PAGE
+
+
+class SinkDrain(Drain):
+    """At least once: the position is committed only after every sink has returned."""
+
+    def __init__(self, parts: Parts, job_id: str) -> None:
+        super().__init__(parts)
+        self._job_id = job_id
+        self._position: int | None = None  # None while another process has the sinks
+
+    async def _step(self) -> bool:
+        parts, store = self._parts, self._parts.store
+        if self._position is None:
+            is_ours = await store.take_role("sinks")
+            position = int((await store.shelves("job"))[0].get("sunk", 0))
+            if not is_ours:
+                return await self._watch(position)
+            self._position = position
+        page = await store.items(self._position, PAGE)
+        self._set_behind(len(page) == PAGE)
+        if not page:
+            return False
+        for sink in parts.spider.sinks:
+            items = [(f"{self._job_id}-{id}", msgspec.json.decode(text)) for id, text in page]
+            try:
+                await sink.write(items)
+            except Exception as error:
+                raise SpiderError(
+                    f"the sink {type(sink).__name__} raised {one_line(error)}. The items are in "
+                    "the job, and it gets them when the job is resumed"
+                ) from error
+        self._position = page[-1][0]
+        parts.journal.shelve("job", "sunk", str(self._position))
+        await parts.journal.committed()
+        if not parts.plan.settings.config.keep_items:
+            await store.drop_items(self._position)
+        return len(page) == PAGE
+
+    async def _watch(self, position: int) -> bool:
+        store = self._parts.store
+        self._set_behind(bool(await store.items(position + _FLEET_LAG, 1)))
+        if not self._finishing.is_set() or not await store.items(position, 1):
+            return False
+        await asyncio.sleep(_LEAST_WAIT)  # if that process dies, its items fall to us
+        return True

@@ -1,0 +1,140 @@
+"""The one loop that talks to the job: commit, lease, claim."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from crawler.engine.dispatcher import Dispatcher
+from crawler.engine.holdings import MAX_HELD, Holdings
+from crawler.engine.journal import COMMIT_EVERY
+from crawler.engine.parts import Parts
+from crawler.engine.state import SpiderState
+from crawler.fetch.jar import Jar
+from crawler.store.history import ProxyState
+from crawler.store.protocol import Claim, Work
+from crawler.task import Task, decode_task, encode
+
+_POLL = 0.5  # for replays, and for what other processes do
+_POLL_IN_FLEET = 0.25
+_POLL_IN_LINE = 0.02
+_NEW_DOMAINS = 128  # in one round, while slots are free
+_MAX_BACKLOG = 512
+
+
+class Feeder:
+    def __init__(
+        self,
+        parts: Parts,
+        dispatcher: Dispatcher,
+        holdings: Holdings,
+        jar: Jar,
+        state: SpiderState,
+        on_round: Callable[[Work], None],
+    ) -> None:
+        self._parts = parts
+        self._dispatcher = dispatcher
+        self._holdings = holdings
+        self._jar = jar
+        self._state = state
+        self._on_round = on_round
+        self._work = Work()
+        self._stopping = False
+
+    async def run(self) -> None:
+        journal = self._parts.journal
+        await self._read_sessions()
+        while not self._stopping:
+            journal.alarm.cancel()
+            journal.due.clear()
+            journal.alarm.ring_in(await self._round())
+            await journal.due.wait()
+
+    def stop(self) -> None:
+        """End after this round. Cancelling could leave a commit half known."""
+        self._stopping = True
+        self._parts.journal.due.set()
+
+    async def hand_back(self) -> None:
+        """The last commit: everything that was claimed and not finished returns to the queue."""
+        self._holdings.release_all(self._parts.store.now())
+        self._dispatcher.settle_fates()
+        await self._commit()
+
+    async def _round(self) -> float:
+        """Says how long the next round can wait."""
+        parts, store, dispatcher = self._parts, self._parts.store, self._dispatcher
+        self._holdings.review(store.now(), len(dispatcher.busy) >= dispatcher.capacity)
+        dispatcher.settle_fates()
+        await self._commit()
+        self._holdings.run_callbacks()
+
+        work = self._work = await store.lease(self._room(), list(parts.scheduler.wanted))
+        if work.leases and store.shared:
+            await self._read_sessions()
+            self._jar.forget(work.leases)
+        self._holdings.take(work, store.now())
+        claimed = dispatcher.open and dispatcher.backlog < _MAX_BACKLOG and await self._claim()
+        parts.wake()
+        self._on_round(work)
+
+        if work.in_line:
+            return _POLL_IN_LINE
+        if claimed or work.leases or parts.journal.batch:
+            return COMMIT_EVERY
+        poll = _POLL_IN_FLEET if store.shared else _POLL
+        return poll if work.next_due is None else min(poll, max(work.next_due - store.now(), 0.005))
+
+    async def _commit(self) -> None:
+        journal, scheduler, now = (
+            self._parts.journal,
+            self._parts.scheduler,
+            self._parts.store.now(),
+        )
+        pool = scheduler.pool
+        for domain in scheduler.changed:
+            self._holdings.save(domain, now)
+        for identity in pool.changed:
+            state = ProxyState(identity.dead_until, identity.last_fault if identity.faults else "")
+            journal.shelve("proxies", identity.name, encode(state))
+        for session in pool.changed_sessions:
+            journal.shelve("sessions", session, pool.sessions.get(session))
+        for changes in scheduler.changed, pool.changed, pool.changed_sessions:
+            changes.clear()
+        self._state.save(self._parts)
+        await journal.commit()
+
+    def _room(self) -> int:
+        dispatcher, scheduler, held = self._dispatcher, self._parts.scheduler, len(self._holdings)
+        in_callbacks = len(dispatcher.busy) - scheduler.in_flight
+        if not dispatcher.open or (self._work.scarce and in_callbacks > dispatcher.capacity // 8):
+            return 0
+        # More domains than the slots need would only push each other's connections out.
+        hungry = scheduler.has_free_slots and len(dispatcher.busy) < dispatcher.capacity
+        wanted = _NEW_DOMAINS if hungry else max(1, dispatcher.capacity - held)
+        return max(0, min(wanted, MAX_HELD - held))
+
+    async def _claim(self) -> bool:
+        parts, wishes = self._parts, self._holdings.wishes()
+        claims = await parts.store.claim(wishes) if wishes else {}
+        for name, found in claims.items():
+            tasks = [_task(claim) for claim in found]
+            domain = self._holdings.claimed(name, wishes[name], [t.spec.priority for t in tasks])
+            if parts.cache:
+                is_cached = [self._dispatcher.is_cached(task) for task in tasks]
+                self._dispatcher.cached += (
+                    t for t, hit in zip(tasks, is_cached, strict=True) if hit
+                )
+                tasks = [t for t, hit in zip(tasks, is_cached, strict=True) if not hit]
+            parts.scheduler.load(domain, tasks, parts.store.now())
+        return any(claims.values())
+
+    async def _read_sessions(self) -> None:
+        if self._parts.scheduler.settings.proxies:
+            (sessions,) = await self._parts.store.shelves("sessions")
+            self._parts.scheduler.pool.sessions.update(sessions)
+
+
+def _task(claim: Claim) -> Task:
+    task = decode_task(claim.data)
+    task.id, task.crashes, task.marked = claim.id, claim.crashes, bool(claim.marked)
+    return task

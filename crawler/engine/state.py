@@ -1,0 +1,45 @@
+"""Keeps `Spider.state` with the job, key by key."""
+
+from __future__ import annotations
+
+import msgspec
+
+from crawler.engine.parts import Parts
+from crawler.errors import UsageError
+from crawler.spider import Spider
+from crawler.store.protocol import Shelf
+from crawler.task import encode
+
+
+class SpiderState:
+    def __init__(self, spider: Spider, stored: Shelf) -> None:
+        self._spider = spider
+        self._saved = stored
+        # A spider's own __init__ may have set first values, or not have called ours.
+        first = getattr(spider, "state", {})
+        spider.state = first | {key: msgspec.json.decode(text) for key, text in stored.items()}
+
+    def forget_saves(self) -> None:
+        """The last commit may not have arrived."""
+        self._saved = dict.fromkeys(self._saved, "")
+
+    def save(self, parts: Parts) -> None:
+        state = self._spider.state
+        for key in self._saved.keys() - state.keys():
+            del self._saved[key]
+            parts.journal.shelve("state", key, None)
+        for key, value in state.items():
+            try:
+                if (text := encode(value)) == self._saved.get(key):
+                    continue
+                if not isinstance(key, str) or msgspec.json.decode(text) != value:
+                    raise TypeError
+            except (TypeError, ValueError, RecursionError):
+                message = (
+                    f"self.state[{key!r}] would not come back the same from the job; use str "
+                    "keys, and None, bool, int, finite float, str, list or dict"
+                )
+                parts.fail(UsageError(message))
+                continue
+            self._saved[key] = text
+            parts.journal.shelve("state", key, text)

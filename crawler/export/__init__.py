@@ -1,0 +1,1 @@
+"""Getting a job's items out."""

@@ -1,0 +1,1 @@
+"""A job's figures, for people and for programs."""

@@ -1,0 +1,154 @@
+"""How a job stands, read from its store. Every view, summary and metric starts here."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+from crawler.config.units import format_duration
+from crawler.policy.domain import DomainState, decode_origin, decode_state
+from crawler.store.history import OUTCOMES
+from crawler.store.protocol import Shelf, Store, domain_shelf
+
+_WAITS = {
+    "rate": "rate limit",
+    "concurrency": "concurrency limit",
+    "robots": "robots.txt",
+    "contact": "first answer",
+    "identities": "a usable identity",
+}
+_STALE = 3.0  # seconds without a request, after which a measured rate no longer holds
+
+
+class DomainStatus(Struct):
+    name: str
+    queued: int
+    sent: int
+    retries: int
+    refusals: int
+    rate: float  # requests a second, lately
+    limit: float | None  # the rate in force; None for unlimited
+    configured: float | None
+    sustained: float  # healthy answers a second, while it was up
+    paced: int
+    latency: float
+    breaker: str
+    identities: int
+    resting: int
+    waiting_for: str
+
+
+class Status(Struct):
+    job: str
+    spider: str
+    state: Literal["running", "finished", "stopped"]
+    processes: list[str]
+    pages: int
+    items: int
+    queued: int
+    requests: dict[str, int]
+    retries: dict[str, int]
+    retry_after_waits: int
+    skipped: dict[str, int]
+    dead_letters: dict[str, int]
+    dropped_items: int
+    cache_hits: int
+    cache_age: float  # the mean, in seconds
+    cache_unchanged: int
+    domains: list[DomainStatus]
+    command: str | None
+
+
+async def read_status(store: Store, domains: int = 10) -> Status:
+    totals, processes = await store.counts(), await store.processes()
+    queues = [(name, queued) for name, queued in await store.domains(domains) if name]
+    facts, *shelves = await store.shelves("job", *(domain_shelf(name) for name, _ in queues))
+    is_done = "started" in facts and not totals.get("queued")
+    sent, hits = _under("sent:", totals), totals.get("cache:hits", 0)
+    return Status(
+        job=store.name,
+        spider=facts.get("spider", ""),
+        state="running" if processes else "finished" if is_done else "stopped",
+        processes=processes,
+        pages=totals.get("pages", 0),
+        items=totals.get("items", 0),
+        queued=totals.get("queued", 0),
+        requests={outcome: sent[outcome] for outcome in OUTCOMES if outcome in sent},
+        retries=_under("retry:", totals),
+        retry_after_waits=totals.get("retry_after", 0),
+        skipped=_under("skip:", totals),
+        dead_letters=_under("dead:", totals),
+        dropped_items=totals.get("dropped", 0),
+        cache_hits=hits,
+        cache_age=totals.get("cache:age", 0) / (hits or 1),
+        cache_unchanged=totals.get("cache:unchanged", 0),
+        domains=[
+            _domain(name, queued, shelf, store.now(), bool(processes))
+            for (name, queued), shelf in zip(queues, shelves, strict=True)
+        ],
+        command=facts.get("command"),
+    )
+
+
+def _under(prefix: str, totals: dict[str, int]) -> dict[str, int]:
+    counts = [(k.removeprefix(prefix), n) for k, n in totals.items() if k.startswith(prefix) and n]
+    return dict(sorted(counts, key=lambda pair: -pair[1]))
+
+
+def _domain(name: str, queued: int, shelf: Shelf, now: float, running: bool) -> DomainStatus:
+    state = decode_state(shelf.get("state", "{}"))
+    figures = state.figures
+    resting = sum(rest.until > now for rest in state.rests.values())
+    is_lively = running and now - figures.last_sent < _STALE + 2 / (figures.measured or 1)
+    waiting_for = _ruled_wait(state, shelf, now)
+    if resting and not waiting_for:
+        waiting_for = f"{resting} of {figures.identities} identities resting"
+    elif running and queued and not waiting_for:
+        waiting_for = _usual_wait(state, now)
+    return DomainStatus(
+        name=name,
+        queued=queued,
+        sent=figures.sent,
+        retries=figures.retries,
+        refusals=figures.refusals,
+        rate=figures.measured if is_lively else 0.0,
+        limit=figures.limit,
+        configured=figures.configured,
+        sustained=figures.clean_served / figures.clean_seconds if figures.clean_seconds else 0.0,
+        paced=figures.paced,
+        latency=figures.latency,
+        breaker=state.breaker.state,
+        identities=figures.identities,
+        resting=resting,
+        waiting_for=waiting_for,
+    )
+
+
+def _ruled_wait(state: DomainState, shelf: Shelf, now: float) -> str:
+    """A wait that outlasts the run."""
+    if state.down and state.down.until > now:
+        return "given up"
+    if state.paused_until > now:
+        return f"Retry-After {format_duration(state.paused_until - now)}"
+    if state.breaker.state == "open" and state.breaker.until > now:
+        return f"breaker open, probe in {format_duration(state.breaker.until - now)}"
+    if state.breaker.state != "closed":
+        return "breaker probing"
+    if not state.figures.served:
+        for origin in (decode_origin(text) for key, text in shelf.items() if key != "state"):
+            if origin.down and origin.down.until > now:
+                return "given up"
+            if origin.next_at > now:
+                what = "robots.txt fails" if origin.answered else "no answer"
+                return f"{what}, retry in {format_duration(origin.next_at - now)}"
+    return ""
+
+
+def _usual_wait(state: DomainState, now: float) -> str:
+    figures = state.figures
+    if figures.waiting == "rate" and figures.limit != figures.configured:
+        return "cut rate" if state.pace.rate else "Crawl-delay" if state.crawl_delay else "ramp-up"
+    if figures.retries and now - figures.last_sent > 1 + 2 / (figures.limit or 1000):
+        return "an answer or a retry"
+    return _WAITS.get(figures.waiting, "")

@@ -1,0 +1,96 @@
+"""A job's figures in words, and what to type next."""
+
+from __future__ import annotations
+
+from crawler.config.settings import Settings
+from crawler.config.units import format_duration, format_rate
+from crawler.masking import mask_text
+from crawler.observe.status import DomainStatus, Status
+from crawler.store.letters import decode_letter
+from crawler.store.protocol import Store
+
+_SKIPS = {"robots": "robots.txt", "offsite": "off-site", "private": "private address"}
+_ALL_SKIPPED = {
+    "robots": "robots.txt does not allow the start URLs",
+    "offsite": "the start URLs lie, or redirect, outside the spider's domains",
+    "private": "the URLs lead to private addresses; see `allow_private`",
+}
+_ENOUGH_TO_TELL = 6  # requests that waited for the rate
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def figures(status: Status) -> list[str]:
+    rows = {
+        "pages": f"{status.pages:,}",
+        "items": f"{status.items:,}",
+        "dropped": status.dropped_items and f"{status.dropped_items:,} by pipelines",
+        "queued": status.queued and f"{status.queued:,}",
+        "requests": _split({k.replace("_", " "): n for k, n in status.requests.items()}),
+        "retries": _split(status.retries),
+        "Retry-After": status.retry_after_waits and plural(status.retry_after_waits, "wait"),
+        "skipped": _split({_SKIPS.get(k, k): n for k, n in status.skipped.items()}),
+        "dead letters": _split(status.dead_letters),
+        "cache": status.cache_hits
+        and f"{plural(status.cache_hits, 'hit')}, mean age {format_duration(status.cache_age)}",
+        "unchanged": status.cache_unchanged and plural(status.cache_unchanged, "page"),
+    }
+    return [f"  {name:<13} {value}" for name, value in rows.items() if value]
+
+
+def _split(counts: dict[str, int]) -> str:
+    parts = ", ".join(f"{name}: {count:,}" for name, count in counts.items())
+    return parts and f"{sum(counts.values()):,} ({parts})"
+
+
+def all_failed(status: Status) -> bool:
+    return not status.pages and bool(status.dead_letters)
+
+
+async def why_no_items(status: Status, store: Store) -> str:
+    for _, text in await store.letters(0, 1):
+        letter = decode_letter(text)
+        if all_failed(status) or letter.reason in ("callback_error", "invalid_item"):
+            lead = (
+                "every request failed" if all_failed(status) else "the spider failed on its pages"
+            )
+            return mask_text(f"{lead}. {letter.task.spec.url}: {letter.explanation}")
+    if status.dropped_items:
+        return "the pipelines dropped every item"
+    if status.pages:
+        return (
+            f"the spider yielded no item from {plural(status.pages, 'page')}; try its selectors in "
+            "`crawl shell URL`"
+        )
+    for reason in status.skipped.keys() & _ALL_SKIPPED.keys():
+        return _ALL_SKIPPED[reason]
+    return "it stopped before its first page" if status.queued else "the spider made no request"
+
+
+def is_held_back(domain: DomainStatus) -> bool:
+    return domain.paced >= max(_ENOUGH_TO_TELL, domain.sent / 2) and not domain.refusals
+
+
+def default_rate_note(status: Status, settings: Settings) -> str | None:
+    for domain in filter(is_held_back, status.domains):
+        if settings.source_of(("rate",), domain.name) is None:
+            return (
+                f"{domain.name} was held back by the default rate of "
+                f"{format_rate(settings.limits(domain.name).rate)}. If it can take more, raise "
+                f"`rate` in config.yaml, or add -s domains.{domain.name}.rate=10"
+            )
+    return None
+
+
+def next_steps(status: Status, flags: str, exported: bool) -> list[str]:
+    """`flags` are those that lead another command to the same job."""
+    steps = []
+    if status.state == "stopped" and status.command:
+        steps.append(f"Resume with: {status.command}")
+    if status.dead_letters:
+        steps.append(f"See what failed: crawl dlq list {flags}")
+    if status.items and not exported:
+        steps.append(f"Get the items: crawl export {flags} -o items.jsonl")
+    return steps or [f"See how it went: crawl report {flags} -o report.html"]

@@ -1,0 +1,1 @@
+"""Ready-made kinds of spider, and finding the user's own."""
