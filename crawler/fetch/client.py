@@ -83,15 +83,17 @@ class Client:
                     timeout=_timeouts(order.limits.connect_timeout, via_http is None),
                 ) as response,
             ):
-                if via_http and url.scheme == "http" and await _turned_away(order, response, url):
-                    return Outcome(Kind.PROXY_FAULT, error=BAD_CREDENTIALS, sent=False)
+                if via_http and url.scheme == "http":
+                    _distrust_keep_alive(response, flight)
+                    if await _turned_away(order, response, url):
+                        return Outcome(Kind.PROXY_FAULT, error=BAD_CREDENTIALS, sent=False)
                 return await self._read(order, response, flight)
         except CrawlError:
             raise
         except Exception as error:
             return outcome_of(error, proxy, flight.sent)
         finally:
-            if flight.connection:
+            if flight.connection is not None:
                 self._connections.done_with(flight.connection)
 
     async def _read(self, order: Order, response: aiohttp.ClientResponse, flight: Flight) -> Answer:
@@ -146,6 +148,20 @@ async def _stream(
         if size <= limit:
             return decoder.finish() if decoder else None
     raise TooLarge(f"The body is larger than {setting}, {format_size(limit)}")
+
+
+def _distrust_keep_alive(response: aiohttp.ClientResponse, flight: Flight) -> None:
+    """Reuse a connection to an HTTP proxy only if the proxy offers that.
+
+    tinyproxy serves one request and does not say so. A second would be cut off, or be passed to
+    the site as it is, with the proxy's password.
+    """
+    offer = response.headers.get("Proxy-Connection") or response.headers.get("Connection", "")
+    if "keep-alive" not in offer.lower():
+        if response.connection:
+            flight.connection.force_close()
+        else:
+            flight.connection.close()
 
 
 async def _turned_away(order: Order, response: aiohttp.ClientResponse, url: URL) -> bool:

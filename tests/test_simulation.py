@@ -1,0 +1,61 @@
+from collections import Counter
+
+import pytest
+from simulation import Broken, Simulation
+
+from crawler.config.models import RetrySettings
+from crawler.policy import judge
+from crawler.policy.breaker import Breaker
+from crawler.policy.bucket import Bucket
+from crawler.policy.health import Health
+from crawler.policy.identities import Pool
+from crawler.scheduler import Scheduler
+from crawler.task import Task
+
+
+@pytest.mark.parametrize("first", range(0, 4000, 1000))
+def test_no_schedule_of_troubles_breaks_a_rule(first):
+    seen = Counter()
+    for seed in range(first, first + 1000):
+        try:
+            seen += Simulation(seed).run()
+        except Broken as rule:
+            pytest.fail(f"seed {seed} broke the rule: {rule}")
+    events = {"open", "closed", "pause", "cut", "down", "rest", "lifted", "proxy"}
+    endings = {"delivered", "exhausted", "terminal", "forbidden", "unsafe", "host_down"}
+    assert seen.keys() >= events | endings
+
+
+def reopening_at_once(self, now):
+    self._become("closed") if self.state == "open" else None
+    return now
+
+
+def forgetting_requeues(self, task, fate, now):
+    return None if task.used == 2 else fate
+
+
+SABOTAGE = {
+    "rate": (Bucket, "ready_at", lambda self, now, rate: now),
+    "pause": (Health, "pause", lambda *_: None),
+    "breaker": (Breaker, "ready_at", reopening_at_once),
+    "attempts": (judge, "retry_settings", lambda *_: RetrySettings(max_attempts=50)),
+    "ends once": (Scheduler, "place", forgetting_requeues),
+    "unsafe": (Task, "repeatable", property(lambda self: True)),
+    "rest": (Pool, "free_at", lambda self, domain, identity: identity.dead_until),
+    "last identity": (Pool, "has_other", lambda *_: True),
+}
+
+
+@pytest.mark.parametrize("rule", SABOTAGE)
+def test_the_simulation_notices_when_a_rule_is_broken(rule, monkeypatch):
+    monkeypatch.setattr(*SABOTAGE[rule])
+    noticed = set()
+    for seed in range(300):
+        try:
+            Simulation(seed).run()
+        except Broken as broken:
+            noticed.add(str(broken))
+        if rule in noticed:
+            break
+    assert rule in noticed
