@@ -18,6 +18,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q crawler
 	$(BIN)/python benchmarks/run.py $(ONLY)
 
 $(BIN)/python:

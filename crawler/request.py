@@ -7,11 +7,12 @@ import json as jsonlib
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import unquote, urlencode
 
 from crawler import urls
 from crawler.config.models import check_retry
+from crawler.lazy import lazy
 from crawler.masking import mask_text
 from crawler.task import Spec
 
@@ -135,21 +136,20 @@ class DeadLink(Request):
     __slots__ = ()
 
 
+class PlainLink(Request):
+    """Most requests are links that are dropped as duplicates, so this sets only what it must."""
+
+    method, body, priority, delay, dont_filter = "GET", b"", 0, 0, False
+    errback = idempotent = idempotency_key = session = retry = None
+    if not TYPE_CHECKING:
+        headers, cookies, meta, cb_kwargs = (lazy(lambda _: {}) for _ in range(4))
+
+
 def link(url: str, callback: Callback | None) -> Request:
-    """`Request(url, callback)` for a URL that is already clean; most requests are made here."""
-    request = object.__new__(Request)
+    """`Request(url, callback)` for a URL that is already clean."""
+    request = object.__new__(PlainLink)
     request.url = request._valid = url
     request.callback = callback
-    request.method = "GET"
-    request.body = b""
-    request.headers = {}
-    request.cookies = {}
-    request.meta = {}
-    request.cb_kwargs = {}
-    request.priority = request.delay = 0
-    request.dont_filter = False
-    request.errback = request.idempotent = request.idempotency_key = None
-    request.session = request.retry = None
     return request
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
+from codecs import BOM_UTF8
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,10 +15,11 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 from w3lib.encoding import html_to_unicode
 
 from crawler import forms, urls
+from crawler.lazy import lazy
 from crawler.masking import mask_text
 from crawler.request import Callback, DeadLink, Form, Request, link
 from crawler.selector.lexbor import attribute_values
-from crawler.selector.selection import Document, Selector, SelectorList
+from crawler.selector.selection import Document, Found, Selector, SelectorList, search_page
 
 HTML_TYPES = frozenset({"text/html", "application/xhtml+xml"})
 
@@ -95,7 +96,7 @@ class Response:
         return json.loads(self.text)
 
     def css(self, query: str) -> SelectorList:
-        return self._selector.css(query)
+        return search_page(self._selector, query)
 
     def xpath(self, query: str, **variables: Any) -> SelectorList:
         return self._xpath_selector.xpath(query, **variables)
@@ -144,13 +145,13 @@ class Response:
             if found and isinstance(found[0], LexborNode):
                 hrefs = attribute_values(found, "href")
             elif not all(isinstance(node, str) for node in found):
-                hrefs = [_href(Selector(node, page._document)) for node in found]
+                hrefs = [_href(Found(node, page._document)) for node in found]
         else:
             hrefs = map(_href, self.xpath(xpath) if xpath is not None else urls or ())
         if not options.get("dont_filter"):
             # Most of a page's links are repeats, and resolving one costs more than dropping it.
-            hrefs = dict.fromkeys([href and href.partition("#")[0] for href in hrefs])
-        return self._follow(hrefs, callback, options)
+            hrefs = {href and href.partition("#")[0]: None for href in hrefs}
+        return self._follow(list(hrefs), callback, options)
 
     def form(
         self,
@@ -178,11 +179,10 @@ class Response:
         return f"<{self.status} {mask_text(self.url)}>"
 
     def _follow(
-        self, hrefs: Iterable[str | None], callback: Callback | None, options: dict[str, Any]
+        self, hrefs: Collection[str | None], callback: Callback | None, options: dict[str, Any]
     ) -> Iterator[Request]:
-        base, encoding, resolve = self._base, self.encoding, urls.resolve
-        for href in hrefs:
-            url = None if href is None else resolve(base, href, encoding)
+        found = urls.resolve_all(self._base, hrefs, self.encoding)
+        for href, url in zip(hrefs, found, strict=True):
             if url is None:
                 yield DeadLink(href or "", callback, **options)
             elif options:
@@ -190,43 +190,52 @@ class Response:
             else:
                 yield link(url, callback)
 
-    @cached_property
+    @lazy
     def _decoded(self) -> tuple[str, str]:
         return html_to_unicode(self.headers.get("Content-Type"), self.body)
 
-    @cached_property
+    @lazy
     def _is_xml(self) -> bool:
         kind = media_type(self.headers)
         if kind in HTML_TYPES:
             return False
         return kind.endswith(("/xml", "+xml")) or self.body[:64].lstrip().startswith(b"<?xml")
 
-    @cached_property
+    @lazy
     def _html(self) -> LexborNode:
-        return parse_html(self.text)
+        return parse_html(self._markup)
 
-    @cached_property
+    @property
+    def _markup(self) -> str | bytes:
+        """Lexbor reads UTF-8, so a body that is just that is not encoded again."""
+        is_plain = self.encoding == "utf-8" and not self.body.startswith(BOM_UTF8)
+        return self.body if is_plain else self.text
+
+    @lazy
     def _selector(self) -> Selector:
-        return self._xpath_selector if self._is_xml else Selector(self._html, Document(self._html))
+        return self._xpath_selector if self._is_xml else Found(self._html, Document(self._html))
 
-    @cached_property
+    @lazy
     def _xpath_selector(self) -> Selector:
         from crawler.selector import xpath
 
         # lxml's own parse, so that paths written for Scrapy meet the tree that they expect.
         root = xpath.parse_xml(self.text) if self._is_xml else xpath.parse_html(self.text)
-        return Selector(root, Document(None, self._is_xml))
+        return Found(root, Document(None, self._is_xml))
 
-    @cached_property
+    @lazy
     def _base(self) -> can_ada.URL:
         page = can_ada.parse(self.url)
         if media_type(self.headers) in HTML_TYPES or "_html" in self.__dict__:
-            for href in attribute_values(self._html.parser.tags("base"), "href")[:1]:
+            # A stray element can end <head> early. Only then is the whole page searched.
+            tree = self._html.parser
+            place = tree if b"<base" in self.body[:8192].lower() else tree.head or tree
+            for href in attribute_values(place.css("base"), "href")[:1]:
                 return can_ada.parse(urls.resolve(page, href, self.encoding) or self.url)
         return page
 
 
-def parse_html(text: str) -> LexborNode:
+def parse_html(text: str | bytes) -> LexborNode:
     return cast(LexborNode, LexborHTMLParser(text).root)
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import string
+from collections.abc import Iterable
+from functools import lru_cache
 from urllib.parse import quote
 
 import can_ada
@@ -13,6 +15,9 @@ MAX_LENGTH = 32_768
 _SCHEMES = ("http://", "https://")
 _ESCAPE = re.compile(r"%[0-9a-fA-F]{2}")
 _UNRESERVED = frozenset(string.ascii_letters + string.digits + "-._~")
+# Such a link means the same on every page of a folder, in any encoding.
+_HAS_PATH = re.compile(r"(https?://[!-~]|[\w./])[!-9;-~]{0,300}", re.ASCII)
+_REMEMBERED_LINKS = 2048
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
@@ -42,6 +47,26 @@ def resolve(base: can_ada.URL, href: str, encoding: str = "utf-8") -> str | None
     if "#" in url:
         url = url.partition("#")[0]
     return url if url.startswith(_SCHEMES) and len(url) <= MAX_LENGTH else None
+
+
+def resolve_all(base: can_ada.URL, hrefs: Iterable[str | None], encoding: str) -> list[str | None]:
+    """`resolve` for a page's links. The pages of one folder share most of theirs."""
+    known = _links_from((base + ".").href)
+
+    def learn(href: str | None) -> str | None:
+        if href is None:
+            return None
+        url = resolve(base, href, encoding)
+        if len(known) < _REMEMBERED_LINKS and url and len(url) < 300 and _HAS_PATH.fullmatch(href):
+            known[href] = url
+        return url
+
+    return [known.get(href) or learn(href) for href in hrefs]
+
+
+@lru_cache(maxsize=32)
+def _links_from(folder: str) -> dict[str | None, str]:
+    return {}
 
 
 def _encode_query(href: str, encoding: str) -> str:

@@ -6,6 +6,7 @@ import os
 import sys
 from importlib import import_module
 
+from crawler.cli import tuning
 from crawler.cli.arguments import build_parser
 
 INTERRUPTED = 130
@@ -13,6 +14,7 @@ INTERRUPTED = 130
 
 def main(argv: list[str] | None = None) -> int:
     options = build_parser().parse_args(argv)
+    tuning.collect_less()
     # Imported only now, so that --help is quick.
     from crawler.cli.terminal import report_error, set_up_logging
     from crawler.engine.loop import run_on_fastest_loop

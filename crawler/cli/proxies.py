@@ -24,7 +24,7 @@ _STATES = {Kind.OK: "ok", Kind.REDIRECT: "ok", Kind.BLOCKED: "blocked", Kind.PRO
 
 async def check(options: Namespace) -> int:
     settings, url = sources_of(options).load(), checked_url(options.url)
-    host = urls.locate(url)[1]
+    origin, host = urls.locate(url)
     limits, route = (
         settings.limits(settings.domain_of(host)),
         settings.route(settings.domain_of(host)),
@@ -40,7 +40,9 @@ async def check(options: Namespace) -> int:
         headers = CIMultiDict({"User-Agent": settings.config.user_agent})
         headers.update(limits.headers | dict(proxy.headers))
         identity = Identity(proxy.name, proxy)
-        order = Order("GET", url, host, headers, b"", identity, True, limits, limits.timeout)
+        order = Order(
+            "GET", url, origin, host, headers, b"", identity, True, limits, limits.timeout
+        )
         order.wants_body = lambda _: False
         async with slots:
             began = time.monotonic()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
-import gc
 import logging
 import os
 import signal
@@ -16,6 +15,7 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
+from crawler.cli import tuning
 from crawler.cli.main import INTERRUPTED
 from crawler.cli.options import job_flags, resume_command, sources_of
 from crawler.cli.progress import showing_progress
@@ -77,9 +77,7 @@ async def attend(crawl: Crawl, options: Namespace, supervisor: Supervisor | None
 
 
 async def _run_lean(crawl: Crawl) -> Ending:
-    # A crawl makes many short-lived objects and few cycles, so the collector can run far less.
-    gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
+    tuning.settle_in()
     return await crawl.run()
 
 

@@ -51,6 +51,8 @@ class Delivery:
             if not task.reply.done():
                 task.reply.set_result(response)
             return None
+        # Answers that came together are all settled first, while that code is in the CPU's cache.
+        await asyncio.sleep(0)
         while self._slice_is_over():
             await asyncio.sleep(0)
 

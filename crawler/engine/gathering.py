@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from crawler import urls
+from crawler.engine.journal import RecentKeys
 from crawler.engine.parts import Caller, Parts
 from crawler.items import InvalidItem, describe, encode_item, is_item, outputs, validated
 from crawler.request import DeadLink, Request, clean_url, request_key, to_spec
@@ -34,10 +35,16 @@ class Gathering:
         self._items = 0
 
     async def take_all(self, result: Any) -> None:
-        add_request, count = self.add_request, 0
+        # Most links are plain duplicates, whose key is their URL, so that answer comes first.
+        known = () if self._caller.session else self._parts.journal.recent.young
+        count = 0
         async for output in result if inspect.isasyncgen(result) else outputs(result):
             if isinstance(output, Request):
-                add_request(output)
+                is_special = output.dont_filter or output.body or output.session
+                if output.url in known and output.method == "GET" and not is_special:
+                    self._duplicates += 1
+                else:
+                    self.add_request(output)
             elif output is not None:
                 await self.add_item(output)
             count += 1
@@ -60,17 +67,18 @@ class Gathering:
             journal.count(name, amount)
 
     def add_request(self, request: Request, start_key: str | None = None) -> None:
-        only, url = self._only, clean_url(request) if type(request) is not DeadLink else None
+        only, url = self._only, None if type(request) is DeadLink else clean_url(request)
         if only and (only[1] is not None or self._items < only[0]):
             return None
         if url is None:
             return self._add_invalid(request, start_key)
+        if url in self._parts.journal.offsite:
+            return None
         session = self._caller.session if request.session is None else request.session
         key = request_key(url, request.method, request.body, session)
         if request.dont_filter:
             return self._add_new(request, url, session, start_key and start_key + key, start_key)
-        recent = self._parts.journal.recent
-        if key in recent.young or key in self._keys or key in recent.old:
+        if key in self._keys or key in self._parts.journal.recent:
             self._duplicates += 1
             return None
         return self._add_new(request, url, session, key, start_key)
@@ -81,9 +89,9 @@ class Gathering:
         parts, caller = self._parts, self._caller
         (origin, host), max_depth = urls.locate(url), parts.plan.max_depth
         if not parts.scope.allows(origin, host):
-            return self._skip("offsite", url)
+            return self._skip("offsite", url, parts.journal.offsite)
         if max_depth is not None and caller.depth > max_depth:
-            return self._skip("depth", url)
+            return self._skip("depth", url, parts.journal.too_deep)
         spec = to_spec(request, url, session, parts.spider)
         task = Task(spec, caller.depth, caller.referer, start is not None, caller.trusted)
         due = spec.delay and parts.store.now() + spec.delay
@@ -104,12 +112,11 @@ class Gathering:
         key = f"{start_key or ''}invalid:{url}" if start_key or not request.dont_filter else None
         self.harvest.rows.append((key, Row("", 0, 0, encode(task))))
 
-    def _skip(self, reason: str, url: str) -> None:
+    def _skip(self, reason: str, url: str, counted: RecentKeys) -> None:
         """Count a URL once, though many pages link to it."""
-        key = f"{reason}:{url[:500]}"
-        if key not in self._keys and key not in self._parts.journal.recent:
-            self._keys.add(key)
-            self._counts[f"skip:{reason}"] += 1
+        if url not in counted:
+            counted.update({url} if len(url) < 500 else set())
+            self._parts.journal.count(f"skip:{reason}")
 
     async def add_item(self, given: Any) -> None:
         if not is_item(given):

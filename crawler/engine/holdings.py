@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import Awaitable
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from crawler.engine.parts import Parts
 from crawler.policy.domain import Domain
@@ -25,8 +26,7 @@ _LONGEST_HOLD_IN_CROWD = 60.0
 _TURN = 1.0  # in a fleet, or ten round trips if that is longer
 
 
-@dataclass(slots=True)
-class Holding:
+class Holding(Struct):
     domain: Domain
     since: float
     active_at: float

@@ -17,7 +17,6 @@ from crawler.task import encode
 COMMIT_EVERY = 0.05
 
 _BIG_BATCH = 5000  # requests and items; a batch this big does not wait for its time
-_RECENT_KEYS = 50_000
 _NEVER_REACHED_THE_SITE = (Kind.RECALLED, Kind.PRIVATE, Kind.LOCAL_FAULT, Kind.PROXY_FAULT)
 _GOOD_NEWS = ("closed", "restored", "lifted", "crawl_delay", "check", "config")
 
@@ -25,9 +24,10 @@ log = logging.getLogger("crawler")
 
 
 class RecentKeys:
-    """Duplicate keys that the job is known to hold. For any other, the job decides."""
+    """A set that keeps between `size` and twice that of its latest keys."""
 
-    def __init__(self) -> None:
+    def __init__(self, size: int) -> None:
+        self._size = size
         self.young: set[str] = set()
         self.old: set[str] = set()
 
@@ -36,14 +36,15 @@ class RecentKeys:
 
     def update(self, keys: set[str]) -> None:
         self.young |= keys
-        if len(self.young) >= _RECENT_KEYS:
+        if len(self.young) >= self._size:
             self.young, self.old = set(), self.young
 
 
 class Journal:
     def __init__(self, store: Store, created: float) -> None:
         self.batch = Batch()
-        self.recent = RecentKeys()
+        self.recent = RecentKeys(50_000)  # which the job is known to hold; for others, it decides
+        self.offsite, self.too_deep = RecentKeys(10_000), RecentKeys(10_000)
         self.due = asyncio.Event()  # it is time to talk to the store
         self.alarm = Alarm(self.due.set)
         self._store = store

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import threading
+from concurrent import futures
+from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
 from crawler.response import HTML_TYPES, Response, media_type, parse_html
 
-# Parsing time grows with the square of the nesting; a page of this size costs 0.5 s at worst.
-_LARGE = 64 * 1024
+# Parsing time grows with the square of the nesting; this many tags cost 0.5 s at worst.
+_MANY_TAGS = 13_000
+_WORTH_BLOCKING = 0.02
 
 
 def is_large_page(response: Response) -> bool:
-    return len(response.body) > _LARGE and media_type(response.headers) in HTML_TYPES
+    body = response.body
+    is_large = len(body) > 3 * _MANY_TAGS and body.count(b"<") > _MANY_TAGS
+    return is_large and media_type(response.headers) in HTML_TYPES
 
 
 class Parsers:
@@ -25,7 +29,6 @@ class Parsers:
     """
 
     def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
         self._idle: list[SimpleQueue[Any]] = []
         self._all: list[SimpleQueue[Any]] = []
 
@@ -34,14 +37,18 @@ class Parsers:
         if "_html" in vars(response):
             return True
         inbox = self._idle.pop() if self._idle else self._hire()
-        tree = self._loop.create_future()
-        inbox.put((response.text, tree))
+        tree: Future[Any] = Future()
+        inbox.put((response._markup, tree))
         try:
-            async with asyncio.timeout(timeout):
-                if (root := await tree) is not None:
-                    response._html = root
+            # Nearly every page is done within this wait. Letting them queue up instead would hold
+            # many trees at once, each out of the CPU's cache by the time that it is used.
+            if not futures.wait([tree], _WORTH_BLOCKING).done:
+                await asyncio.wait_for(asyncio.wrap_future(tree), timeout)
         except TimeoutError:
             return False
+        self._idle.append(inbox)
+        if (root := tree.result()) is not None:
+            response._html = root
         return True
 
     def close(self) -> None:
@@ -50,19 +57,16 @@ class Parsers:
 
     def _hire(self) -> SimpleQueue[Any]:
         self._all.append(inbox := SimpleQueue[Any]())
-        threading.Thread(target=self._serve, args=[inbox], daemon=True).start()
+        threading.Thread(target=_serve, args=[inbox], daemon=True).start()
         return inbox
 
-    def _serve(self, inbox: SimpleQueue[Any]) -> None:
-        while job := inbox.get():
-            root = None
-            with contextlib.suppress(Exception):  # the callback meets it again, and it is kept
-                root = parse_html(job[0])
-            with contextlib.suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(self._done, inbox, job[1], root)
-            del job, root
 
-    def _done(self, inbox: SimpleQueue[Any], tree: asyncio.Future[Any], root: Any) -> None:
-        self._idle.append(inbox)
-        if not tree.done():
-            tree.set_result(root)
+def _serve(inbox: SimpleQueue[Any]) -> None:
+    while job := inbox.get():
+        markup, tree = job
+        if tree.set_running_or_notify_cancel():
+            try:
+                tree.set_result(parse_html(markup))
+            except Exception:
+                tree.set_result(None)  # the callback meets the error again, and then it is kept
+        del job, markup, tree

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
 
 from crawler.config.settings import Settings, Sources
 from crawler.engine.journal import Journal
@@ -17,8 +18,7 @@ from crawler.spider import Spider
 from crawler.store.protocol import Store
 
 
-@dataclass
-class Plan:
+class Plan(Struct):
     spider: Spider
     sources: Sources
     settings: Settings
@@ -32,8 +32,7 @@ class Plan:
     command: Callable[[str], str] | None = None  # what a person types to resume the named job
 
 
-@dataclass(slots=True)
-class Parts:
+class Parts(Struct):
     plan: Plan
     spider: Spider
     scope: Scope

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable
 from functools import lru_cache
 
 from multidict import CIMultiDict
@@ -42,7 +43,8 @@ class Sender:
     ) -> tuple[Answer | Outcome, bool]:
         """The answer, and whether it came from a private address. `changed` is the hook's work."""
         parts, task, config = self._parts, permit.task, self._parts.scheduler.settings.config
-        await self._record_first(permit)
+        if committed := self._record_first(permit):
+            await committed
         purse = await self.purse(permit)
         order = self._order(permit, changed, purse)
         if conditions:
@@ -80,15 +82,16 @@ class Sender:
         name, session = permit.identity.name, permit.task.spec.session
         return await self.jar.open(permit.host, f"{name} {session}" if session else name)
 
-    async def _record_first(self, permit: Permit) -> None:
+    def _record_first(self, permit: Permit) -> Awaitable[None] | None:
         """Commit before sending, wherever a crash just after it would matter."""
         task, journal = permit.task, self._parts.journal
         if task.id and (task.crashes or not task.repeatable):
             task.marked = True
             journal.batch.marked.append(task.id)
-            await journal.committed(durable=not task.repeatable)
-        elif permit.probe or permit.domain.rate(permit.sent_at) < _SLOW_PACE:
-            await journal.committed()  # or a restart loop would beat the pace
+            return journal.committed(durable=not task.repeatable)
+        if permit.probe or permit.domain.rate(permit.sent_at) < _SLOW_PACE:
+            return journal.committed()  # or a restart loop would beat the pace
+        return None
 
     def _order(self, permit: Permit, changed: Request | None, purse: Purse) -> Order:
         task, spec, domain, proxy = (
@@ -125,6 +128,7 @@ class Sender:
         return Order(
             method,
             url,
+            permit.origin.name,
             permit.host,
             headers,
             body,
@@ -137,4 +141,6 @@ class Sender:
 
 @lru_cache(maxsize=8)
 def _usual_headers(user_agent: str) -> CIMultiDict[str]:
-    return CIMultiDict({"User-Agent": user_agent, "Accept-Encoding": ACCEPT_ENCODING})
+    return CIMultiDict(
+        {"User-Agent": user_agent, "Accept": "*/*", "Accept-Encoding": ACCEPT_ENCODING}
+    )

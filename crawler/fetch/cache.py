@@ -7,9 +7,9 @@ import json
 import sqlite3
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import Struct
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from crawler.errors import CrawlError
@@ -21,8 +21,7 @@ from crawler.task import Task
 FORMAT = 1
 
 
-@dataclass(slots=True)
-class Stored:
+class Stored(Struct):
     answer: Answer
     at: float
     private: bool

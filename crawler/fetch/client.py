@@ -1,39 +1,47 @@
-"""Sends one request and reads its answer, within its time and size."""
+"""Sends one request and reads its answer, within its time and size.
+
+It drives aiohttp's connections, writer and parser itself, with no ClientSession. A session would
+re-send after a reset, past every limit; it has no stop between connecting and writing, where the
+token is taken; and it costs a tenth of a crawl's CPU.
+"""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
+from urllib.parse import unquote
 
 import aiohttp
+from aiohttp.connector import Connection
+from aiohttp.http import StreamWriter
+from msgspec import Struct
 from multidict import CIMultiDict, CIMultiDictProxy
-from yarl import URL
 
 from crawler.config.models import DomainSettings
-from crawler.config.proxy_list import Proxy
 from crawler.config.units import format_size
 from crawler.errors import CrawlError
 from crawler.fetch.connections import Connections
 from crawler.fetch.decoding import BadEncoding, Decoder
 from crawler.fetch.download import PartFile
 from crawler.fetch.faults import BAD_CREDENTIALS, TooLarge, outcome_of, rejects_credentials
-from crawler.fetch.flight import FLIGHT, Flight, PrivateAddress
+from crawler.fetch.flight import FLIGHT, Flight, PrivateAddress, Recalled
 from crawler.policy import scope
 from crawler.policy.identities import Identity
 from crawler.policy.outcomes import REDIRECTS, Kind, Outcome
+from crawler.task import SAFE_METHODS
 
+_MAX_HEADER_SIZE = 2**18
+_MAX_HEADERS = 1000
 _WORTH_DRAINING = 2**14  # reading this much of an unwanted body is cheaper than reconnecting
 
 
-@dataclass(slots=True)
-class Order:
+class Order(Struct):
     """A request as it goes on the wire."""
 
     method: str
     url: str
+    origin: str
     host: str
     headers: CIMultiDict[str]
     body: bytes
@@ -45,9 +53,14 @@ class Order:
     first_bytes: int | None = None  # read this much, and leave the rest
     save_to: Path | None = None
 
+    @property
+    def is_relayed(self) -> bool:
+        """Whether an HTTP proxy reads it and passes it on, with no tunnel."""
+        proxy = self.identity.proxy
+        return proxy is not None and not proxy.socks and self.url.startswith("http:")
 
-@dataclass(slots=True)
-class Answer:
+
+class Answer(Struct):
     status: int
     headers: CIMultiDictProxy[str]
     body: bytes = b""
@@ -57,130 +70,168 @@ class Answer:
 class Client:
     def __init__(self, concurrency: int) -> None:
         self._connections = Connections(concurrency)
+        self._loop = asyncio.get_running_loop()
 
     async def close(self) -> None:
         await self._connections.close()
 
     async def fetch(self, order: Order, flight: Flight) -> Answer | Outcome:
         """The answer, or the outcome of an attempt that got none."""
-        proxy = order.identity.proxy
-        via_http = proxy if proxy and not proxy.socks else None
+        proxy, connection, reusable = order.identity.proxy, None, False
         FLIGHT.set(flight)
         try:
-            flight.private = scope.is_private(order.host)
-            if flight.private and flight.guarded:
-                raise PrivateAddress
-            url = URL(order.url, encoded=True)
-            async with (
-                asyncio.timeout(order.timeout) as flight.deadline,
-                self._connections.session(proxy, order.rotating).request(
-                    order.method,
-                    url,
-                    headers=order.headers,
-                    data=order.body or None,
-                    allow_redirects=False,
-                    proxy=_proxy_url(via_http) if via_http else None,
-                    timeout=_timeouts(order.limits.connect_timeout, via_http is None),
-                ) as response,
-            ):
-                if via_http and url.scheme == "http":
-                    _distrust_keep_alive(response, flight)
-                    if await _turned_away(order, response, url):
-                        return Outcome(Kind.PROXY_FAULT, error=BAD_CREDENTIALS, sent=False)
-                return await self._read(order, response, flight)
+            _check_address(order.host, flight)
+            async with asyncio.timeout(order.timeout) as flight.deadline:
+                connection = await self._connections.open(
+                    order.origin, proxy, order.rotating, order.limits.connect_timeout
+                )
+                if proxy is None and connection.transport:
+                    # A pooled connection has passed no resolver.
+                    peer = connection.transport.get_extra_info("peername")
+                    _check_address(peer[0] if peer else order.host, flight)
+                if not await flight.depart():
+                    reusable = True
+                    raise Recalled
+                answer, content = await self._exchange(order, connection, flight)
+                if proxy and order.is_relayed and await _turned_away(order, answer):
+                    return Outcome(Kind.PROXY_FAULT, error=BAD_CREDENTIALS, sent=False)
+                await _read(order, answer, content, flight)
+                reusable = not (proxy and order.is_relayed) or _offers_keep_alive(answer)
+                return answer
         except CrawlError:
             raise
         except Exception as error:
             return outcome_of(error, proxy, flight.sent)
         finally:
-            if flight.connection is not None:
-                self._connections.done_with(flight.connection)
+            if connection is not None:
+                self._connections.give_back(connection, reusable)
 
-    async def _read(self, order: Order, response: aiohttp.ClientResponse, flight: Flight) -> Answer:
-        answer = Answer(response.status, response.headers)
-        is_redirect = response.status in REDIRECTS and "Location" in response.headers
-        if order.save_to and 200 <= response.status < 300:
-            with PartFile(order.save_to) as file:
+    async def _exchange(
+        self, order: Order, connection: Connection, flight: Flight
+    ) -> tuple[Answer, aiohttp.StreamReader]:
+        """Write the request, and read as far as the body."""
+        protocol = connection.protocol
+        assert protocol is not None
+        if not protocol.is_connected():
+            raise aiohttp.ServerDisconnectedError
+        protocol.set_response_params(
+            skip_payload=order.method == "HEAD",
+            read_until_eof=True,
+            auto_decompress=False,
+            max_line_size=_MAX_HEADER_SIZE,
+            max_field_size=_MAX_HEADER_SIZE,
+            max_headers=_MAX_HEADERS,
+        )
+        writer = StreamWriter(protocol, self._loop)
+        await writer.write_headers(*_head(order))
+        flight.sent = True
+        await writer.write(order.body, drain=False)
+        message, content = await protocol.read()
+        while 100 <= message.code < 200 and message.code != 101:  # such as Early Hints
+            message, content = await protocol.read()
+        return Answer(message.code, message.headers), content
 
-                def write(piece: bytes) -> None:
-                    file.write(piece)
-                    # A large file may take any time, so long as it keeps coming.
-                    flight.deadline.reschedule(asyncio.get_running_loop().time() + order.timeout)
 
-                await _stream(order, response, write, order.limits.max_download, "max_download")
-                flight.deadline.reschedule(None)
-                answer.path = await file.keep()
-        elif is_redirect or (order.wants_body and not order.wants_body(response.headers)):
-            if (response.content_length or _WORTH_DRAINING) < _WORTH_DRAINING:
-                await response.content.read()
-        else:
-            pieces: list[bytes] = []
-            try:
-                limit = order.first_bytes or order.limits.max_body
-                await _stream(order, response, pieces.append, limit, "max_body")
-            except (TooLarge, BadEncoding, aiohttp.ClientPayloadError) as error:
-                # An error's status and headers matter, whatever became of its body.
-                enough = order.first_bytes and isinstance(error, TooLarge)
-                if 200 <= response.status < 300 and not enough:
-                    raise
-            answer.body = b"".join(pieces)
-        return answer
+def _check_address(address: str, flight: Flight) -> None:
+    flight.private = scope.is_private(address)
+    if flight.private and flight.guarded:
+        raise PrivateAddress
+
+
+def _head(order: Order) -> tuple[str, CIMultiDict[str]]:
+    """The request line and the headers. The URL goes byte for byte."""
+    _, _, authority, path = order.url.split("/", 3)
+    login, _, address = authority.rpartition("@")
+    headers = CIMultiDict(Host=address)
+    headers.update(order.headers)
+    headers.popall("Transfer-Encoding", None)
+    if order.body or order.method not in SAFE_METHODS or "Content-Length" in headers:
+        headers["Content-Length"] = str(len(order.body))
+    if login:
+        user, _, password = map(unquote, login.partition(":"))
+        headers.setdefault("Authorization", aiohttp.encode_basic_auth(user, password))
+    if order.rotating:
+        headers["Connection"] = "close"
+    if not ((proxy := order.identity.proxy) and order.is_relayed):
+        return f"{order.method} /{path} HTTP/1.1", headers
+    if proxy.user:
+        headers["Proxy-Authorization"] = aiohttp.encode_basic_auth(proxy.user, proxy.password)
+    return f"{order.method} {order.origin}/{path} HTTP/1.1", headers
+
+
+async def _read(
+    order: Order, answer: Answer, content: aiohttp.StreamReader, flight: Flight
+) -> None:
+    is_success = 200 <= answer.status < 300
+    is_redirect = answer.status in REDIRECTS and "Location" in answer.headers
+    if order.save_to and is_success:
+        with PartFile(order.save_to) as file:
+
+            def write(piece: bytes) -> None:
+                file.write(piece)
+                # A large file may take any time, so long as it keeps coming.
+                flight.deadline.reschedule(asyncio.get_running_loop().time() + order.timeout)
+
+            await _stream(answer, content, write, order.limits.max_download, "max_download")
+            flight.deadline.reschedule(None)
+            answer.path = await file.keep()
+    elif is_redirect or (order.wants_body and not order.wants_body(answer.headers)):
+        if 0 < _announced_size(answer) < _WORTH_DRAINING:
+            await content.read()
+    else:
+        pieces: list[bytes] = []
+        limit, setting = (
+            (order.first_bytes, None) if order.first_bytes else (order.limits.max_body, "max_body")
+        )
+        try:
+            await _stream(answer, content, pieces.append, limit, setting)
+        except (TooLarge, BadEncoding, aiohttp.ClientPayloadError):
+            if is_success:  # an error's status and headers matter, whatever became of its body
+                raise
+        answer.body = b"".join(pieces)
 
 
 async def _stream(
-    order: Order,
-    response: aiohttp.ClientResponse,
+    answer: Answer,
+    content: aiohttp.StreamReader,
     write: Callable[[bytes], None],
     limit: int,
-    setting: str,
+    setting: str | None,
 ) -> None:
-    codings = response.headers.getall("Content-Encoding", None)
+    """Pass on the decoded body. Beyond the limit it fails, or with no `setting` just ends."""
+    codings = answer.headers.getall("Content-Encoding", None)
     decoder = Decoder(codings) if codings else None
-    announced = 0 if order.first_bytes or order.method == "HEAD" else response.content_length
-    size, content = 0, response.content
-    if (announced or 0) <= limit:
-        while size <= limit and (chunk := await content.readany()):
-            for piece in decoder.feed(chunk) if decoder else (chunk,):
-                write(piece)
-                size += len(piece)
-                if size > limit:
-                    break
-        if size <= limit:
-            return decoder.finish() if decoder else None
-    raise TooLarge(f"The body is larger than {setting}, {format_size(limit)}")
+    size = 0
+    if setting and not content.is_eof() and _announced_size(answer) > limit:
+        size = limit + 1
+    while size <= limit and (chunk := await content.readany()):
+        for piece in decoder.feed(chunk) if decoder else (chunk,):
+            write(piece)
+            size += len(piece)
+            if size > limit:
+                break
+    if size > limit and setting:
+        raise TooLarge(f"The body is larger than {setting}, {format_size(limit)}")
+    if decoder and size <= limit:
+        decoder.finish()
 
 
-def _distrust_keep_alive(response: aiohttp.ClientResponse, flight: Flight) -> None:
-    """Reuse a connection to an HTTP proxy only if the proxy offers that.
+def _announced_size(answer: Answer) -> int:
+    return int(answer.headers.get("Content-Length", 0))  # the parser has checked it
 
-    tinyproxy serves one request and does not say so. A second would be cut off, or be passed to
-    the site as it is, with the proxy's password.
+
+def _offers_keep_alive(answer: Answer) -> bool:
+    """tinyproxy serves one request on a connection, and does not say so.
+
+    A second would be cut off, or be passed to the site as it is, with the proxy's password.
     """
-    offer = response.headers.get("Proxy-Connection") or response.headers.get("Connection", "")
-    if "keep-alive" not in offer.lower():
-        if response.connection:
-            flight.connection.force_close()
-        else:
-            flight.connection.close()
+    offer = answer.headers.get("Proxy-Connection") or answer.headers.get("Connection", "")
+    return "keep-alive" in offer.lower()
 
 
-async def _turned_away(order: Order, response: aiohttp.ClientResponse, url: URL) -> bool:
+async def _turned_away(order: Order, answer: Answer) -> bool:
     """Without a tunnel, a proxy's refusal arrives like any answer from the site."""
     proxy = order.identity.proxy
-    if response.status == 401 and proxy and proxy.user:
-        return await rejects_credentials(proxy, url)
-    return response.status == 407
-
-
-@lru_cache(maxsize=4096)
-def _proxy_url(proxy: Proxy) -> URL:
-    return URL(proxy.secret_url())
-
-
-@lru_cache(maxsize=256)
-def _timeouts(connect: float, includes_dns: bool) -> aiohttp.ClientTimeout:
-    # Through an HTTP proxy only the socket is timed, so that a timeout can be laid at its door.
-    whole = connect if includes_dns else None
-    return aiohttp.ClientTimeout(
-        connect=whole and whole + 0.05, sock_connect=connect, ceil_threshold=1e9
-    )
+    if answer.status == 401 and proxy and proxy.user:
+        return await rejects_credentials(proxy, order.origin)
+    return answer.status == 407

@@ -1,22 +1,20 @@
-"""aiohttp sessions for each way out, and one bound on all of their idle connections."""
+"""Connectors for each way out, and one bound on all of their idle connections."""
 
 from __future__ import annotations
 
 import asyncio
 import sys
-from collections import Counter, OrderedDict
+from collections import OrderedDict
+from functools import lru_cache
 from typing import Any
 
 import aiohttp
 from aiohttp.connector import Connection
+from yarl import URL
 
 from crawler.config.proxy_list import Proxy
-from crawler.fetch.flight import FLIGHT, PrivateAddress, Recalled
 from crawler.fetch.resolver import Resolver
-from crawler.policy import scope
 
-_MAX_HEADER_SIZE = 2**18
-_MAX_HEADERS = 1000
 _MAX_IDLE = 512
 _OTHER_FILES = 64
 
@@ -24,51 +22,45 @@ _OTHER_FILES = 64
 class Connections:
     def __init__(self, concurrency: int) -> None:
         self._resolver = Resolver()
-        self._sessions: dict[tuple[Proxy | None, bool], aiohttp.ClientSession] = {}
-        self._users: Counter[Any] = Counter()
+        self._connectors: dict[tuple[Proxy | None, bool], aiohttp.BaseConnector] = {}
+        self._destination = lru_cache(maxsize=_MAX_IDLE)(_destination)
         self._idle: OrderedDict[Any, None] = OrderedDict()
         # A connection in flight may hold a second socket while it connects, or a file.
         spare = _file_limit() - _OTHER_FILES - 2 * concurrency
         self._max_idle = max(8, min(spare, max(_MAX_IDLE, 2 * concurrency)))
-        self._request_class = _gated_request(self)
 
-    def session(self, proxy: Proxy | None, rotating: bool) -> aiohttp.ClientSession:
-        """One session serves every HTTP proxy; each SOCKS proxy needs its own."""
-        key = proxy if proxy and proxy.socks else None, rotating
-        if key not in self._sessions:
-            session = self._sessions[key] = aiohttp.ClientSession(
-                connector=self._connector(*key),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                request_class=self._request_class,
-                auto_decompress=False,
-                skip_auto_headers=["Content-Type"],
-                max_line_size=_MAX_HEADER_SIZE,
-                max_field_size=_MAX_HEADER_SIZE,
-                max_headers=_MAX_HEADERS,
-            )
-            # Otherwise aiohttp silently sends a request again after a reset, past every limit.
-            session._retry_connection = False
-        return self._sessions[key]
+    async def open(
+        self, origin: str, proxy: Proxy | None, rotating: bool, timeout: float
+    ) -> Connection:
+        """A connection from the pool, or a new one. Nothing is written to it."""
+        socks, relay = (proxy, None) if proxy and proxy.socks else (None, proxy)
+        # One connector serves every HTTP proxy; each SOCKS proxy needs its own.
+        if (connector := self._connectors.get((socks, rotating))) is None:
+            connector = self._connectors[socks, rotating] = self._new_connector(socks, rotating)
+        try:
+            limits = _timeouts(timeout, relay is None)
+            connection = await connector.connect(self._destination(origin, relay), [], limits)
+        except TimeoutError as error:
+            raise aiohttp.ConnectionTimeoutError from error
+        self._idle.pop(connection.protocol, None)
+        return connection
 
-    def in_use(self, protocol: Any) -> None:
-        self._idle.pop(protocol, None)
-        self._users[protocol] += 1
-
-    def done_with(self, protocol: Any) -> None:
-        # aiohttp frees a connection as its body ends, so the next request may have it already.
-        self._users[protocol] -= 1
-        if not self._users[protocol]:
-            self._users.pop(protocol)
-            if protocol.is_connected():
-                self._idle[protocol] = None
-                if len(self._idle) > self._max_idle:
-                    self._idle.popitem(last=False)[0].abort()
+    def give_back(self, connection: Connection, reusable: bool) -> None:
+        protocol = connection.protocol
+        if not reusable or protocol is None:
+            return connection.close()
+        connection.release()  # which closes it, if its answer was not read to the end
+        if protocol.is_connected():
+            self._idle[protocol] = None
+            if len(self._idle) > self._max_idle:
+                self._idle.popitem(last=False)[0].abort()
+        return None
 
     async def close(self) -> None:
-        await asyncio.gather(*(session.close() for session in self._sessions.values()))
+        await asyncio.gather(*(connector.close() for connector in self._connectors.values()))
         await self._resolver.close()
 
-    def _connector(self, socks: Proxy | None, rotating: bool) -> aiohttp.BaseConnector:
+    def _new_connector(self, socks: Proxy | None, rotating: bool) -> aiohttp.BaseConnector:
         if socks is None:
             return aiohttp.TCPConnector(
                 limit=0, resolver=self._resolver, use_dns_cache=False, force_close=rotating
@@ -88,26 +80,18 @@ class Connections:
         )
 
 
-def _gated_request(connections: Connections) -> type[aiohttp.ClientRequest]:
-    class GatedRequest(aiohttp.ClientRequest):
-        """Stops between connecting and writing: the last moment at which nothing is sent."""
+def _destination(origin: str, relay: Proxy | None) -> aiohttp.ClientRequest:
+    """A connector is told where to go by a request. This one is never sent."""
+    proxy = URL(relay.secret_url()) if relay else None
+    loop = asyncio.get_running_loop()
+    return aiohttp.ClientRequest("GET", URL(origin, encoded=True), proxy=proxy, loop=loop)
 
-        async def send(self, conn: Connection) -> aiohttp.ClientResponse:
-            flight = FLIGHT.get()
-            flight.connection = conn.protocol
-            connections.in_use(conn.protocol)
-            if flight.direct and conn.transport:
-                # A pooled connection has passed no resolver.
-                peer = conn.transport.get_extra_info("peername")
-                flight.private = scope.is_private(peer[0]) if peer else flight.guarded
-                if flight.private and flight.guarded:
-                    raise PrivateAddress
-            if not await flight.depart():
-                raise Recalled
-            flight.sent = True
-            return await super().send(conn)
 
-    return GatedRequest
+@lru_cache(maxsize=256)
+def _timeouts(connect: float, includes_dns: bool) -> aiohttp.ClientTimeout:
+    # Through an HTTP proxy only the socket is timed, so that a timeout can be laid at its door.
+    whole = connect + 0.05 if includes_dns else None
+    return aiohttp.ClientTimeout(connect=whole, sock_connect=connect, ceil_threshold=1e9)
 
 
 def _file_limit() -> int:

@@ -6,7 +6,6 @@ No exception's own text is used where a proxy is involved, because it can hold t
 from __future__ import annotations
 
 import asyncio
-import base64
 import contextlib
 import errno
 import os
@@ -120,12 +119,12 @@ def _words(cause: OSError | None) -> str:
     return (cause and cause.strerror) or "unknown cause"
 
 
-async def rejects_credentials(proxy: Proxy, url: URL) -> bool:
+async def rejects_credentials(proxy: Proxy, origin: str) -> bool:
     """Whether a 401 came from the proxy, as tinyproxy's does, and not from the site.
 
     Only the proxy itself can answer a CONNECT, and the site is sent no request.
     """
-    login = base64.b64encode(f"{proxy.user}:{proxy.password}".encode()).decode()
+    login, url = aiohttp.encode_basic_auth(proxy.user, proxy.password), URL(origin)
     target = f"{url.host_subcomponent}:{url.port}"
     try:
         reader, writer = await asyncio.open_connection(
@@ -133,7 +132,7 @@ async def rejects_credentials(proxy: Proxy, url: URL) -> bool:
         )
         with contextlib.closing(writer):
             head = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n"
-            writer.write(f"{head}Proxy-Authorization: Basic {login}\r\n\r\n".encode())
+            writer.write(f"{head}Proxy-Authorization: {login}\r\n\r\n".encode())
             return (await reader.readline()).split()[1:2] in ([b"401"], [b"407"])
     except (OSError, ValueError):
         return False

@@ -1,11 +1,12 @@
-"""The attempt that the current task is making, for the hooks that aiohttp calls on the way."""
+"""The attempt that the current task is making, which the resolver must know of too."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 
 class Recalled(Exception):
@@ -16,13 +17,11 @@ class PrivateAddress(Exception):
     """The request would have gone to a private address."""
 
 
-@dataclass(slots=True)
-class Flight:
+class Flight(Struct):
     depart: Callable[[], Awaitable[bool]]  # waits for leave to write the request
     guarded: bool  # it must not reach a private address
     direct: bool
     deadline: Any = None  # the attempt's asyncio.Timeout
-    connection: Any = None
     private: bool = False
     sent: bool = False
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from bisect import insort
 from collections import deque
-from dataclasses import dataclass, field
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from crawler.config.models import DomainSettings
 from crawler.config.settings import Route
@@ -54,11 +53,11 @@ class DomainState(Struct, omit_defaults=True):
 
     # A token is taken twice: to hand a request to a worker, and again as it is written to the
     # socket. A slow connection or a stall lies between the two, and must not bunch requests.
-    handed: Bucket = msgspec.field(default_factory=Bucket)
-    written: Bucket = msgspec.field(default_factory=Bucket)
-    breaker: Breaker = msgspec.field(default_factory=Breaker)
-    pace: Pace = msgspec.field(default_factory=Pace)
-    figures: Figures = msgspec.field(default_factory=Figures)
+    handed: Bucket = field(default_factory=Bucket)
+    written: Bucket = field(default_factory=Bucket)
+    breaker: Breaker = field(default_factory=Breaker)
+    pace: Pace = field(default_factory=Pace)
+    figures: Figures = field(default_factory=Figures)
     paused_until: float = 0.0
     crawl_delay: float = 0.0
     down: Down | None = None
@@ -74,8 +73,7 @@ decode_state = msgspec.json.Decoder(DomainState).decode
 decode_origin = msgspec.json.Decoder(OriginState).decode
 
 
-@dataclass(slots=True)
-class Inquiry:
+class Inquiry(Struct):
     """A page that a second identity was refused. Is the page forbidden, or the identity?"""
 
     task: Task
@@ -87,8 +85,7 @@ def queue_order(task: Task) -> tuple[int, int]:
     return -task.spec.priority, task.id
 
 
-@dataclass(slots=True, eq=False)
-class Domain:
+class Domain(Struct, eq=False):
     name: str
     limits: DomainSettings
     route: Route

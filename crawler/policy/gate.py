@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from crawler import urls
@@ -24,8 +24,7 @@ _ROBOTS = Skip("robots", "robots.txt does not allow it")
 _SESSION_RECHECK = 5.0  # a rest can be lifted early
 
 
-@dataclass(slots=True)
-class Rules:
+class Rules(Struct):
     """What the rules of all domains share."""
 
     settings: Settings
@@ -34,8 +33,7 @@ class Rules:
     decide: Callable[[Task, Fate], None]  # takes the fate of a request that is not in flight
 
 
-@dataclass(slots=True, eq=False)
-class Permit:
+class Permit(Struct, eq=False):
     """Leave to send one request."""
 
     task: Task

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from crawler.config.proxy_list import Proxy
 from crawler.config.settings import Route
@@ -18,8 +19,7 @@ _MAX_DOUBLINGS = 6
 _FORGIVEN_AFTER = 86400.0
 
 
-@dataclass(slots=True, eq=False)
-class Identity:
+class Identity(Struct, eq=False):
     name: str
     proxy: Proxy | None = None
     worked: bool = False

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from msgspec import Struct
 from protego import Protego
 
@@ -43,8 +41,7 @@ class OriginState(Struct, omit_defaults=True):
     down: Down | None = None
 
 
-@dataclass(slots=True, eq=False)
-class Origin:
+class Origin(Struct, eq=False):
     name: str
     state: OriginState
     busy: bool = False  # robots.txt or a first contact is under way, and its pages wait

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from enum import Enum, auto
 from http import HTTPStatus
 from typing import Protocol
+
+from msgspec import Struct
 
 from crawler.policy.retry import parse_retry_after
 
@@ -28,8 +29,7 @@ class Kind(Enum):
     REJECTED = auto()  # the spider raised Retry
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct):
     kind: Kind
     status: int | None = None
     error: str | None = None  # a stable kind, a colon, and words
@@ -76,24 +76,20 @@ def classify(
     return outcome
 
 
-@dataclass(slots=True, frozen=True)
-class Deliver:
+class Deliver(Struct, frozen=True):
     """Hand the answer to the spider."""
 
 
-@dataclass(slots=True, frozen=True)
-class Requeue:
+class Requeue(Struct, frozen=True):
     due: float = 0.0
 
 
-@dataclass(slots=True, frozen=True)
-class Skip:
+class Skip(Struct, frozen=True):
     reason: str
     explanation: str
 
 
-@dataclass(slots=True, frozen=True)
-class Dead:
+class Dead(Struct, frozen=True):
     reason: str
     explanation: str
     traceback: str | None = None

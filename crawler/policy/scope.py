@@ -19,12 +19,13 @@ class Scope:
         self._site = site and _site_of(urls.locate(site)[0])
         names = [allowed] if isinstance(allowed, str) else allowed or ()
         self._allowed = frozenset(map(urls.host_name, names))
+        self._parents = tuple(f".{name}" for name in self._allowed)
 
     def allows(self, origin: str, host: str) -> bool:
         if self._site:
             return _site_of(origin) == self._site
         allowed = self._allowed
-        return not allowed or host in allowed or not allowed.isdisjoint(urls.with_parents(host))
+        return not allowed or host in allowed or host.endswith(self._parents)
 
 
 def _site_of(origin: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from selectolax.lexbor import LexborNode
+from selectolax.lexbor import LexborNode, SelectolaxError
 
 from crawler.selector.query import SCOPE, Part
 
@@ -28,6 +28,22 @@ def select(scope: LexborNode, part: Part, whole_page: bool) -> list[LexborNode] 
     if name := part.attribute:
         return attribute_values(nodes, name)
     return nodes
+
+
+def first_value(root: LexborNode, part: Part | None) -> str | None:
+    """The first text or attribute value that `select` would give, if the first match tells."""
+    if part is None or part.deep or not (part.text or part.attribute) or "," in part.elements:
+        return None
+    try:
+        node = root.css_first(part.elements)
+    except SelectolaxError:
+        return None
+    if node is None:
+        return None
+    if part.attribute:
+        return node.attrs.get(part.attribute)
+    child = node.first_child
+    return (child.text_content or None) if child is not None and child.is_text_node else None
 
 
 def attribute_values(nodes: list[LexborNode], name: str) -> list[str]:

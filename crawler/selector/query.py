@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from functools import lru_cache
+
+from msgspec import Struct
 
 SCOPE = "data-crawler-scope"
 
@@ -14,8 +15,7 @@ _PSEUDO = re.compile(r"""::(?:(text)|attr\(\s*["']?([^\s"'()]+)["']?\s*\))$""", 
 _COMBINATOR = re.compile(r"[\s>+~]")
 
 
-@dataclass(frozen=True, slots=True)
-class Part:
+class Part(Struct, frozen=True):
     """One selector of a comma-separated list."""
 
     elements: str
@@ -25,8 +25,7 @@ class Part:
     deep: bool = False  # `a ::text`: the descendants' too
 
 
-@dataclass(frozen=True, slots=True)
-class Query:
+class Query(Struct, frozen=True):
     parts: tuple[Part, ...]
     simple: Part | None  # the whole list as one part, if lexbor alone can answer it
     sideways: bool  # it can reach the siblings of the element that it starts from

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import re as regex
-from typing import Any, SupportsIndex, TypeVar, overload
+from collections import UserList
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
+from crawler.lazy import lazy
 from crawler.selector import lexbor
 from crawler.selector.query import parse_query
 from crawler.selector.visible import visible_text
@@ -61,21 +64,21 @@ class Document:
 
 
 class Selector:
-    """One element, text or attribute value. Get one from a response."""
+    """One element, text or attribute value. `Selector(text)` parses a piece of HTML."""
 
     __slots__ = ("_document", "_node")
 
-    def __init__(self, node: Any, document: Document) -> None:
-        self._node = node
-        self._document = document
+    def __init__(self, text: str) -> None:
+        self._node: Any = LexborHTMLParser(text).root
+        self._document = Document(self._node)
 
     def css(self, query: str) -> SelectorList:
         document = self._document
-        return SelectorList([Selector(n, document) for n in document.select(self._node, query)])
+        return SelectorList([Found(n, document) for n in document.select(self._node, query)])
 
     def xpath(self, query: str, **variables: Any) -> SelectorList:
         found = self._document.evaluate(self._node, query, variables)
-        return SelectorList([Selector(node, self._document) for node in found])
+        return SelectorList([Found(node, self._document) for node in found])
 
     def get(self) -> str:
         """The text or value; for an element, its markup."""
@@ -134,19 +137,21 @@ class Selector:
         return f"<Selector {self.get()[:60]!r}>"
 
 
-class SelectorList(list[Selector]):
-    """Selections in document order."""
+class Found(Selector):
+    """A part of a document that is parsed already."""
 
     __slots__ = ()
 
-    @overload
-    def __getitem__(self, index: SupportsIndex) -> Selector: ...
-    @overload
-    def __getitem__(self, index: slice) -> SelectorList: ...
-    def __getitem__(self, index: SupportsIndex | slice) -> Selector | SelectorList:
-        if isinstance(index, slice):
-            return SelectorList(super().__getitem__(index))
-        return super().__getitem__(index)
+    def __init__(self, node: Any, document: Document) -> None:
+        self._node = node
+        self._document = document
+
+
+class SelectorList(UserList[Selector]):
+    """Selections in document order."""
+
+    def __iter__(self) -> Iterator[Selector]:
+        return iter(self.data)
 
     def css(self, query: str) -> SelectorList:
         return SelectorList([found for selector in self for found in selector.css(query)])
@@ -182,3 +187,32 @@ class SelectorList(list[Selector]):
 
     def visible_text(self) -> str:
         return " ".join(filter(None, (selector.visible_text() for selector in self)))
+
+
+class _FirstKnown(SelectorList):
+    """Most selections are only asked to `get()`, so the rest of the page is searched on demand."""
+
+    _first: str | None = None
+    _find_all: Callable[[], SelectorList]
+
+    if not TYPE_CHECKING:
+
+        @lazy
+        def data(self):
+            return self._find_all().data
+
+    def get(self, default: Any = None) -> Any:
+        return super().get(default) if "data" in vars(self) else self._first
+
+    def __copy__(self) -> SelectorList:  # type: ignore[override]
+        return SelectorList(self.data)
+
+
+def search_page(page: Selector, css: str) -> SelectorList:
+    query, root = parse_query(css), page._node
+    first = lexbor.first_value(root, query.simple) if isinstance(root, LexborNode) else None
+    if first is None:
+        return page.css(css)
+    found = object.__new__(_FirstKnown)
+    found._first, found._find_all = first, lambda: page.css(css)
+    return found

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
+
+from msgspec import Struct, field
 
 from crawler.errors import CrawlError
 
@@ -38,8 +39,7 @@ class Claim(NamedTuple):
     marked: bool
 
 
-@dataclass(slots=True)
-class Harvest:
+class Harvest(Struct):
     """One call's output. If its `key` has been seen, all of it is dropped as a duplicate."""
 
     key: str | None = None
@@ -49,8 +49,7 @@ class Harvest:
     letters: list[tuple[str, str]] = field(default_factory=list)  # reason and letter
 
 
-@dataclass(slots=True)
-class Batch:
+class Batch(Struct):
     """What is committed together, or not at all."""
 
     harvests: list[Harvest] = field(default_factory=list)
@@ -68,8 +67,7 @@ class Batch:
         return bool(queue or self.released or self.shelves or self.counts or self.events)
 
 
-@dataclass(slots=True)
-class Work:
+class Work(Struct):
     """The answer to `lease`."""
 
     leases: dict[str, Shelf] = field(default_factory=dict)  # domains that are now ours

@@ -7,11 +7,11 @@ import hashlib
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from importlib.resources import files
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from redis import exceptions
 
 from crawler.errors import CrawlError, UsageError

@@ -1,0 +1,144 @@
+"""Benchmarks of scale and start-up, for Linux. `make bench`, or `make bench ONLY="hosts idle"`."""
+
+import contextlib
+import signal
+import socket
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from functools import partial
+
+import rig
+
+
+def crawl(pages_expected, config=None, flags=("--fresh",), options=None, **arguments):
+    cost = rig.cost(rig.command(config, flags, **arguments), **options or {})
+    if (pages := rig.status()["pages"]) != pages_expected:
+        sys.exit(f"the crawl got {pages} pages of {pages_expected}")
+    return cost
+
+
+def hosts():
+    with rig.site() as (port,):
+        run = partial(crawl, 100_000, port=port, options={"open_files": 1024})
+        few, many = rig.medians(
+            1, partial(run, hosts=10, pages=10_000), partial(run, hosts=20_000, pages=5)
+        )
+    few_cpu, many_cpu = few.cpu / 100_010, many.cpu / 120_000  # robots.txt is a request too
+    yield f"10 hosts: {few_cpu * 1000:.2f} ms a request, {few.peak_mb:.0f} MB"
+    yield f"20,000 hosts: {many_cpu * 1000:.2f} ms, {many.peak_mb:.0f} MB; {many_cpu / few_cpu:.2f}x"
+
+
+def resume():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        words = rig.command(
+            flags=(), port=listener.getsockname()[1], hosts=1, pages=0, listed=10**6
+        )
+        with rig.running([*words, "-s", "defaults.timeout=1h"], stderr=subprocess.DEVNULL):
+            time.sleep(2)
+            while not _has_started():
+                time.sleep(1)
+        listener.accept()[0].close()
+        took = statistics.median(rig.seconds_to_first_request(words, listener) for _ in range(3))
+    yield f"first request {took:.2f} s after a kill, with {rig.status()['queued']:,} queued"
+
+
+def _has_started():
+    with contextlib.closing(sqlite3.connect(".crawl/bench.sqlite")) as job:
+        return job.execute(
+            "SELECT 1 FROM shelves WHERE shelf = 'job' AND key = 'started'"
+        ).fetchone()
+
+
+def startup():
+    (help_cost,) = rig.medians(7, partial(rig.cost, [*rig.CRAWL, "--help"]))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        words = rig.command(port=listener.getsockname()[1], hosts=1, pages=1)
+        took = statistics.median(rig.seconds_to_first_request(words, listener) for _ in range(7))
+    yield f"--help {help_cost.seconds:.2f} s; first request {took:.2f} s"
+
+
+def idle():
+    with rig.site() as (port,):
+        words = rig.command({"defaults": {"rate": "1/h"}}, port=port, hosts=100, pages=5)
+        with rig.running(words, stderr=subprocess.DEVNULL) as process:
+            time.sleep(3)
+            before = rig.cpu_so_far(process)
+            time.sleep(20)
+            share = (rig.cpu_so_far(process) - before) / 20
+    yield f"100 domains that wait: {share:.1%} of a core"
+
+
+def proxies():
+    with rig.site(1000) as ports:
+        run = partial(crawl, 30_000, port=80, hosts=1, pages=30_000, options={"open_files": 1024})
+        configs = ({"proxies": {"urls": [f"127.0.0.1:{p}" for p in ports[:n]]}} for n in (3, 1000))
+        few, many = rig.medians(5, *(partial(run, config) for config in configs))
+    yield f"1,000 proxies take {many.cpu / few.cpu:.2f}x the CPU of 3"
+
+
+def view():
+    with rig.site() as (port,):
+        run = partial(crawl, 30_000, port=port, hosts=10, pages=3000)
+        quiet, live = rig.medians(
+            5, partial(run, flags=["--fresh", "-q"]), partial(run, options={"terminal": True})
+        )
+    yield f"the live view takes {live.cpu / quiet.cpu:.2f}x the CPU of -q"
+
+
+def fleet():
+    with rig.site() as (port,), rig.redis_server() as (url, _):
+        for count in 40, 1:
+            run = partial(
+                crawl, 4000, {"store": url}, port=port, hosts=count, pages=4000 // count, work=0.005
+            )
+            one, two = rig.medians(3, *(partial(run, ["--fresh", "--workers", n]) for n in "12"))
+            yield f"on {count} hosts, two processes finish {one.seconds / two.seconds:.2f}x as fast as one"
+
+
+def redis():
+    with rig.site() as (port,), rig.redis_server() as (url, client):
+        empty = client.info()
+        cost = rig.cost(rig.command({"store": url}, port=port, hosts=10, pages=5000))
+        used = {
+            key: value - empty[key]
+            for key, value in client.info().items()
+            if type(value) in (int, float) and key in empty
+        }
+        scripts = client.info("commandstats")["cmdstat_evalsha"]["calls"]
+        cpu, traffic = (
+            used["used_cpu_sys"] + used["used_cpu_user"],
+            used["total_net_input_bytes"] + used["total_net_output_bytes"],
+        )
+        seen = client.memory_usage("crawl:{bench}:seen")
+        yield (
+            f"a page takes {used['total_commands_processed'] / 50_000:.1f} commands in "
+            f"{scripts / 50_000:.3f} script calls ({scripts / cost.seconds:.0f} a second), "
+            f"{traffic / 50_000:.0f} bytes of traffic and {cpu / 50_000 * 1e6:.0f} µs of Redis's CPU"
+        )
+        yield f"it leaves {used['used_memory'] / 50_000:.0f} bytes, {seen / 50_000:.0f} of them its duplicate key"
+        client.flushall()
+        slow = {"store": url, "defaults": {"rate": "1/h"}}
+        words = rig.command(slow, port=port, hosts=1, pages=0, listed=100_000)
+        with rig.running(words, stderr=subprocess.DEVNULL) as process:
+            while not client.hexists("crawl:{bench}:shelf:job", "started"):
+                time.sleep(0.5)
+            process.send_signal(signal.SIGTERM)
+            process.wait()
+        yield f"a queued URL takes {(client.info()['used_memory'] - empty['used_memory']) / 100_000:.0f} bytes"
+
+
+BENCHMARKS = {
+    one.__name__: one for one in (startup, idle, resume, hosts, proxies, view, fleet, redis)
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+        sys.exit(f"there is no benchmark {min(unknown)}; choose from {', '.join(BENCHMARKS)}")
+    for name in sys.argv[1:] or BENCHMARKS:
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            for line in BENCHMARKS[name]():
+                print(f"{name}: {line}", flush=True)

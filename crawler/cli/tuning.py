@@ -1,0 +1,26 @@
+"""Process-wide settings that make a crawl cheaper. Only the command may touch these."""
+
+from __future__ import annotations
+
+import gc
+import sys
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def collect_less() -> None:
+    # Imports make many objects and few cycles.
+    gc.set_threshold(500_000, 10, 10)
+
+
+def settle_in() -> None:
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
+    if sys.platform == "linux":
+        import ctypes
+
+        # Each page's tree is allocated and freed. By default glibc hands that memory back to the
+        # kernel every time, and faulting it in again costs a fifth of the crawl's CPU.
+        if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+            mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
+            mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
