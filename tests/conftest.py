@@ -1,13 +1,15 @@
 import asyncio
+import re
 import socket
 import ssl
+from types import SimpleNamespace
 
 import programs
 import pytest
 import trustme
 from aiohttp.abc import AbstractResolver
 from project import Project
-from sites import Site
+from sites import Site, wait_until
 
 from crawler.fetch import resolver
 
@@ -99,3 +101,11 @@ def dns(monkeypatch):
 
     monkeypatch.setattr(resolver, "system_resolver", Stub)
     return names
+
+
+@pytest.fixture
+def shop(project):
+    """The practice shop on a free port. `adapt` points a sample at it."""
+    process = project.start("demo", "--serve", "--port", 0)
+    url = wait_until(lambda: re.search(r"http://[\d.:]+", process.log()))[0]
+    return SimpleNamespace(url=url, adapt=lambda text: text.replace("http://127.0.0.1:8765", url))

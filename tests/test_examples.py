@@ -1,0 +1,86 @@
+"""The examples and the ready spiders, against the practice shop."""
+
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+from project import ROOT
+from sites import Reply, page
+
+
+@pytest.fixture
+def copy(project, shop):
+    return lambda name: project.write("own.py", shop.adapt((ROOT / name).read_text()))
+
+
+@pytest.fixture
+def items(project, copy):
+    def run(name, *words):
+        ran = project.crawl("run", copy(name), "-o", "-", *words)
+        assert ran.code == 0, ran.err
+        return ran.lines
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "one"),
+    [
+        ("examples/pagination.py", 60, {"title": "The Silent Café", "price": "€26.11"}),
+        ("examples/json_api.py", 60, {"id": 60, "title": "The Last Key"}),
+        ("examples/login.py", 20, {"order": "Order 1", "total": "33.48"}),
+        ("examples/sitemap.py", 10, {"title": "The Silent Key", "published": "2025-11-11"}),
+        ("examples/typed_items.py", 56, {"price": "12.37", "stock": 5, "published": "2025-02-02"}),
+        ("spiders/shop.py", 60, {"title": "The Silent Harbour", "price": 12.37, "stock": 5}),
+    ],
+)
+def test_a_spider_gives_its_items(items, name, count, one):
+    found = items(name, "-s", "defaults.rate=unlimited")
+    assert len(found) == count
+    assert any(one.items() <= item.items() for item in found)
+
+
+def test_files(project, items):
+    assert len(items("examples/files.py")) == 10
+    assert "A sample of" in (project.folder / "downloads/samples/The Silent Café.txt").read_text()
+
+
+def test_own_sink(items):
+    titles = sorted(item["title"] for item in items("examples/own_sink.py"))
+    with closing(sqlite3.connect("titles.db")) as db:
+        assert sorted(title for (title,) in db.execute("SELECT title FROM titles")) == titles
+    assert len(titles) == 60
+
+
+def test_embedding(copy):
+    printed = subprocess.check_output([sys.executable, copy("examples/embedding.py")], text=True)
+    assert len(set(printed.splitlines())) == 60
+
+
+def test_the_sitemap_spider(items, shop):
+    found = items("spiders/sitemap.py", "-a", f"url={shop.url}", "-a", "since=2025-12-01")
+    assert [item["data"][0]["@type"] for item in found] == ["Book"] * 5
+
+
+def test_the_url_list_spider(project, items, shop):
+    project.write("urls.txt", f"{shop.url}/books/1\n{shop.url}/nowhere\n")
+    found = items("spiders/urls.py", "-a", "file=urls.txt")
+    assert {item["status"]: item["title"] for item in found} == {
+        200: "The Silent Harbour",
+        404: None,
+    }
+
+
+def test_the_link_checker(items, new_site):
+    site, other = new_site(), new_site()
+    site.routes |= {"/": page("/a", other.url(), other.url("/down")), "/gone.png": Reply(404)}
+    site.routes["/a"] = Reply(body='<img src="gone.png">')
+    other.routes |= {"/": page("/never"), "/down": Reply(500)}
+    found = items("spiders/links.py", "-a", f"url={site.url()}")
+    assert {(item["url"], item["status"], item["page"]) for item in found} == {
+        (site.url("/gone.png"), 404, site.url("/a")),
+        (other.url("/down"), 500, site.url()),
+    }
+    assert "/never" not in other.paths

@@ -1,0 +1,122 @@
+"""One suite for both stores."""
+
+import asyncio
+
+import pytest
+
+from crawler import CrawlError
+from crawler.store.catalog import open_catalog
+from crawler.store.protocol import Batch, Harvest, Row
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+async def catalog(request, tmp_path):
+    is_redis = request.param == "redis"
+    location = request.getfixturevalue("new_redis")().url if is_redis else str(tmp_path / "jobs")
+    async with open_catalog(location) as catalog:
+        yield catalog
+
+
+@pytest.fixture
+async def store(catalog):
+    store = await catalog.open("job", {"spider": "s"})
+    await store.join("me")
+    yield store
+    await store.close()
+
+
+def adding(*names, domain="a", priority=0, due=0):
+    return Batch([Harvest(rows=[(name, Row(domain, priority, due, name)) for name in names])])
+
+
+async def claimed(store, amount=10, domain="a"):
+    await store.lease(10, [])
+    return (await store.claim({domain: amount}))[domain]
+
+
+async def test_requests_come_by_priority_then_in_order_and_once(store):
+    await store.commit(adding(*"abcdefghijkl", "a"))
+    await store.commit(adding("urgent", "b", priority=10**12))
+    await store.commit(adding("last", priority=-1))
+    assert [claim.data for claim in await claimed(store, 3)] == ["urgent", "a", "b"]
+    assert [claim.data for claim in await claimed(store, 99)] == [*"cdefghijkl", "last"]
+    assert await store.counts() == {"queued": 14, "skip:duplicate": 2}
+    assert (await store.seen("a"), await store.seen("z")) == (True, False)
+
+
+async def test_a_delayed_request_waits_for_its_time(store):
+    due = store.now() + 0.3
+    await store.commit(adding("later", due=due))
+    await store.commit(adding("tomorrow", due=due + 86400))
+    while not (claims := await claimed(store)):
+        await asyncio.sleep(0.02)
+    assert (store.now() > due - 0.05, [claim.data for claim in claims]) == (True, ["later"])
+    assert (await store.lease(0, [])).next_due == pytest.approx(due + 86400, abs=0.01)
+
+
+async def test_a_job_is_finished_only_once_started_and_empty(store):
+    assert not (await store.lease(1, [])).finished
+    await store.commit(adding("a"))
+    await store.note("started", "yes")
+    (claim,) = await claimed(store)
+    assert not (await store.lease(1, [])).finished
+    await store.commit(Batch(finished=[claim.id]))
+    assert (await store.lease(1, [])).finished
+
+
+async def test_a_harvest_with_a_known_key_is_dropped_whole(store):
+    harvests = [Harvest("k", True, [(None, Row("a", 0, 0, "r"))], [item]) for item in ("1", "2")]
+    await store.commit(Batch(harvests))
+    assert await store.items(0, 10) == [(1, "1")]
+    assert await store.counts() == {"pages": 1, "items": 1, "queued": 1, "skip:duplicate": 1}
+
+
+async def test_a_request_can_move_to_another_domain(store):
+    await store.commit(adding("a"))
+    (claim,) = await claimed(store)
+    await store.commit(Batch(requeued=[(claim.id, Row("b", 0, 0, "moved"))]))
+    assert [one.data for one in await claimed(store, domain="b")] == ["moved"]
+    assert dict(await store.domains(5)) == {"b": 1, "a": 0}
+
+
+async def test_a_released_domain_comes_back_with_its_state_when_it_is_due(store):
+    await store.commit(adding("x"))
+    assert (await store.lease(5, [])).leases == {"a": {}}
+    state = {"domain:a": {"state": "é", "gone": None}}
+    await store.commit(Batch(released=[("a", store.now() + 99)], shelves=state))
+    assert (await store.lease(5, [])).leases == {}
+    assert (await store.lease(5, ["a"])).leases == {"a": {"state": "é"}}
+
+
+async def test_the_holder_hears_of_new_work(store):
+    await store.lease(0, ["a"])
+    await store.commit(adding("x", priority=7))
+    assert (await store.lease(0, [])).news == {"a": 7}
+    assert (await store.lease(0, [])).news == {}
+
+
+async def test_a_letter_is_replayed_once_however_often_that_is_asked(store):
+    await store.commit(Batch([Harvest(letters=[("terminal", "one"), ("unsafe", "two")])]))
+    replay = {1: Row("a", 0, 0, "again")}
+    assert [await store.remove_letters(replay) for _ in range(2)] == [1, 0]
+    assert await store.letters(0, 10) == [(2, "two")]
+    assert await store.counts() == {"dead:terminal": 0, "dead:unsafe": 1, "queued": 1}
+
+
+async def test_dropped_items_never_give_their_ids_away(store):
+    await store.commit(Batch([Harvest(items=["a", "b"])]))
+    await store.drop_items(2)
+    await store.commit(Batch([Harvest(items=["c"])]))
+    assert await store.items(0, 2) == [(3, "c")]
+
+
+async def test_jobs_are_apart_and_a_running_one_is_not_removed(catalog, store):
+    other = await catalog.open("job2", {"spider": "t"})
+    await store.commit(adding("a"))
+    assert (await other.counts(), await store.processes()) == ({}, ["me"])
+    await other.close()
+    await catalog.remove("job2")
+    with pytest.raises(CrawlError, match="running"):
+        await catalog.remove("job")
+    assert list(await catalog.names()) == ["job"]
+    assert await store.size() > 0
