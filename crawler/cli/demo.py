@@ -44,6 +44,6 @@ async def demo(options: Namespace) -> int:
         plan.outputs = open_outputs(options.output)
         say(
             f"Crawling a practice shop at {shop}/ through three proxies.\n"
-            "It bans one of them, asks for a pause, goes down, and has a page that never works."
+            "It bans one, asks for a pause, goes down, and has a page that never works."
         )
         return await attend(await stack.enter_async_context(open_crawl(plan)), options)

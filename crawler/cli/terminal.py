@@ -60,7 +60,9 @@ class _Handler(logging.Handler):
             )
             text = f"{text}\n{printable_lines(trace)}" if trace else text
         if has_terminal():
-            console().print(text, style=_STYLES.get(record.levelno), soft_wrap=True)
+            # A command to copy must stay one line.
+            is_whole = getattr(record, "is_answer", False) or bool(trace)
+            console().print(text, style=_STYLES.get(record.levelno), soft_wrap=is_whole)
         else:
             print(text, file=sys.stderr, flush=True)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -79,6 +80,7 @@ def _tiles(status: Status) -> str:
 def _advice(status: Status) -> str:
     sentences, yaml = advise(status)
     listed = "".join(f"<li>{_text(sentence)}</li>" for sentence in sentences)
+    listed = re.sub(r"`([^`<]+)`", r"<code>\1</code>", listed)
     return listed and f"<ul>{listed}</ul>" + (yaml and f"<pre>{escape(yaml, quote=False)}</pre>")
 
 

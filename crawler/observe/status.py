@@ -102,6 +102,7 @@ def _domain(name: str, queued: int, shelf: Shelf, now: float, running: bool) -> 
     resting = sum(rest.until > now for rest in state.rests.values())
     is_lively = running and now - figures.last_sent < _STALE + 2 / (figures.measured or 1)
     waiting_for = _ruled_wait(state, shelf, now)
+    is_lively = is_lively and not waiting_for
     if resting and not waiting_for:
         waiting_for = f"{resting} of {figures.identities} identities resting"
     elif running and queued and not waiting_for:

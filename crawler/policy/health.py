@@ -5,6 +5,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from crawler.config.units import format_duration, format_rate
+from crawler.policy.breaker import RAMP
 from crawler.policy.domain import Domain
 from crawler.policy.gate import Permit, Rules
 from crawler.policy.origins import DOWN_FOR, Down
@@ -93,9 +94,12 @@ class Health:
             return
         figures, gap = state.figures, permit.sent_at - state.served_sent_at
         figures.served += 1
-        if gap > 0:
-            state.served_sent_at = permit.sent_at
-        if gap < 5 + 2 / domain.rate(now):
+        troubles_ended = max(
+            state.paused_until, state.breaker.until, state.breaker.reclosed_at + RAMP
+        )
+        is_clean = state.served_sent_at > troubles_ended and gap < 5 + 2 / domain.rate(now)
+        state.served_sent_at = max(state.served_sent_at, permit.sent_at)
+        if is_clean:
             figures.clean_seconds += max(gap, 0.0)
             figures.clean_served += 1
         if outcome.kind is Kind.OK and task.purpose == "page" and task.safe:

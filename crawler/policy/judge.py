@@ -154,7 +154,7 @@ class Judge:
         if down := origin.state.down or domain.state.down:
             return Dead("host_down", down.why)
         if fate:
-            domain.state.figures.retries += 1
+            domain.state.figures.retries += outcome.retry_after is None
             # One wait, not the longer of two draws.
             return (
                 fate if origin.state.answered or task.spec.retry else Requeue(origin.state.next_at)

@@ -91,7 +91,8 @@ def _find_layout(top: list[str], path: Path, column: str | None) -> _Layout:
 
 def _is_blank(line: str) -> bool:
     text = line.strip().strip(' \t;,"')
-    return not text or text == "#" or (text.startswith("#") and text[1] not in _SEPARATORS)
+    is_comment = text.startswith("#") and text[1:2] not in tuple(_SEPARATORS)
+    return not text or is_comment or text.startswith("```")
 
 
 def _rows(lines: Iterator[str], layout: _Layout, path: Path) -> Iterator[UrlRow]:
@@ -110,7 +111,7 @@ def _rows(lines: Iterator[str], layout: _Layout, path: Path) -> Iterator[UrlRow]
                 f"{path}:{number}: this row has more columns than the header; put quotes around "
                 f"a cell that holds {layout.separator!r}"
             )
-        if any(cells) and not (cells[0].startswith("#") and not any(cells[1:])):
+        if any(cells[1:]) or not _is_blank("".join(cells)):
             cells += [""] * (len(names) - len(cells))
             others = (at for at, name in enumerate(names) if name and at != layout.column)
             yield UrlRow(number, cells[layout.column], {names[at]: cells[at] for at in others})
