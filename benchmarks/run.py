@@ -1,7 +1,6 @@
 """Benchmarks of scale and start-up, for Linux. `make bench`, or `make bench ONLY="hosts idle"`."""
 
 import contextlib
-import signal
 import socket
 import sqlite3
 import statistics
@@ -29,7 +28,8 @@ def hosts():
         )
     few_cpu, many_cpu = few.cpu / 100_010, many.cpu / 120_000  # robots.txt is a request too
     yield f"10 hosts: {few_cpu * 1000:.2f} ms a request, {few.peak_mb:.0f} MB"
-    yield f"20,000 hosts: {many_cpu * 1000:.2f} ms, {many.peak_mb:.0f} MB; {many_cpu / few_cpu:.2f}x"
+    ratio = many_cpu / few_cpu
+    yield f"20,000 hosts: {many_cpu * 1000:.2f} ms, {many.peak_mb:.0f} MB; {ratio:.2f}x"
 
 
 def resume():
@@ -96,39 +96,34 @@ def fleet():
                 crawl, 4000, {"store": url}, port=port, hosts=count, pages=4000 // count, work=0.005
             )
             one, two = rig.medians(3, *(partial(run, ["--fresh", "--workers", n]) for n in "12"))
-            yield f"on {count} hosts, two processes finish {one.seconds / two.seconds:.2f}x as fast as one"
+            gain = one.seconds / two.seconds
+            yield f"on {count} hosts, two processes finish {gain:.2f}x as fast as one"
 
 
 def redis():
     with rig.site() as (port,), rig.redis_server() as (url, client):
-        empty = client.info()
-        cost = rig.cost(rig.command({"store": url}, port=port, hosts=10, pages=5000))
-        used = {
-            key: value - empty[key]
-            for key, value in client.info().items()
-            if type(value) in (int, float) and key in empty
-        }
+
+        def each(count, *names):
+            now = client.info()
+            return sum(now[name] - empty[name] for name in names) / count
+
+        empty, pages = client.info(), 50_000
+        cost = rig.cost(rig.command({"store": url}, port=port, hosts=10, pages=pages // 10))
         scripts = client.info("commandstats")["cmdstat_evalsha"]["calls"]
-        cpu, traffic = (
-            used["used_cpu_sys"] + used["used_cpu_user"],
-            used["total_net_input_bytes"] + used["total_net_output_bytes"],
-        )
-        seen = client.memory_usage("crawl:{bench}:seen")
-        yield (
-            f"a page takes {used['total_commands_processed'] / 50_000:.1f} commands in "
-            f"{scripts / 50_000:.3f} script calls ({scripts / cost.seconds:.0f} a second), "
-            f"{traffic / 50_000:.0f} bytes of traffic and {cpu / 50_000 * 1e6:.0f} µs of Redis's CPU"
-        )
-        yield f"it leaves {used['used_memory'] / 50_000:.0f} bytes, {seen / 50_000:.0f} of them its duplicate key"
+        traffic = each(pages, "total_net_input_bytes", "total_net_output_bytes")
+        cpu = each(pages, "used_cpu_sys", "used_cpu_user")
+        seen = client.memory_usage("crawl:{bench}:seen") / pages
+        yield f"{each(pages, 'total_commands_processed'):.1f} commands a page, inside scripts"
+        yield f"{scripts / pages:.3f} script calls a page, {scripts / cost.seconds:.0f} a second"
+        yield f"{traffic:.0f} bytes of traffic and {cpu * 1e6:.0f} µs of Redis's CPU a page"
+        yield f"a page leaves {each(pages, 'used_memory'):.0f} bytes, {seen:.0f} of them its key"
         client.flushall()
         slow = {"store": url, "defaults": {"rate": "1/h"}}
         words = rig.command(slow, port=port, hosts=1, pages=0, listed=100_000)
-        with rig.running(words, stderr=subprocess.DEVNULL) as process:
+        with rig.running(words, stderr=subprocess.DEVNULL):
             while not client.hexists("crawl:{bench}:shelf:job", "started"):
                 time.sleep(0.5)
-            process.send_signal(signal.SIGTERM)
-            process.wait()
-        yield f"a queued URL takes {(client.info()['used_memory'] - empty['used_memory']) / 100_000:.0f} bytes"
+            yield f"a queued URL takes {each(100_000, 'used_memory'):.0f} bytes"
 
 
 BENCHMARKS = {

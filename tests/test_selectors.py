@@ -109,7 +109,7 @@ def test_json_ld_is_flattened_and_bad_blocks_are_left():
 
 
 def test_xml_keeps_its_case_and_needs_no_namespaces():
-    body = b'<?xml version="1.0"?><feed xmlns="urn:x"><link>a</link><pubDate><![CDATA[b]]></pubDate></feed>'
+    body = b'<feed xmlns="urn:x"><link>a</link><pubDate><![CDATA[b]]></pubDate></feed>'
     feed = Response(
         "https://a.example/", headers={"Content-Type": "application/atom+xml"}, body=body
     )

@@ -28,7 +28,8 @@ def save(request, tmp_path):
 
 
 def test_a_config(save):
-    text = "Defaults:\n  Rate: 30/MIN\n  retry:\n    # max_attempts: 1\ndomains:\n  Shop.Example: {timeout: 2m}\n"
+    text = "Defaults:\n  Rate: 30/MIN\n  retry:\n    # max_attempts: 1\n"
+    text += "domains:\n  Shop.Example: {timeout: 2m}\n"
     settings = Sources(save("config.yaml", text)).load()
     limits = settings.limits(settings.domain_of("www.shop.example"))
     assert (limits.rate, limits.timeout, limits.retry.max_attempts) == (0.5, 120, 5)

@@ -92,7 +92,7 @@ async def _announce(crawl: Crawl) -> None:
             logging.WARNING,
         )
     else:
-        verb = "Joining" if status.processes else "Resuming"
+        verb = "Joining" if crawl.store.shared and status.processes else "Resuming"
         say(f"{verb} job {status.job}, with {status.queued:,} queued", event="job")
 
 

@@ -23,6 +23,8 @@ def plural(count: int, noun: str) -> str:
 
 
 def figures(status: Status) -> list[str]:
+    skipped = dict(status.skipped)
+    duplicates = skipped.pop("duplicate", 0)
     rows = {
         "pages": f"{status.pages:,}",
         "items": f"{status.items:,}",
@@ -31,7 +33,8 @@ def figures(status: Status) -> list[str]:
         "requests": _split({k.replace("_", " "): n for k, n in status.requests.items()}),
         "retries": _split(status.retries),
         "Retry-After": status.retry_after_waits and plural(status.retry_after_waits, "wait"),
-        "skipped": _split({_SKIPS.get(k, k): n for k, n in status.skipped.items()}),
+        "skipped": _split({_SKIPS.get(k, k): n for k, n in skipped.items()}),
+        "duplicates": duplicates and f"{duplicates:,}",
         "dead letters": _split(status.dead_letters),
         "cache": status.cache_hits
         and f"{plural(status.cache_hits, 'hit')}, mean age {format_duration(status.cache_age)}",
