@@ -25,6 +25,8 @@ from crawler.spider import Spider
 FileName = str | os.PathLike[str]
 Item = dict[str, Any]
 
+_TASK_NAME = "crawler.crawl"
+
 
 class Options(TypedDict, total=False):
     config: FileName | Mapping[str, Any] | None
@@ -74,7 +76,8 @@ async def crawl(spider: type[Spider] | Spider, **options: Unpack[Options]) -> As
     """Crawl in the running loop, and yield each of the job's items once it is committed."""
     plan, handover = _plan(spider, options), _Handover()
     plan.outputs.append(handover)
-    running = asyncio.create_task(_run(plan, []))
+    await _let_abandoned_crawls_end()
+    running = asyncio.create_task(_run(plan, []), name=_TASK_NAME)
     try:
         while not (running.done() and handover.pages.empty()):
             arrival = asyncio.create_task(handover.pages.get())
@@ -82,6 +85,7 @@ async def crawl(spider: type[Spider] | Spider, **options: Unpack[Options]) -> As
                 await asyncio.wait([arrival, running], return_when=asyncio.FIRST_COMPLETED)
             finally:
                 is_here = not arrival.cancel()
+                await asyncio.wait([arrival])
             for _, text in arrival.result() if is_here else ():
                 yield msgspec.json.decode(text)
         running.result()
@@ -103,6 +107,14 @@ def run(spider: type[Spider] | Spider, **options: Unpack[Options]) -> Result:
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(run_on_fastest_loop, _run(plan, collection.items)).result()
     return run_on_fastest_loop(_run(plan, collection.items))
+
+
+async def _let_abandoned_crawls_end() -> None:
+    """After a `break`, asyncio closes the generator a few rounds later, and it holds its job."""
+    for _ in range(4):
+        await asyncio.sleep(0)
+    if ending := [t for t in asyncio.all_tasks() if t.get_name() == _TASK_NAME and t.cancelling()]:
+        await asyncio.wait(ending)
 
 
 async def _run(plan: Plan, items: list[Item]) -> Result:
@@ -137,5 +149,5 @@ def _plan(given: type[Spider] | Spider, options: Options) -> Plan:
         options.get("max_pages"),
         options.get("max_depth"),
         options.get("cache"),
-        outputs=open_outputs([os.fspath(name) for name in names]),
+        outputs=open_outputs([os.fspath(name) for name in names], sources.store()),
     )

@@ -3,27 +3,46 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from selectolax.lexbor import LexborNode
+from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from crawler.request import Form, form_pairs
 
 Fields = list[tuple[str, str]]
 
-_CONTROLS = "input, select, textarea, button"
+_PARTS = "form, input, select, textarea, button"
+# The parser closes a misplaced form early, though its fields go on to its end tag. A hidden input
+# is the one element that stays where it is written, so one marks that place.
+_END = "<input type=hidden end-of-form>"
 
 
 def fill(
-    root: LexborNode, css: str | None, values: Form, click: str | bool
+    html: str, css: str | None, values: Form, click: str | bool
 ) -> tuple[dict[str, str], Fields]:
     """The chosen form's `action`, `method` and `enctype`, and the fields that it sends."""
     given = list(values.items() if isinstance(values, Mapping) else values)
     names = {name for name, _ in given}
-    form = _choose(root, css, names)
-    controls = [control for control in _controls(root, form) if not _disabled(control)]
+    page = LexborHTMLParser(re.sub(r"(?i)(?=</form)", _END, html))
+    form = _choose(page, css, names)
+    controls = [control for control in _controls(page, form) if not _disabled(control)]
+    ticks = {
+        c.attrs.get("name"): c.attrs.get("value") or "on"
+        for c in controls
+        if _kind(c) == "checkbox"
+    }
+    given = [
+        (
+            name,
+            (ticks[name] if value else None)
+            if name in ticks and isinstance(value, bool)
+            else value,
+        )
+        for name, value in given
+    ]
     button = _button(controls, click)
     fields = [
         (name, value)
@@ -41,7 +60,7 @@ def fill(
 def submission(url: str, target: dict[str, str], fields: Fields, encoding: str) -> dict[str, Any]:
     """The arguments of the request that submits the fields."""
     query = urlencode(fields, encoding=encoding, errors="xmlcharrefreplace")
-    if target["method"].upper() != "POST":
+    if target["method"].upper() not in ("POST", "PUT", "PATCH"):
         return {"url": f"{url.partition('?')[0]}?{query}", "method": "GET", "headers": {}}
     kind, body = "application/x-www-form-urlencoded", query.encode()
     if target["enctype"].lower() == "multipart/form-data":
@@ -57,7 +76,7 @@ def submission(url: str, target: dict[str, str], fields: Fields, encoding: str) 
     return {"url": url, "method": "POST", "body": body, "headers": {"Content-Type": kind}}
 
 
-def _choose(root: LexborNode, css: str | None, names: set[str]) -> LexborNode:
+def _choose(root: LexborHTMLParser, css: str | None, names: set[str]) -> LexborNode:
     forms = [form for node in root.css(css or "form") if (form := _around(node, "form"))]
     if not forms:
         raise ValueError(f"no form matches {css!r}" if css else "the page has no form")
@@ -71,13 +90,16 @@ def _around(node: LexborNode | None, tag: str) -> LexborNode | None:
     return node
 
 
-def _controls(root: LexborNode, form: LexborNode) -> Iterator[LexborNode]:
-    for control in root.css(_CONTROLS):
-        if owner := control.attrs.get("form"):
+def _controls(page: LexborHTMLParser, form: LexborNode) -> Iterator[LexborNode]:
+    open_form = None
+    for node in page.css(_PARTS):
+        if node.tag == "form" or "end-of-form" in node.attrs:
+            open_form = node if node.tag == "form" else None
+        elif owner := node.attrs.get("form"):
             if owner == form.id:
-                yield control
-        elif (around := _around(control, "form")) and around.mem_id == form.mem_id:
-            yield control
+                yield node
+        elif (around := open_form or _around(node, "form")) and around.mem_id == form.mem_id:
+            yield node
 
 
 def _disabled(control: LexborNode) -> bool:
@@ -106,7 +128,7 @@ def _fields(control: LexborNode, pressed: bool) -> Fields:
     if control.tag == "select":
         return [(name, choice) for choice in _chosen(control)]
     if control.tag == "textarea":
-        return [(name, control.text().replace("\n", "\r\n"))]
+        return [(name, control.text().replace(_END, "").replace("\n", "\r\n"))]
     if kind in ("checkbox", "radio"):
         value = (value or "") if "value" in control.attrs else "on"
         return [(name, value)] if "checked" in control.attrs else []

@@ -12,7 +12,7 @@ import msgspec
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from crawler.selector.selection import Selector
+from crawler.selector.selection import Selector, SelectorList
 
 
 class InvalidItem(Exception):
@@ -88,8 +88,10 @@ def _faulty_field(item: Any) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
-    if isinstance(value, Selector):
+    if isinstance(value, Selector | SelectorList):
         raise TypeError("it is a selection; call .get() or .getall() on it")
+    if value is None:
+        raise TypeError("None cannot be a key")
     if isinstance(value, PurePath | str):
         return str.__str__(str(value))
     return to_jsonable_python(value)

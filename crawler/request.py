@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json as jsonlib
 import math
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
@@ -33,6 +34,10 @@ _SCRAPY_META = {
     "download_timeout": "`timeout` in config.yaml",
     "download_maxsize": "`max_body` in config.yaml",
     "download_slot": "`domains` in config.yaml",
+    "dont_cache": "a run without --cache",
+    "bindaddress": "`proxies` in config.yaml",
+    "referrer_policy": "a Referer header",
+    "playwright": "the site's own API; pages are not rendered",
 }
 
 
@@ -83,6 +88,10 @@ class Request:
     ) -> None:
         if not isinstance(url, str):
             raise TypeError(f"a Request's url must be a str, not {type(url).__name__}")
+        if form is not None and (method or "").upper() in ("GET", "HEAD"):
+            url, form = f"{url}{'&' if '?' in url else '?'}{urlencode(form_pairs(form))}", None
+        if not isinstance(cookies, Mapping | None):
+            raise TypeError("cookies must be a dict of names and values")
         self._valid = urls.clean(url)
         self.url = self._valid or url
         self.callback = callback
@@ -106,9 +115,13 @@ class Request:
     def replace(self, **changes: Any) -> Self:
         """A copy, with some arguments changed."""
         names = {*Request.__slots__, *type(self).__dict__.get("__slots__", ())} - {"_valid"}
+        kept = {name: getattr(self, name) for name in names}
         if changes.keys() & {"json", "form"}:
-            names.remove("body")
-        return type(self)(**{name: getattr(self, name) for name in names} | changes)
+            headers = {k: v for k, v in self.headers.items() if k.lower() != "content-type"}
+            kept |= {"body": None, "headers": headers, "method": self.method if self.body else None}
+        if "url" in changes and kept.get("path") == _usual_path(self.url):
+            del kept["path"]
+        return type(self)(**kept | changes)
 
     def __repr__(self) -> str:
         return f"<{self.method} {mask_text(self.url)}>"
@@ -123,11 +136,7 @@ class Download(Request):
         self, url: str, callback: Callback | None = None, *, path: str | None = None, **options: Any
     ) -> None:
         super().__init__(url, callback, **options)
-        if path is None:
-            # The digest keeps apart two files of one name.
-            name = unquote(self.url.partition("?")[0].rpartition("/")[2])
-            path = f"{_digest(self.url.encode(errors='replace'))[:12]}-{_file_name(name)}"
-        self.path = path
+        self.path = _usual_path(self.url) if path is None else os.fspath(path)
 
 
 class DeadLink(Request):
@@ -265,7 +274,7 @@ def header_fields(fields: Mapping[str, str], kind: str) -> dict[str, str]:
 def form_pairs(form: Form) -> list[tuple[str, str]]:
     """Fields in order. A list stands for a repeated field, and None for an absent one."""
     return [
-        (name, str(value))
+        (name, value.decode() if isinstance(value, bytes) else str(value))
         for name, values in (form.items() if isinstance(form, Mapping) else form)
         for value in (values if isinstance(values, list | tuple) else [values])
         if value is not None
@@ -288,6 +297,8 @@ def _payload(body: bytes | str | None, json: Any, form: Form | None) -> tuple[by
 def _check_meta(meta: Mapping[str, Any]) -> Any:
     for key in meta.keys() & _SCRAPY_META.keys():
         raise ValueError(f'meta["{key}"] is Scrapy\'s and has no effect; use {_SCRAPY_META[key]}')
+    if not isinstance(meta.get("handle_httpstatus_list", []), list):
+        raise TypeError('meta["handle_httpstatus_list"] must be a list of statuses')
     return as_data(dict(meta), "meta")
 
 
@@ -300,6 +311,12 @@ def _method_name(callback: Callback, owner: object) -> str:
             "stored; use a method, and pass it values with cb_kwargs"
         )
     return name
+
+
+def _usual_path(url: str) -> str:
+    # The digest keeps apart two files of one name.
+    name = unquote(url.partition("?")[0].rpartition("/")[2])
+    return f"{_digest(url.encode(errors='replace'))[:12]}-{_file_name(name)}"
 
 
 def _file_name(text: str) -> str:

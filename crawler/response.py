@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 from codecs import BOM_UTF8
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -22,6 +23,8 @@ from crawler.selector.lexbor import attribute_values
 from crawler.selector.selection import Document, Found, Selector, SelectorList, search_page
 
 HTML_TYPES = frozenset({"text/html", "application/xhtml+xml"})
+
+_SCRIPT_WRAPPING = re.compile(r"\A[\s/*]*<!(--|\[CDATA\[)[\s*/]*|(//|/\*)? ?(-->|\]\]>)[\s*/]*\Z")
 
 Link = str | Selector | None
 
@@ -93,7 +96,9 @@ class Response:
         return self._decoded[0]
 
     def json(self) -> Any:
-        return json.loads(self.text)
+        # A <meta> inside one of its strings must not set the encoding of JSON.
+        is_labelled = "charset" in self.headers.get("Content-Type", "").lower()
+        return json.loads(self.text if is_labelled else self.body)
 
     def css(self, query: str) -> SelectorList:
         return search_page(self._selector, query)
@@ -110,7 +115,7 @@ class Response:
         found: list[Any] = []
         for script in self.css('script[type^="application/ld+json" i]::text').getall():
             with contextlib.suppress(ValueError):
-                for block in _listed(json.loads(script, strict=False)):
+                for block in _listed(json.loads(_SCRIPT_WRAPPING.sub("", script), strict=False)):
                     found += _listed(block.get("@graph", block)) if isinstance(block, dict) else []
         return [entry for entry in found if isinstance(entry, dict)]
 
@@ -166,7 +171,8 @@ class Response:
         Without `css` the form is the one that has most of the fields in `values`. `click` names
         the button to press: the first by default, and none if False.
         """
-        target, fields = forms.fill(self._html, css, values, click)
+        target, fields = forms.fill(self.text, css, values, click)
+        target["method"] = options.get("method") or target["method"]
         url = self.urljoin(target["action"]).partition("#")[0] if target["action"] else self.url
         encoding = "utf-8" if self.encoding.startswith("utf") else self.encoding
         arguments = forms.submission(url, target, fields, encoding)

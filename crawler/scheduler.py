@@ -158,8 +158,7 @@ class Scheduler:
         self._now, domain = now, permit.domain
         fate = self.judge.page(permit, outcome, now)
         if self.domains.get(domain.name) is domain:
-            self.changed.add(domain)
-            self.wake(domain)
+            self._look_again(permit)
         else:
             for task in domain.take_all():
                 self._decide(task, AGAIN)
@@ -168,16 +167,21 @@ class Scheduler:
     def _land(self, permit: Permit, outcome: Outcome, now: float, defer: bool) -> Fate | None:
         self._now = now
         self.in_flight -= 1
-        domain, identity = permit.domain, permit.identity
+        identity = permit.identity
         if permit.slow_lane:
             self._in_slow_lane -= 1
             self._admit_slow()
         if identity.faults or not identity.worked:
             self._try_out(permit, outcome)
         fate = self.judge.settle(permit, outcome, now, defer)
-        self.changed.add(domain)
-        self.wake(domain)
+        self._look_again(permit)
         return fate
+
+    def _look_again(self, permit: Permit) -> None:
+        self.changed.add(permit.domain)
+        self.wake(permit.domain)
+        if not permit.task.id:
+            self._with_errands.add(permit.domain)  # it may be waiting there for a probe
 
     def place(self, task: Task, fate: Fate, now: float) -> Fate | None:
         """Keep a request that is to be sent again, if the job need not hear of it."""
@@ -247,9 +251,10 @@ class Scheduler:
     def _next_errand(self, now: float) -> Permit | float:
         wake_at = math.inf
         for domain in list(self._with_errands):
-            picked = self._gate.pick(domain, now, errands_only=True) if domain.errands else math.inf
-            if not domain.errands:
+            if not domain.has_errands:
                 self._with_errands.discard(domain)
+                continue
+            picked = self._gate.pick(domain, now, errands_only=True)
             if isinstance(picked, Permit):
                 return picked
             wake_at = min(wake_at, picked)

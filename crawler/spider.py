@@ -21,6 +21,7 @@ _SCRAPY_SPELLINGS = {
     "download_maxsize": '`settings = {"defaults": {"max_body": ...}}`',
     "max_concurrent_requests": '`settings = {"defaults": {"concurrency": ...}}`',
     "user_agent": '`settings = {"user_agent": ...}`',
+    "handle_httpstatus_all": "`handle_httpstatus_list = range(300, 600)`",
     "http_user": "an Authorization header in `on_request()`",
 }
 
@@ -45,22 +46,22 @@ class Spider:
     sinks: Sequence[Sink] = ()
 
     state: dict[str, Any]
+    _start_callback = "parse"
     _site: str | None = None
     _fetch: Callable[[Request], Awaitable[Response]]
 
     def __init_subclass__(cls) -> None:
-        for theirs, ours in _SCRAPY_SPELLINGS.items():
-            if hasattr(cls, theirs):
-                raise UsageError(f"{cls.__name__}.{theirs} is Scrapy's spelling; use {ours}")
+        refuse_scrapy_spellings(cls, cls.__name__)
 
-    def __init__(self, **arguments: Any) -> None:
+    def __init__(self, name: str | None = None, **arguments: Any) -> None:
         """Arguments (`-a name=value`) become attributes."""
+        self.name = name or self.name
         self.state = {}
         vars(self).update(arguments)
 
     @property
     def logger(self) -> logging.Logger:
-        return logging.getLogger(f"crawler.spider.{self.name}")
+        return logging.getLogger(f"crawler.spider.{self.name or spider_name(type(self))}")
 
     async def start(self) -> AsyncIterator[Any]:
         """Yield the first requests. It runs to its end once in a job."""
@@ -81,11 +82,13 @@ class Spider:
     async def on_finish(self) -> None:
         """Runs in every process once the job has no work left."""
 
-    async def on_request(self, request: Request) -> None:
-        """Change a request as it is sent. The changes are never stored."""
+    async def on_request(self, request: Request) -> Request | None:
+        """Change a request as it is sent, or return a changed one. That is never stored."""
+        return None
 
-    async def on_response(self, response: Response) -> None:
+    async def on_response(self, response: Response) -> Response | None:
         """See an answer before it is classified. Raise `Retry` to send the request again."""
+        return None
 
     def is_blocked(self, response: Response) -> bool:
         """Whether an answer is a block, though its status is not 403."""
@@ -93,6 +96,12 @@ class Spider:
 
     def _wants_body(self, headers: Mapping[str, str]) -> bool:
         return True
+
+
+def refuse_scrapy_spellings(spider: object, name: str) -> None:
+    for theirs, ours in _SCRAPY_SPELLINGS.items():
+        if hasattr(spider, theirs):
+            raise UsageError(f"{name}.{theirs} is Scrapy's spelling; use {ours}")
 
 
 def spider_name(kind: type[Spider]) -> str:

@@ -72,6 +72,7 @@ class Task(Struct, omit_defaults=True, eq=False):
     probed: bool = False
     refused_by: tuple[str, ...] = ()
     missed_by: str | None = None  # the identity through which it last failed
+    via: str | None = None  # the identity that was redirected, whose cookies the hop needs
     rerouted: bool = False  # it has had its free move to another proxy
     waiting_since: float | None = None  # for its session's identity
     pause_until: float | None = None  # a pause on its way to whoever holds the domain
@@ -98,6 +99,10 @@ class Task(Struct, omit_defaults=True, eq=False):
     @property
     def repeatable(self) -> bool:
         return self.spec.repeatable or self.method != self.spec.method
+
+    @property
+    def is_abandoned(self) -> bool:
+        return self.reply is not None and bool(self.reply.done())
 
     @property
     def safe(self) -> bool:

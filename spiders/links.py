@@ -1,6 +1,6 @@
 from urllib.parse import urlsplit
 
-from crawler import CrawlError, Request, Spider
+from crawler import Request, Spider
 
 PAGES = "a::attr(href), area::attr(href), iframe::attr(src)"
 FILES = "img::attr(src), script::attr(src), link[rel=stylesheet]::attr(href)"
@@ -10,13 +10,13 @@ class Links(Spider):
     """Finds a site's broken links: -a url=https://shop.example/ [-a external=no]"""
 
     name = "links"
-    url = None
-    external = "yes"  # whether links to other sites are checked too; they are never followed
     handle_httpstatus_list = [404, 410]
 
+    def __init__(self, url, external="yes"):
+        """`external` says whether links to other sites are checked. They are never followed."""
+        super().__init__(url=url, external=external)
+
     async def start(self):
-        if not self.url:
-            raise CrawlError("name the site: -a url=https://shop.example/")
         yield Request(self.url, errback=self.failed)
 
     def parse(self, response):

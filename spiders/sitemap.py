@@ -1,17 +1,13 @@
-from crawler import CrawlError, SitemapSpider
+from crawler import SitemapSpider
 
 
 class Sitemap(SitemapSpider):
     """Every page in a site's sitemaps: -a url=https://shop.example/ [-a since=2026-01-31]"""
 
     name = "sitemap"
-    url = None
 
-    @property
-    def sitemap_urls(self):
-        if not self.url:
-            raise CrawlError("name the site or its sitemap: -a url=https://shop.example/")
-        return [self.url]
+    def __init__(self, url, since=None):
+        super().__init__(sitemap_urls=[url], since=since)
 
     def parse(self, response):
         yield {

@@ -27,6 +27,9 @@ PYTHON_MANUAL = Path("/usr/share/doc/python3.11/html")
         (["books", "-c", "missing.yaml"], 2, "cannot read missing.yaml"),
         (["books", "-a", "oops"], 2, "name=value"),
         (["books", "--job", "../up"], 2, "cannot name a job"),
+        (["books", "-a", "password=***"], 2, "type the real one"),
+        (["books", "-a", "file=in.csv", "-o", "in.csv"], 2, "is also the output"),
+        (["books", "-o", ".crawl/j.sqlite"], 2, "would pass for a job"),
         (["books", "--workers", "2"], 2, "through Redis"),
     ],
 )

@@ -38,12 +38,12 @@ async def test_leaving_early_cleans_up_and_the_job_can_go_on(project, site):
     assert project.run(spider, job="j").item_count == 41  # blocking, though a loop is running
 
 
-async def test_a_plain_break_cleans_up_too(project, site):
-    site.routes["*"] = lambda hit: page(f"{hit.path}x")
-    async for _ in crawl(starting_with(site.url()), config=CONFIG):
+async def test_a_plain_break_frees_the_job_too(project, site):
+    site.routes |= {"/": page(*numbered(20)), "*": page(delay=0.05)}
+    spider = starting_with(site.url())
+    async for _ in crawl(spider, config=CONFIG, job="j"):
         break
-    await asyncio.sleep(0)
-    await asyncio.wait(asyncio.all_tasks() - {asyncio.current_task()}, timeout=30)
+    assert len([item async for item in crawl(spider, config=CONFIG, job="j")]) == 21
     assert asyncio.all_tasks() == {asyncio.current_task()}
 
 

@@ -1,3 +1,4 @@
+import asyncio
 import logging
 import threading
 import time
@@ -215,3 +216,44 @@ def test_a_host_that_never_answers_gets_max_attempts_in_all(project, site):
     with pytest.raises(CrawlError, match="never answered"):
         project.run(starting_with(*map(site.url, numbered(20))), {"robots": False})
     assert len(site.log) == 3
+
+
+@pytest.mark.parametrize("hook", ["on_start", "on_finish"])
+def test_an_inline_fetch_fails_even_while_nothing_else_is_sent(project, site, hook):
+    async def fetch_both(self):
+        await self.fetch(site.url("/fine"))
+        await self.fetch(site.url("/broken"))
+
+    site.routes["/broken"] = Reply(500)
+    with pytest.raises(CrawlError, match="Gave up after 3 attempts"):
+        project.run(starting_with(site.url(), base=type("Own", (Walker,), {hook: fetch_both})))
+
+
+def test_an_inline_fetch_that_is_given_up_is_not_sent(project, site):
+    class Hasty(Walker):
+        async def parse(self, response):
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(self.fetch(Request(site.url("/order"), method="POST")), 0.01)
+            yield response.follow("/next") if response.depth == 0 else {}
+
+    project.run(starting_with(site.url(), base=Hasty), {"defaults": {"rate": 2}, "robots": False})
+    assert site.paths == ["/", "/next"]
+
+
+def test_an_errback_that_is_cancelled_ends_its_request(project, site):
+    class Odd(Walker):
+        async def failed(self, failure):
+            raise asyncio.CancelledError
+
+    site.routes["/gone"] = Reply(404)
+    spider = starting_with(site.url(), Request(site.url("/gone"), errback="failed"), base=Odd)
+    assert project.run(spider).dead_letters == {"callback_error": 1}
+
+
+def test_a_status_counts_though_its_body_is_cut_or_stalls(project, site):
+    stalling = Reply(429, headers={"Retry-After": 1, "Content-Length": 99})
+    site.routes["/"] = b"HTTP/1.1 302 Found\r\nLocation: /busy\r\nContent-Length: 99\r\n\r\n"
+    site.routes["/busy"] = lambda hit: stalling if hit.visit == 1 else page()
+    assert project.run(site.url()).item_count == 1
+    status = project.status()
+    assert (status["retry_after_waits"], status["retries"]) == (1, {})

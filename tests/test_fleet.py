@@ -7,7 +7,7 @@ import programs
 import pytest
 import redis as redis_py
 from project import paths_of
-from sites import HANG, Reply, most_in_any, numbered, page, wait_until
+from sites import HANG, Reply, most_in_any, numbered, page, redirect, wait_until
 
 RUN = ("run", "spider.py", "--job", "j")
 SPIDER = """
@@ -209,3 +209,13 @@ def test_redis_over_tls(project, new_redis, site, authority):
     project.configure(store=f"rediss://:hunter2@127.0.0.1:{port}/0?ssl_ca_certs=ca.pem")
     ran = project.crawl("run", site.url(), "-o", "-")
     assert (ran.code, len(ran.lines), "hunter2" in ran.err) == (0, 1, False)
+
+
+def test_a_slow_robots_txt_on_another_host_outlasts_a_turn(project, redis, new_site):
+    site = new_site("127.0.0.1", "127.0.0.2")
+    prepare(project, redis, site, 3)
+    site.routes["/robots.txt"] = redirect(site.url("/rules", "127.0.0.2"))
+    site.routes["/rules"] = Reply(delay=2)
+    processes = [project.start(*RUN) for _ in range(2)]
+    assert [process.wait(60) for process in processes] == [0, 0]
+    assert (len(exported(project)), site.paths.count("/rules")) == (4, 1)

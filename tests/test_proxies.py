@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 from programs import free_port
 from project import Walker, environment, starting_with
-from sites import Reply, most_in_any, numbered, page, wait_until
+from sites import Reply, most_in_any, numbered, page, redirect, wait_until
 
 from crawler import CrawlError, Request
 
@@ -167,3 +167,33 @@ def test_an_empty_list_is_never_a_direct_crawl(project, site):
     with pytest.raises(CrawlError, match="lists no proxy"):
         project.run(site.url(), {"proxies": {"file": "list.txt"}})
     assert site.log == []
+
+
+def test_a_cookie_gate_opens_through_several_proxies(project, site, new_proxy):
+    site.routes["/"] = lambda hit: page() if "Cookie" in hit.headers else redirect("/gate")
+    site.routes["/gate"] = redirect("/", **{"Set-Cookie": "ok=1"})
+    assert project.run(site.url(), through(new_proxy(), new_proxy())).item_count == 1
+    assert site.paths == ["/", "/gate", "/"]
+
+
+def test_a_probe_takes_no_login_through_another_identity(project, site, new_proxy):
+    site.routes["/secret"] = Reply(403)
+    login = {"session": "ann", "cookies": {"sid": "1"}, "headers": {"Authorization": "x"}}
+    spider = starting_with(Request(site.url(), **login), Request(site.url("/secret"), delay=0.5))
+    project.run(spider, through(*(new_proxy() for _ in range(3))))
+    first, probe = (hit for hit in site.hits if hit.path == "/")
+    assert probe.source != first.source
+    assert not {"Cookie", "Authorization"} & set(probe.headers)
+
+
+def test_a_sites_own_407_is_not_the_proxys(project, site, new_proxy):
+    site.routes["/order"] = Reply(407)
+    spider = starting_with(site.url(), Request(site.url("/order"), method="POST"))
+    assert project.run(spider, through(new_proxy())).dead_letters == {"terminal": 1}
+    assert site.paths.count("/order") == 1
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_dead_host_behind_a_proxy_ends_with_its_cause(project, new_proxy, kind):
+    with pytest.raises(CrawlError, match=r"never answered.*cannot reach the site"):
+        project.run(f"http://127.0.0.1:{free_port()}/", through(new_proxy(kind)))

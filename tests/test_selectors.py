@@ -103,7 +103,7 @@ def test_a_bad_selector_is_named(method, query):
 
 
 def test_json_ld_is_flattened_and_bad_blocks_are_left():
-    blocks = '{"@graph": [{"a": 1}]}', "{oops", '[{"b": 2}]'
+    blocks = '{"@graph": [{"a": 1}]}', "{oops", '//<![CDATA[\n[{"b": 2}]\n//]]>'
     html = "".join(f'<script type="application/ld+json">{block}</script>' for block in blocks)
     assert Response.from_html(html).json_ld() == [{"a": 1}, {"b": 2}]
 
@@ -135,3 +135,28 @@ def test_a_form_is_sent_as_a_browser_would_send_it():
     assert (request.method, request.url) == ("POST", "https://example.com/login")
     assert request.body == b"csrf=a+b&keep=on&lang=fr&do=up&user=%C3%A9"
     assert page.form({"q": "x"}).url == "https://example.com/?q=x"
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        "<table><form method=post><input type=hidden name=t value=T><tr><td>{}</form></table>",
+        "<div><form method=post></div><input type=hidden name=t value=T>{}</form>",
+    ],
+)
+def test_a_misplaced_form_keeps_its_fields(html):
+    boxes = "<input type=checkbox name=a value=1><input type=checkbox name=b checked>"
+    page = Response.from_html(html.format(boxes) + "<input name=after value=x>")
+    assert page.form({"a": True, "b": False}).body == b"t=T&a=1"
+    assert page.form(method="GET").url == "https://example.com/?t=T&b=on"
+
+
+def test_a_flaw_in_xml_spoils_no_url():
+    body = b"<?xml version='1.0'?><a><b>x&y=1\x01</b><b>p&amp;q</b><b><![CDATA[r&s]]></b></a>"
+    found = Response("https://a.example/", body=body).css("b::text").getall()
+    assert found == ["x&y=1", "p&q", "r&s"]
+
+
+def test_html_inside_json_does_not_set_its_encoding():
+    body = '["<meta charset=latin1>", "é"]'.encode()
+    assert Response("https://a.example/", body=body).json()[1] == "é"

@@ -1,5 +1,6 @@
 import asyncio
 import gzip
+import re
 
 import pytest
 from project import Walker, paths_of, starting_with
@@ -245,3 +246,77 @@ def test_revalidation_hands_over_the_stored_page(project, site):
     assert project.run(site.url(), cache="revalidate").items[0]["title"] == "kept"
     asked = site.hits[1].headers
     assert [asked["If-None-Match"], asked["If-Modified-Since"]] == list(stamps.values())
+
+
+def test_a_download_is_no_duplicate_of_a_page_and_overwrites_no_other(project, site):
+    class Saver(Spider):
+        def parse(self, response):
+            yield from (Download(response.url, path=name) for name in ("a", "b", "a"))
+            yield Download(site.url("/other"), path="a", delay=0.5)
+
+    result = project.run(starting_with(site.url(), base=Saver))
+    assert sorted(item["path"] for item in result.items) == ["downloads/a", "downloads/b"]
+    assert result.dead_letters == {"terminal": 1}
+
+
+def test_rules_apply_to_the_pages_of_a_spiders_own_start(project, site):
+    class Own(CrawlSpider):
+        rules = [Rule(allow=re.compile("/a"), css=["body", "nav"], callback="parse", follow=True)]
+
+        def parse(self, response):
+            yield {"url": response.url}
+
+    site.routes["/"] = page("/a", "/b")
+    assert paths_of(project.run(starting_with(site.url(), base=Own)).items) == ["/a"]
+
+
+def test_a_request_hook_may_return_a_changed_copy(project, site):
+    class Copier(Walker):
+        async def on_request(self, request):
+            return request.replace(headers={"X-Token": "1"})
+
+    project.run(starting_with(site.url(), base=Copier))
+    assert site.hits[0].headers["X-Token"] == "1"
+
+
+def test_the_cache_keeps_no_login_form_or_overruled_answer_and_tells_headers_apart(project, site):
+    class Strict(Walker):
+        async def on_response(self, response):
+            response.status = 403 if "captcha" in response.text else response.status
+
+    site.routes["/login"] = Reply(body="<input type=password>", headers={"Set-Cookie": "csrf=1"})
+    site.routes["/captcha"] = page(title="captcha")
+    site.routes["/"] = lambda hit: page(title=hit.headers["Accept-Language"])
+    both = [Request(site.url(), headers={"Accept-Language": x}, dont_filter=True) for x in "ab"]
+    spider = starting_with(site.url("/login"), site.url("/captcha"), *both, base=Strict)
+    project.run(spider, cache="replay")
+    site.log.clear()
+    assert {item["title"] for item in project.run(spider, cache="replay").items} == {"a", "b", None}
+    assert sorted(site.paths) == ["/captcha", "/login"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("handle_httpstatus_list", 404),
+        ("state", "CA"),
+        ("download_delay", 5),
+        ("rules", [Rule()]),
+        ("item_model", dict),
+        ("pipelines", [object()]),
+        ("sinks", [object()]),
+        ("on_request", print),
+    ],
+)
+def test_a_part_of_the_wrong_shape_is_named_before_anything_is_sent(project, site, name, value):
+    with pytest.raises(CrawlError, match=f"Given.{name} "):
+        project.run(starting_with(site.url())(**{name: value}))
+    assert site.log == []
+
+
+def test_a_payload_goes_where_its_method_needs_it():
+    url = "https://a.example/?x=1"
+    assert Request(url, method="GET", form={"q": b"2"}).url == f"{url}&q=2"
+    for request in Request(url), Request(url, form={"q": 1}):
+        changed = request.replace(json=[1])
+        assert (changed.method, changed.headers) == ("POST", {"Content-Type": "application/json"})

@@ -42,6 +42,7 @@ def test_a_config(save):
         ("titled.txt", "Pages to check\nURL\n{}\n{}\n"),
         ("padded.csv", 'Export of 1 May;;\n;;\nid;" Url ";note\n1;"{}";x\n;;\n2; {} ;\n'),
         ("commas.csv", 'url,note\n"{}","two\nlines"\n{},\n'),
+        ("headless.csv", '"{}",\n{},note\n'),
         ("unnamed.tsv", "id\tWebsite\n1\t{}\n2\t{}\n"),
     ],
 )
@@ -85,6 +86,7 @@ def test_a_proxy_list(save):
         ("c.yaml", b"proxies: {urls: ['${NOT_SET_ANYWHERE}']}", "NOT_SET_ANYWHERE is not set"),
         ("p.txt", b"a.example:80\n\nu:hunter2@b.example", "p.txt:3: this is not a proxy"),
         ("u.csv", b"url,note\nhttps://a.example/?x=1,2,fine", "u.csv:2: this row has more columns"),
+        ("u.txt", b"10.0.0.1/a\nhttps://a.example/\tnote", "u.txt:2: this row has several columns"),
         ("u.csv", b"name,note\nann,fine", 'no "url" column'),
         ("u.csv", "url\nhttps://a.example/".encode("utf-16"), "save it as UTF-8"),
     ],

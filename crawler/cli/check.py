@@ -16,11 +16,11 @@ from crawler.config.layers import KeyPath
 from crawler.config.models import Config, RetrySettings
 from crawler.config.settings import Settings
 from crawler.config.units import format_duration, format_rate, format_size
-from crawler.engine.crawl import check_spider
 from crawler.errors import UsageError
 from crawler.masking import mask_data
 from crawler.observe.summary import plural
 from crawler.policy.retry import wait_ranges
+from crawler.spiders.checking import check_spider
 from crawler.spiders.loading import checked_url, load_spider, spider_files, spiders_in
 
 _DURATIONS = ("timeout", "delay", "pause", "window", "cooldown", "after")

@@ -19,7 +19,10 @@ from crawler.export.outputs import open_outputs
 from crawler.spiders.loading import load_spider
 
 # Short waits, so that everything happens within a few seconds.
-_LIMITS = {"retry": {"base_delay": 0.2, "max_attempts": 4}, "breaker": {"cooldown": 3}}
+_LIMITS = {
+    "retry": {"base_delay": 0.4, "max_delay": 1, "jitter": "equal"},
+    "breaker": {"cooldown": 3},
+}
 
 
 async def demo(options: Namespace) -> int:
@@ -41,7 +44,7 @@ async def demo(options: Namespace) -> int:
         sources = Sources(None, options.settings, given, spider.settings)
         options.output = options.output or ["demo.jsonl"]
         plan = Plan(spider, sources, sources.load(), "demo", fresh=True)
-        plan.outputs = open_outputs(options.output)
+        plan.outputs = open_outputs(options.output, plan.settings.config.store)
         say(
             f"Crawling a practice shop at {shop}/ through three proxies.\n"
             "It bans one, asks for a pause, goes down, and has a page that never works."

@@ -42,7 +42,7 @@ async def status(options: Namespace) -> None:
 
 
 async def export(options: Namespace) -> None:
-    outputs = open_outputs(options.output)
+    outputs = open_outputs(options.output, sources_of(options).store())
     async with chosen_job(options) as store:
         count = (await store.counts()).get("items", 0)
         if count and not await store.items(0, 1):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from crawler.cli.terminal import say
 from crawler.config.settings import DEFAULT_FILE, Sources
+from crawler.errors import UsageError
 from crawler.masking import MASK, is_secret, mask_text
 from crawler.spider import Spider
 from crawler.store.catalog import open_job
@@ -61,6 +62,16 @@ def resume_command(options: Namespace, job: str) -> str:
     words = ["crawl", *run_arguments(options, job, masked=True)]
     words += [word for name in options.output for word in ("-o", name)]
     return shlex.join(words + (["--workers", str(options.workers)] if options.workers else []))
+
+
+def refuse_mistakes(options: Namespace) -> None:
+    outputs = {Path(name).resolve() for name in options.output}
+    for word in options.target, *options.arg, *options.settings:
+        if f"={MASK}" in word or f"//{MASK}@" in word:
+            raise UsageError(f"{word}: {MASK} stands for a hidden value; type the real one")
+    for pair in options.arg:
+        if Path(pair.partition("=")[2]).absolute() in outputs:
+            raise UsageError(f"-a {pair} is also the output, which would replace it")
 
 
 def _masked(pair: str) -> str:

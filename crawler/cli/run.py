@@ -17,7 +17,7 @@ import msgspec
 
 from crawler.cli import tuning
 from crawler.cli.main import INTERRUPTED
-from crawler.cli.options import job_flags, resume_command, sources_of
+from crawler.cli.options import job_flags, refuse_mistakes, resume_command, sources_of
 from crawler.cli.progress import showing_progress
 from crawler.cli.terminal import has_terminal, log, report_error, say
 from crawler.cli.workers import Supervisor, stop_with_supervisor
@@ -38,11 +38,12 @@ _SHOW_CURSOR = "\x1b[?25h"
 
 
 async def run(options: Namespace) -> int:
+    refuse_mistakes(options)
     spider = load_spider(options.target, _arguments(options.arg))
     sources = sources_of(options, spider)
     plan = Plan(spider, sources, sources.load(), options.job, options.fresh)
     plan.max_pages, plan.max_depth, plan.cache = options.max_pages, options.max_depth, options.cache
-    plan.outputs = open_outputs(options.output)
+    plan.outputs = open_outputs(options.output, plan.settings.config.store)
     if not options.supervised:
         plan.command = functools.partial(resume_command, options)
     if options.workers and not is_redis(plan.settings.config.store):

@@ -65,6 +65,8 @@ class _Prompt(code.InteractiveConsole):
         try:
             if inspect.iscoroutine(result := eval(code, self._names)):
                 self._wait(result)
+        except Failure as failure:
+            say(f"{failure.reason}: {failure}", logging.ERROR)
         except (Exception, KeyboardInterrupt):
             self.showtraceback()
 
@@ -99,7 +101,12 @@ def _interact(host: _Host, loop: asyncio.AbstractEventLoop, url: str) -> None:
         if (response := failure.response) is None:
             raise CrawlError(f"cannot fetch {url}: {failure}") from None
         say(str(failure), logging.WARNING)
-    names = {"response": response, "fetch": host.fetch, "Request": Request}
+
+    async def fetch(request: Request | str) -> Any:
+        names["response"] = await host.fetch(request)
+        return names["response"]
+
+    names = {"response": response, "fetch": fetch, "Request": Request}
     if sys.stdin.isatty():
         with contextlib.suppress(ImportError):
             import readline

@@ -28,6 +28,15 @@ _SECTIONS: dict[str | int, type[models.Section]] = {
     "proxies": models.ProxySettings,
     "expect": models.Expectations,
 }
+_SCRAPY_SETTINGS = {
+    "download_delay": "defaults.rate",
+    "download_timeout": "defaults.timeout",
+    "concurrent_requests": "concurrency",
+    "concurrent_requests_per_domain": "defaults.concurrency",
+    "robotstxt_obey": "robots",
+    "retry_times": "defaults.retry.max_attempts",
+    "default_request_headers": "defaults.headers",
+}
 _OWN_NAMES = ("headers", "cookies", "fields")
 
 
@@ -98,6 +107,8 @@ class Layer:
             hint = suggestion(key, valid)
             if len(path) == 1 and key in models.DomainSettings.model_fields:
                 hint = '; it belongs under "defaults" or under a domain'
+            if len(path) == 1 and key in _SCRAPY_SETTINGS:
+                hint = f"; that is Scrapy's, and ours is {_SCRAPY_SETTINGS[key]}"
             return mask_text(f'{self.where(path)}: unknown key "{key}"{inside}{hint}')
         message = fault["msg"].removeprefix("Value error, ").replace("Input should", "this should")
         if fault["type"] in ("model_type", "dict_type"):

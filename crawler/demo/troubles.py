@@ -22,6 +22,7 @@ class Troubles:
     def __init__(self, stormy: bool) -> None:
         self.stormy = stormy
         self._visits: Counter[str] = Counter()
+        self._requests = 0
         self._down_until = 0.0
 
     def middleware(self) -> Middleware:
@@ -29,14 +30,13 @@ class Troubles:
         async def interfere(request: web.Request, handler: Handler) -> web.StreamResponse:
             trouble = self._trouble(request)
             if self.stormy:
-                await asyncio.sleep(0.02 + 0.005 * (len(self._visits) % 7))
+                await asyncio.sleep(0.02 + 0.005 * (self._requests % 7))
             return await handler(request) if trouble is None else trouble
 
         return interfere
 
     def _trouble(self, request: web.Request) -> web.Response | None:
-        self._visits[request.path] += 1
-        count = self._visits.total()
+        count = self._requests = self._requests + 1
         if self.stormy:
             if count == _THROTTLE_AT:
                 return web.Response(status=429, headers={"Retry-After": "2"})
@@ -48,5 +48,6 @@ class Troubles:
                 return web.Response(status=403)
             if request.path == "/books/out-of-print":
                 return web.Response(status=500)
+        self._visits[request.path] += 1
         is_flaky = request.path in _FLAKY and self._visits[request.path] % 2
         return web.Response(status=500) if is_flaky else None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import inspect
 import logging
 import secrets
 import time
@@ -16,8 +15,8 @@ from crawler.engine.shift import Ending, Shift
 from crawler.engine.state import SpiderState
 from crawler.errors import UsageError
 from crawler.fetch.cache import Cache
-from crawler.policy.scope import Scope
-from crawler.spider import Spider, spider_name
+from crawler.spider import spider_name
+from crawler.spiders.checking import check_spider
 from crawler.store.catalog import checked_name, is_redis, new_name, open_catalog
 from crawler.store.protocol import Lost, Shelf, Store
 
@@ -123,19 +122,6 @@ async def open_crawl(plan: Plan) -> AsyncIterator[Crawl]:
         if plan.command:
             await store.note("command", plan.command(name))
         yield Crawl(plan, store, facts, is_new=facts["id"] == new_facts["id"])
-
-
-def check_spider(spider: Spider) -> None:
-    kind = type(spider).__name__
-    try:
-        Scope(spider.allowed_domains)
-    except ValueError as error:
-        raise UsageError(f"{kind}.allowed_domains: {error}") from None
-    for hook in "on_request", "on_response":
-        if not inspect.iscoroutinefunction(getattr(spider, hook)):
-            raise UsageError(f"{kind}.{hook} must be an `async def`")
-    if inspect.iscoroutinefunction(spider.is_blocked):
-        raise UsageError(f"{kind}.is_blocked must be a plain `def`")
 
 
 def _check(plan: Plan) -> None:

@@ -13,8 +13,7 @@ from crawler.config.units import format_duration
 from crawler.engine.fates import Fates
 from crawler.engine.gathering import Gathering
 from crawler.engine.parsing import Parsers, is_large_page
-from crawler.engine.parts import CALLER, Caller, Parts
-from crawler.errors import CrawlError
+from crawler.engine.parts import CALLER, Caller, Parts, is_ours
 from crawler.policy.outcomes import Dead, Fate
 from crawler.request import request_key
 from crawler.response import Response
@@ -38,7 +37,7 @@ class Delivery:
     async def deliver(self, task: Task, response: Response, identity: str) -> Fate | None:
         """None once the page is dealt with; otherwise what is to become of it."""
         parts, journal = self._parts, self._parts.journal
-        landing = _landing_key(task) if task.hops and task.id else None
+        landing = _landing_key(task) if task.hops and task.id and not response.path else None
         must_own = landing and not _always_delivered(task)
         if landing and must_own and (landing in journal.recent or await parts.store.seen(landing)):
             journal.count("skip:duplicate")
@@ -88,7 +87,9 @@ class Delivery:
         if response.path and task.spec.callback is None:
             size = response.path.stat().st_size
             return {"url": task.spec.url, "path": str(response.path), "size": size}
-        callback = getattr(self._parts.spider, task.spec.callback or "parse")
+        spider = self._parts.spider
+        usual = spider._start_callback if task.start else "parse"
+        callback = getattr(spider, task.spec.callback or usual)
         return callback(response, **response.request.cb_kwargs)
 
     def _slice_is_over(self) -> bool:
@@ -104,14 +105,6 @@ def caller_of(task: Task, response: Response) -> Caller:
     return Caller(response._private, task.spec.session, task.url, task.depth + 1)
 
 
-def is_ours(error: BaseException) -> bool:
-    """Whether an exception that came through the spider's code is the run's own ending."""
-    if isinstance(error, asyncio.CancelledError):
-        running = asyncio.current_task()
-        return bool(running and running.cancelling())
-    return isinstance(error, CrawlError)
-
-
 def _landing_key(task: Task) -> str | None:
     """The duplicate key of where the redirects ended, unless that is where they began."""
     spec = task.spec
@@ -123,4 +116,4 @@ def _landing_key(task: Task) -> str | None:
 def _always_delivered(task: Task) -> bool:
     spec = task.spec
     is_action = spec.method not in ("GET", "HEAD")
-    return task.start or is_action or spec.dont_filter or bool(task.keep_items or spec.save_as)
+    return task.start or is_action or spec.dont_filter or bool(task.keep_items)

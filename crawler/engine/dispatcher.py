@@ -16,6 +16,7 @@ from crawler.engine.parts import CALLER, Caller, Parts
 from crawler.engine.worker import Worker
 from crawler.errors import CrawlError, Failure
 from crawler.policy.gate import Permit
+from crawler.policy.outcomes import NOT_SENT, Requeue
 from crawler.request import Request, clean_url, to_spec
 from crawler.response import Response
 from crawler.scheduler import ALONE_AFTER
@@ -121,7 +122,13 @@ class Dispatcher:
         return None
 
     def _start_all(self) -> float:
-        parts, room = self._parts, self._room()
+        parts = self._parts
+        if self._suspect and self.busy and parts.inline_fetches:
+            # A callback may need the slot that it holds, so it comes back later.
+            permit, self._suspect = self._suspect, None
+            parts.scheduler.set_aside(permit, NOT_SENT, parts.store.now())
+            self._fates.record(permit.task, Requeue(parts.store.now() + 1))
+        room = self._room()
         if self._suspect and not self.busy and self.open:
             permit, self._suspect, self._alone = self._suspect, None, True
             self._start(permit.task, self._worker.work(permit))

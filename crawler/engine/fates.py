@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections import Counter
 from typing import Any
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from crawler.config.settings import Settings
 from crawler.engine.gathering import Gathering
-from crawler.engine.parts import CALLER, Caller, Parts
+from crawler.engine.parts import CALLER, Caller, Parts, is_ours
 from crawler.errors import Failure, Retry, one_line, user_traceback
 from crawler.masking import mask_text
 from crawler.policy.outcomes import Dead, Fate, Kind, Outcome, Requeue, Skip
@@ -122,7 +123,9 @@ class Fates:
         try:
             errback = getattr(self._parts.spider, task.spec.errback or "")
             await gathering.take_all(errback(self._failure(task, fate, response)))
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:
+            if is_ours(error):
+                raise
             why = f"{fate.explanation}. Then its errback raised {one_line(error)}"
             return Dead("callback_error", why, user_traceback(error))
         for _, why, item in gathering.invalid:

@@ -13,7 +13,7 @@ from crawler import urls
 from crawler.engine.journal import RecentKeys
 from crawler.engine.parts import Caller, Parts
 from crawler.items import InvalidItem, describe, encode_item, is_item, outputs, validated
-from crawler.request import DeadLink, Request, clean_url, request_key, to_spec
+from crawler.request import DeadLink, Download, Request, clean_url, request_key, to_spec
 from crawler.store.protocol import Harvest, Row
 from crawler.task import Task, encode
 
@@ -41,7 +41,8 @@ class Gathering:
         async for output in result if inspect.isasyncgen(result) else outputs(result):
             if isinstance(output, Request):
                 is_special = output.dont_filter or output.body or output.session
-                if output.url in known and output.method == "GET" and not is_special:
+                is_page = output.method == "GET" and not isinstance(output, Download)
+                if output.url in known and is_page and not is_special:
                     self._duplicates += 1
                 else:
                     self.add_request(output)
@@ -76,6 +77,8 @@ class Gathering:
             return None
         session = self._caller.session if request.session is None else request.session
         key = request_key(url, request.method, request.body, session)
+        if isinstance(request, Download):
+            key = request_key(url, f"{request.method} to {request.path}", request.body, session)
         if request.dont_filter:
             return self._add_new(request, url, session, start_key and start_key + key, start_key)
         if key in self._keys or key in self._parts.journal.recent:

@@ -154,8 +154,20 @@ class Holdings:
     def _overstays(self, holding: Holding, now: float) -> bool:
         return len(self._held) >= MAX_HELD and now - holding.since > _LONGEST_HOLD_IN_CROWD
 
+    @staticmethod
+    def _awaits_robots(holding: Holding, now: float) -> bool:
+        """Its robots.txt may have led to another domain, and the next holder would start again."""
+        domain = holding.domain
+        if domain.closing or domain.in_flight or now - holding.since > 2 * domain.limits.timeout:
+            return False
+        return any(origin.busy for origin in domain.origins.values())
+
     def _share(self, holding: Holding, now: float, is_full: bool, must_go: bool) -> None:
         domain, waiting = holding.domain, holding.waiting_callbacks
+        if self._awaits_robots(holding, now):
+            self._released_callbacks += waiting
+            waiting.clear()
+            return
         had_its_turn = now - holding.since > holding.turn
         drained = not (domain.has_work or holding.more or domain.in_flight)
         wanted = must_go or domain.name in self._work.contested or bool(waiting)

@@ -34,7 +34,7 @@ async def _run(parts: Parts, task: Task) -> Request:
     request.url = task.url
     if task.method != request.method:
         request.method, request.body = task.method, b""
-    await parts.spider.on_request(request)
+    request = await parts.spider.on_request(request) or request
     url = clean_url(request)
     if url is None or urls.locate(url)[0] != urls.locate(task.url)[0]:
         raise ValueError("on_request() may change a URL's path and query, but not its origin")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Literal, NamedTuple
@@ -10,6 +11,7 @@ from msgspec import Struct, field
 
 from crawler.config.settings import Settings, Sources
 from crawler.engine.journal import Journal
+from crawler.errors import CrawlError
 from crawler.export.outputs import Output
 from crawler.fetch.cache import Cache
 from crawler.policy.scope import Scope
@@ -58,3 +60,11 @@ class Caller(NamedTuple):
 
 
 CALLER: ContextVar[Caller] = ContextVar("caller")
+
+
+def is_ours(error: BaseException) -> bool:
+    """Whether an exception that came through the spider's code is the run's own ending."""
+    if isinstance(error, asyncio.CancelledError):
+        running = asyncio.current_task()
+        return bool(running and running.cancelling())
+    return isinstance(error, CrawlError)

@@ -12,7 +12,7 @@ from crawler import urls
 from crawler.engine.parts import Parts
 from crawler.fetch.client import Answer, Client, Order
 from crawler.fetch.decoding import ACCEPT_ENCODING
-from crawler.fetch.download import download_path
+from crawler.fetch.download import Downloads
 from crawler.fetch.flight import Flight
 from crawler.fetch.jar import Jar, Purse
 from crawler.policy.cookies import Cookie
@@ -30,6 +30,7 @@ class Sender:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
         self._client = Client(parts.scheduler.settings.config.concurrency)
+        self._folder = Downloads()
         self.jar = Jar(lambda names: parts.store.shelves(*names), parts.journal.shelve)
         self._wants_body = (
             parts.spider._wants_body if overrides(parts.spider, "_wants_body") else None
@@ -47,6 +48,7 @@ class Sender:
             await committed
         purse = await self.purse(permit)
         order = self._order(permit, changed, purse)
+        order.is_first_contact = not permit.origin.state.answered
         if conditions:
             order.headers.update(conditions)
         if task.purpose == "robots":
@@ -55,12 +57,14 @@ class Sender:
             order.wants_body = self._wants_body
         else:
             try:
-                order.save_to = download_path(config.downloads, task.spec.save_as)
+                order.save_to = self._folder.place(
+                    config.downloads, task.spec.save_as, task.spec.url
+                )
             except ValueError as error:
                 return Outcome(Kind.TERMINAL, error=f"invalid: {error}", sent=False), False
 
         async def depart() -> bool:
-            while parts.store.may_send():
+            while parts.store.may_send() and not task.is_abandoned:
                 had_to_wait = permit.waiting
                 if not (wait := parts.scheduler.depart(permit, parts.store.now())):
                     if had_to_wait:
@@ -93,6 +97,13 @@ class Sender:
             return journal.committed()  # or a restart loop would beat the pace
         return None
 
+    def _configured_headers(self, permit: Permit) -> dict[str, str]:
+        """An entry's credentials are for all of its hosts, but a redirect takes no others along."""
+        task, headers = permit.task, permit.domain.limits.headers
+        has_entry = permit.domain.name in self._parts.scheduler.settings.entries
+        is_downgrade = task.spec.url.startswith("https:") and task.url.startswith("http:")
+        return headers_for_hop(task, headers) if is_downgrade or not has_entry else headers
+
     def _order(self, permit: Permit, changed: Request | None, purse: Purse) -> Order:
         task, spec, domain, proxy = (
             permit.task,
@@ -113,14 +124,14 @@ class Sender:
         if task.referer and (source := referer(task.referer, permit.origin.name)):
             headers["Referer"] = source
         if domain.limits.headers:
-            headers.update(domain.limits.headers)
+            headers.update(self._configured_headers(permit))
         if proxy and proxy.headers:
             headers.update(proxy.headers)
         if spec.idempotency_key:
             headers["Idempotency-Key"] = spec.idempotency_key
         if own:
             headers.update(headers_for_hop(task, own) if task.hops else own)
-        if spec.cookies and not task.hops:
+        if spec.cookies and not task.hops and task.purpose == "page":
             for name, value in spec.cookies.items():
                 purse.put(Cookie(name, value, permit.host), now)
         if held := purse.header(url, domain.limits.cookies, cookies, now):

@@ -53,12 +53,15 @@ class Shift:
             self._drains.append(SinkDrain(parts, facts["id"]))
         self._dispatcher.held_back = lambda: any(drain.behind for drain in self._drains)
         self._ending: asyncio.Future[Ending] = loop.create_future()
+        self._interruption: asyncio.Future[None] = loop.create_future()
         self._failure: asyncio.Future[BaseException] = loop.create_future()
         self._helpers: list[asyncio.Task[None]] = []
         self.has_started = False
         spider._fetch = self._dispatcher.fetch
 
     def stop(self, ending: Ending = "interrupted") -> None:
+        if ending == "interrupted" and not self._interruption.done():
+            self._interruption.set_result(None)
         if not self._ending.done():
             self._ending.set_result(ending)
             self._dispatcher.open = False
@@ -80,7 +83,7 @@ class Shift:
                 starting.cancel()
             await self._until(self._help(self._let_workers_finish()))
             if self._ending.result() == "finished":
-                await self._until(self._help(_call(parts.spider.on_finish)))
+                await self._until(self._help(_call(parts.spider.on_finish)), self._interruption)
             await self._until(self._help(parts.journal.committed()))
             for drain, draining in zip(self._drains, drains, strict=True):
                 drain.finish()

@@ -7,22 +7,20 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from crawler.engine import hooks
-from crawler.engine.delivery import Delivery, caller_of, is_ours
+from crawler.engine.delivery import Delivery, caller_of
 from crawler.engine.fates import Fates
-from crawler.engine.parts import CALLER, Parts
+from crawler.engine.parts import CALLER, Parts, is_ours
 from crawler.engine.sending import Sender
 from crawler.fetch.client import Answer
 from crawler.masking import mask_text
 from crawler.policy.domain import Domain
 from crawler.policy.gate import Permit
-from crawler.policy.outcomes import AGAIN, DELIVER, Fate, Kind, Outcome, classify
+from crawler.policy.outcomes import AGAIN, DELIVER, NOT_SENT, Fate, Kind, Outcome, classify
 from crawler.policy.retry import retry_settings
 from crawler.request import Request, from_spec
 from crawler.response import Response
 from crawler.spider import overrides
 from crawler.task import Task
-
-_NOT_SENT = Outcome(Kind.RECALLED, error="recalled", sent=False)
 
 log = logging.getLogger("crawler")
 
@@ -121,7 +119,7 @@ class Worker:
             # Any answer shows that the site is up, so a probe goes without the hook's work.
             hook.add_done_callback(lambda done: done.cancelled() or done.exception())
             return None
-        parts.scheduler.set_aside(permit, _NOT_SENT, parts.store.now())
+        parts.scheduler.set_aside(permit, NOT_SENT, parts.store.now())
         parts.wake()
         try:
             task.prepared = await hook
@@ -142,7 +140,8 @@ class Worker:
         if task.hooked and not error:
             CALLER.set(caller_of(task, response)._replace(in_hook=True, may_use_cache=False))
             try:
-                await parts.spider.on_response(response)
+                if await parts.spider.on_response(response) not in (None, response):
+                    raise TypeError("on_response() returned a value; to send again, raise Retry")
             except (Exception, asyncio.CancelledError) as raised:
                 if is_ours(raised):
                     raise
@@ -150,6 +149,8 @@ class Worker:
         if error:
             return self._fates.of_error(error, task, response, permit.identity.name)
         if response.status != outcome.status:
+            if parts.cache:
+                parts.cache.forget(task)
             answer = Answer(response.status, response.headers)
             outcome = self._classify(task, answer, outcome.private, parts.store.now())
         return parts.scheduler.conclude(permit, outcome, parts.store.now())

@@ -156,7 +156,10 @@ class LinesFile(File):
         return self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(file.fileno()))
 
 
-def open_outputs(names: list[str]) -> list[Output]:
+def open_outputs(names: list[str], store: str) -> list[Output]:
+    for path in (Path(name).expanduser().resolve() for name in names):
+        if path.suffix == ".sqlite" and path.parent == Path(store).expanduser().resolve():
+            raise UsageError(f"{path.name} would pass for a job in {store}; write it elsewhere")
     return [_output(name) for name in dict.fromkeys(names)]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import sqlite3
 import zlib
 from collections.abc import Iterator
@@ -19,6 +20,8 @@ from crawler.request import request_key
 from crawler.task import Task
 
 FORMAT = 1
+
+_LOGIN = re.compile(rb"""type=["']?password""", re.IGNORECASE)
 
 
 class Stored(Struct):
@@ -71,8 +74,8 @@ class Cache:
         lasting = outcome.kind in (Kind.OK, Kind.REDIRECT) or answer.status in (404, 410)
         if not (_fits(task) and lasting) or outcome.kind in (Kind.BLOCKED, Kind.TRANSIENT):
             return
-        if outcome.kind is Kind.REDIRECT and "Set-Cookie" in answer.headers:
-            return  # a cookie gate: the same URL answers otherwise next time
+        if "Set-Cookie" in answer.headers and (outcome.location or _LOGIN.search(answer.body)):
+            return  # a cookie gate or a login form, whose next step needs a live cookie
         headers = [pair for pair in answer.headers.items() if pair[0].lower() != "set-cookie"]
         body = zlib.compress(answer.body, 1)
         with self._explained():
@@ -107,4 +110,6 @@ def _fits(task: Task) -> bool:
 
 def _key(task: Task) -> str:
     body = task.spec.body if task.method == task.spec.method else b""
+    if task.spec.headers or task.spec.cookies:
+        body += json.dumps([task.spec.headers, task.spec.cookies], sort_keys=True).encode()
     return request_key(task.url, task.method, body, task.spec.session)

@@ -8,7 +8,8 @@ token is taken; and it costs a tenth of a crawl's CPU.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -19,12 +20,13 @@ from msgspec import Struct
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from crawler.config.models import DomainSettings
+from crawler.config.proxy_list import Proxy
 from crawler.config.units import format_size
 from crawler.errors import CrawlError
 from crawler.fetch.connections import Connections
 from crawler.fetch.decoding import BadEncoding, Decoder
 from crawler.fetch.download import PartFile
-from crawler.fetch.faults import BAD_CREDENTIALS, TooLarge, outcome_of, rejects_credentials
+from crawler.fetch.faults import BAD_CREDENTIALS, TooLarge, outcome_of, tunnel_status
 from crawler.fetch.flight import FLIGHT, Flight, PrivateAddress, Recalled
 from crawler.policy import scope
 from crawler.policy.identities import Identity
@@ -33,6 +35,7 @@ from crawler.task import SAFE_METHODS
 
 _MAX_HEADER_SIZE = 2**18
 _MAX_HEADERS = 1000
+_WAIT_FOR_AN_EXCUSE = 0.25
 _WORTH_DRAINING = 2**14  # reading this much of an unwanted body is cheaper than reconnecting
 
 
@@ -52,6 +55,7 @@ class Order(Struct):
     wants_body: Callable[[Mapping[str, str]], bool] | None = None
     first_bytes: int | None = None  # read this much, and leave the rest
     save_to: Path | None = None
+    is_first_contact: bool = False
 
     @property
     def is_relayed(self) -> bool:
@@ -93,10 +97,11 @@ class Client:
                     reusable = True
                     raise Recalled
                 answer, content = await self._exchange(order, connection, flight)
-                if proxy and order.is_relayed and await _turned_away(order, answer):
-                    return Outcome(Kind.PROXY_FAULT, error=BAD_CREDENTIALS, sent=False)
+                relay = proxy if order.is_relayed else None
+                if relay and (fault := await _proxys_own(order, relay, answer.status)):
+                    return fault
                 await _read(order, answer, content, flight)
-                reusable = not (proxy and order.is_relayed) or _offers_keep_alive(answer)
+                reusable = not relay or _offers_keep_alive(answer)
                 return answer
         except CrawlError:
             raise
@@ -177,18 +182,26 @@ async def _read(
             answer.path = await file.keep()
     elif is_redirect or (order.wants_body and not order.wants_body(answer.headers)):
         if 0 < _announced_size(answer) < _WORTH_DRAINING:
-            await content.read()
+            await _if_it_comes(content.read(), answer, flight)
     else:
         pieces: list[bytes] = []
-        limit, setting = (
-            (order.first_bytes, None) if order.first_bytes else (order.limits.max_body, "max_body")
+        limit = order.first_bytes or order.limits.max_body
+        reading = _stream(
+            answer, content, pieces.append, limit, None if order.first_bytes else "max_body"
         )
-        try:
-            await _stream(answer, content, pieces.append, limit, setting)
-        except (TooLarge, BadEncoding, aiohttp.ClientPayloadError):
-            if is_success:  # an error's status and headers matter, whatever became of its body
-                raise
+        await (reading if is_success else _if_it_comes(reading, answer, flight))
         answer.body = b"".join(pieces)
+
+
+async def _if_it_comes(reading: Awaitable[object], answer: Answer, flight: Flight) -> None:
+    """Read a body that may fail or stall, because the status and headers count without it."""
+    deadline = flight.deadline.when()
+    if "Retry-After" in answer.headers:  # other requests keep leaving until this one is settled
+        deadline = min(deadline, asyncio.get_running_loop().time() + _WAIT_FOR_AN_EXCUSE)
+    flight.deadline.reschedule(None)
+    with contextlib.suppress(TooLarge, BadEncoding, aiohttp.ClientError, OSError):
+        async with asyncio.timeout_at(deadline):
+            await reading
 
 
 async def _stream(
@@ -229,9 +242,19 @@ def _offers_keep_alive(answer: Answer) -> bool:
     return "keep-alive" in offer.lower()
 
 
-async def _turned_away(order: Order, answer: Answer) -> bool:
-    """Without a tunnel, a proxy's refusal arrives like any answer from the site."""
-    proxy = order.identity.proxy
-    if answer.status == 401 and proxy and proxy.user:
-        return await rejects_credentials(proxy, order.origin)
-    return answer.status == 407
+async def _proxys_own(order: Order, proxy: Proxy, status: int) -> Outcome | None:
+    """Without a tunnel, a proxy's refusal or error arrives like any answer from the site.
+
+    So the proxy is asked for a tunnel, which only it can answer, and which sends the site nothing.
+    """
+    if status == 407 or (status == 401 and proxy.user):
+        tunnel = await tunnel_status(proxy, order.origin)
+        # Some proxies allow no tunnel to this port. Then a 407 is most likely theirs.
+        may_assume = order.method in SAFE_METHODS or not order.identity.worked
+        if tunnel in (401, 407) or (status == 407 and tunnel != 200 and may_assume):
+            return Outcome(Kind.PROXY_FAULT, error=BAD_CREDENTIALS, sent=False)
+    elif (
+        status >= 500 and order.is_first_contact and await tunnel_status(proxy, order.origin) >= 500
+    ):
+        return Outcome(Kind.NO_ROUTE, error="no_route: the proxy cannot reach the site")
+    return None

@@ -6,10 +6,13 @@ import asyncio
 import contextlib
 import os
 import secrets
+from collections import OrderedDict
 from collections.abc import Iterator
 from pathlib import Path
 
 from crawler.errors import CrawlError
+
+_REMEMBERED = 20_000
 
 
 class PartFile:
@@ -50,10 +53,18 @@ class PartFile:
             raise CrawlError(f"cannot write {self._path}: {error.strerror}") from None
 
 
-def download_path(folder: str, name: str) -> Path:
-    """Where a download goes. Its name has no `..`, but a link inside the folder could lead out."""
-    root = Path(folder).expanduser()
-    path = root / name
-    if not path.parent.resolve().is_relative_to(root.resolve()):
-        raise ValueError(f"the download's path {name} leads out of {folder}")
-    return path
+class Downloads:
+    def __init__(self) -> None:
+        self._sources: OrderedDict[Path, str] = OrderedDict()
+
+    def place(self, folder: str, name: str, url: str) -> Path:
+        """Where a download goes. Its name has no `..`, but a link in the folder could lead out."""
+        root = Path(folder).expanduser()
+        path = root / name
+        if not path.parent.resolve().is_relative_to(root.resolve()):
+            raise ValueError(f"the download's path {name} leads out of {folder}")
+        if (source := self._sources.setdefault(path, url)) != url and path.exists():
+            raise ValueError(f"{path} already holds {source}")
+        if len(self._sources) > _REMEMBERED:
+            self._sources.popitem(last=False)
+        return path

@@ -68,7 +68,7 @@ def _read(error: Exception, proxy: Proxy | None, sent: bool) -> tuple[Kind, str]
         return Kind.TRANSIENT, f"connect: cannot connect ({_words(cause)})"
     if isinstance(error, ValueError) and not isinstance(error, OSError):
         why = "" if isinstance(error, aiohttp.InvalidURL) or proxy else f" ({error})"
-        return Kind.TERMINAL, f"invalid: its URL or headers cannot be sent{why}"
+        return Kind.TERMINAL, f"invalid: it cannot be sent or saved{why}"
     if isinstance(error, aiohttp.ClientError | OSError | EOFError):
         return Kind.TRANSIENT, "reset: the connection was closed without an answer"
     return Kind.TRANSIENT, f"error: {type(error).__name__}"
@@ -119,20 +119,21 @@ def _words(cause: OSError | None) -> str:
     return (cause and cause.strerror) or "unknown cause"
 
 
-async def rejects_credentials(proxy: Proxy, origin: str) -> bool:
-    """Whether a 401 came from the proxy, as tinyproxy's does, and not from the site.
-
-    Only the proxy itself can answer a CONNECT, and the site is sent no request.
-    """
-    login, url = aiohttp.encode_basic_auth(proxy.user, proxy.password), URL(origin)
+async def tunnel_status(proxy: Proxy, origin: str) -> int:
+    """What an HTTP proxy answers to CONNECT, or 0. Nothing is sent through the tunnel."""
+    url = URL(origin)
     target = f"{url.host_subcomponent}:{url.port}"
+    lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
+    if proxy.user:
+        lines.append(
+            f"Proxy-Authorization: {aiohttp.encode_basic_auth(proxy.user, proxy.password)}"
+        )
     try:
         reader, writer = await asyncio.open_connection(
             proxy.host.strip("[]"), proxy.port, ssl=proxy.scheme == "https" or None
         )
         with contextlib.closing(writer):
-            head = f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n"
-            writer.write(f"{head}Proxy-Authorization: {login}\r\n\r\n".encode())
-            return (await reader.readline()).split()[1:2] in ([b"401"], [b"407"])
-    except (OSError, ValueError):
-        return False
+            writer.write("\r\n".join([*lines, "", ""]).encode())
+            return int((await reader.readline()).split()[1])
+    except (OSError, ValueError, IndexError):
+        return 0

@@ -64,8 +64,8 @@ async def why_no_items(status: Status, store: Store) -> str:
         return "the pipelines dropped every item"
     if status.pages:
         return (
-            f"the spider yielded no item from {plural(status.pages, 'page')}; try its selectors in "
-            "`crawl shell URL`"
+            f"the spider yielded no item from {plural(status.pages, 'page')}; if it should have, "
+            "try its selectors in `crawl shell URL`"
         )
     for reason in status.skipped.keys() & _ALL_SKIPPED.keys():
         return _ALL_SKIPPED[reason]

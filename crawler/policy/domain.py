@@ -134,6 +134,11 @@ class Domain(Struct, eq=False):
     def has_work(self) -> bool:
         return bool(self.head or self.errands or self.doubts or self.inquiries)
 
+    @property
+    def has_errands(self) -> bool:
+        waiting = (*self.doubts, *(inquiry.task for inquiry in self.inquiries))
+        return bool(self.errands) or any(not task.id for task in waiting)
+
     def enqueue(self, task: Task) -> None:
         insort(self.head, task, key=queue_order)
 

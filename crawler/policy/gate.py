@@ -21,6 +21,7 @@ PRIVATE = Skip(
     "private", "It leads to a private address; set `allow_private: true` to follow such links"
 )
 _ROBOTS = Skip("robots", "robots.txt does not allow it")
+_ABANDONED = Skip("abandoned", "Nobody awaits it any more")
 _SESSION_RECHECK = 5.0  # a rest can be lifted early
 
 
@@ -158,6 +159,8 @@ class Gate:
 
     def _clear(self, domain: Domain, task: Task, now: float) -> Permit | Fate | None:
         """A permit for the task or for its robots.txt, or its fate; None if it must wait here."""
+        if task.is_abandoned:
+            return _ABANDONED
         url = task.url
         name, host = urls.locate(url)
         origin = domain.origin(name)
@@ -242,8 +245,9 @@ class Gate:
 
     def _canary(self, domain: Domain, task: Task, identity: Identity, now: float) -> Permit:
         if identity.proxy and self._pool.pinned(domain, task) is not identity:
-            # A session's cookies never travel through another identity.
-            task.spec = replace(task.spec, session=None)
+            # A session's credentials never travel through another identity.
+            headers = None if task.spec.session else task.spec.headers
+            task.spec = replace(task.spec, session=None, headers=headers)
         name, host = urls.locate(task.url)
         return self._permit(domain, task, identity, now, (domain.origin(name), host))
 

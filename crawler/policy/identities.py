@@ -78,6 +78,10 @@ class Pool:
 
     def choose(self, domain: Domain, task: Task, now: float) -> Identity | None:
         """The next identity that is free and has not been refused this page."""
+        if task.via and task.via not in (task.missed_by, *task.refused_by):
+            same = self.member(domain, task.via)
+            if same and self.free_at(domain, same) <= now:
+                return same
         members = self.members(domain.route)
         count = len(members)
         if count > _WINDOW and now - self._slid_at >= _SLIDE_EVERY:
@@ -123,9 +127,8 @@ class Pool:
     def lift(self, domain: Domain, task: Task, now: float) -> list[str]:
         """Undo the rests that a forbidden page caused. Names the identities that are back."""
         back = []
-        for name in dict.fromkeys(task.refused_by):
-            rest = domain.state.rests.get(name)
-            if rest and task.url in rest.causes:
+        for name, rest in domain.state.rests.items():
+            if task.url in rest.causes:
                 rest.causes = tuple(cause for cause in rest.causes if cause != task.url)
                 if not rest.causes:
                     rest.until, rest.strikes = min(rest.until, now), rest.strikes - 1

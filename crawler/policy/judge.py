@@ -124,6 +124,7 @@ class Judge:
             return PRIVATE
         attempt = Attempt(now, outcome.status, outcome.error, permit.identity.name)
         if kind is Kind.REDIRECT:
+            task.via = permit.identity.name if permit.identity.proxy else None
             fate = self.follow(task, outcome)
             task.attempts += (attempt,) * isinstance(fate, Dead)
             return fate

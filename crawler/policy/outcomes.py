@@ -50,6 +50,9 @@ class Outcome(Struct):
         return describe(self.status, self.error)
 
 
+NOT_SENT = Outcome(Kind.RECALLED, error="recalled", sent=False)
+
+
 def describe(status: int | None, error: str | None) -> str:
     if error:
         return error.partition(": ")[2] or error

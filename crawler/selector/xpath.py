@@ -17,6 +17,11 @@ QUERY_ERRORS = (SelectorError, etree.XPathError)
 
 _NAMESPACES = {"re": "http://exslt.org/regular-expressions", "set": "http://exslt.org/sets"}
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+_XML_FLAW = re.compile(
+    rb"(<!\[CDATA\[.*?(?:\]\]>|\Z))|&(?!(?:amp|lt|gt|quot|apos|#\d+|#x[\da-fA-F]+);)"
+    rb"|[\x00-\x08\x0b\x0c\x0e-\x1f]",
+    re.DOTALL,
+)
 _NOT_IN_NAME = re.compile(r"[\x00-\x20&<>/\"'{}]")
 
 
@@ -30,7 +35,13 @@ def parse_xml(source: bytes | str) -> Element:
     encoding = "utf-8" if isinstance(source, str) else None
     data = source.encode() if isinstance(source, str) else source
     parser = etree.XMLParser(encoding=encoding, recover=True, resolve_entities=False)
-    root = _root(data.removeprefix(b"\xef\xbb\xbf").lstrip(), parser)
+    data = data.removeprefix(b"\xef\xbb\xbf").lstrip()
+    root = _root(data, parser)
+    if parser.error_log.filter_from_errors() and b"\x00" not in data[:4]:
+        # Once it is recovering, libxml2 drops every later `&amp;`, and URLs are full of them.
+        root = _root(
+            _XML_FLAW.sub(lambda m: m[1] or (b"&amp;" if m[0] == b"&" else b""), data), parser
+        )
     etree.strip_elements(root, etree.Entity, with_tail=False)
     for element in root.iter(etree.Element):
         element.tag = element.tag.rpartition("}")[2].rpartition(":")[2]

@@ -33,6 +33,8 @@ def load_spider(target: str, arguments: dict[str, str]) -> Spider:
     except CrawlError:
         raise
     except Exception as error:
+        if isinstance(error, TypeError) and error.__traceback__ and not error.__traceback__.tb_next:
+            raise UsageError(f"{error}; arguments are given as -a name=value") from None
         raise UsageError(f"cannot create {kind.__name__}: {one_line(error)}") from error
 
 

@@ -12,6 +12,7 @@ from crawler.errors import UsageError
 from crawler.items import outputs
 from crawler.request import DeadLink, Request
 from crawler.response import HTML_TYPES, Response, media_type
+from crawler.selector.selection import Pattern
 from crawler.spider import Spider
 
 _LINKS = "a[href], area[href]"
@@ -31,9 +32,9 @@ class Rule:
     `follow` says whether the rules apply to those pages too; by default, only without a callback.
     """
 
-    allow: str | Sequence[str] = ()
-    deny: str | Sequence[str] = ()
-    css: str | None = None
+    allow: Pattern | Sequence[Pattern] = ()
+    deny: Pattern | Sequence[Pattern] = ()
+    css: str | Sequence[str] | None = None
     callback: str | None = None
     errback: str | None = None
     follow: bool | None = None
@@ -41,7 +42,10 @@ class Rule:
 
     @cached_property
     def _patterns(self) -> list[list[re.Pattern[str]]]:
-        lists = ([given] if isinstance(given, str) else given for given in (self.allow, self.deny))
+        lists = (
+            [given] if isinstance(given, str | re.Pattern) else given
+            for given in (self.allow, self.deny)
+        )
         return [[re.compile(pattern) for pattern in patterns] for patterns in lists]
 
     def _takes(self, url: str) -> bool:
@@ -55,6 +59,8 @@ class CrawlSpider(Spider):
 
     rules: Sequence[Rule] = ()
 
+    _start_callback = "_start_page"
+
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         for rule in cls.rules:
@@ -65,10 +71,6 @@ class CrawlSpider(Spider):
                 rule._takes("")
             except re.error as error:
                 raise UsageError(f"{cls.__name__}.rules: {error.pattern!r}: {error}") from None
-
-    async def start(self) -> AsyncIterator[Any]:
-        async for request in super().start():
-            yield request.replace(callback=self._start_page)
 
     def parse(self, response: Response) -> Any:
         return self._start_page(response)
@@ -90,7 +92,8 @@ class CrawlSpider(Spider):
             return
         taken: set[str] = set()
         for rule in self.rules:
-            anchors = (response.css(rule.css) if rule.css else response).css(_LINKS)
+            place = rule.css if isinstance(rule.css, str) else ", ".join(rule.css or ())
+            anchors = (response.css(place) if place else response).css(_LINKS)
             for request in response.follow_all(anchors):
                 url = request.url
                 if type(request) is not DeadLink and url not in taken and rule._takes(url):

@@ -34,7 +34,7 @@ class SitemapSpider(Spider):
     async def start(self) -> AsyncIterator[Any]:
         if self.since and _period(str(self.since)) is None:
             raise UsageError(f"since: {self.since!r} is not a date; write it as 2026-01-31")
-        given = self.sitemap_urls
+        given = self.sitemap_urls or self.start_urls
         for url in [given] if isinstance(given, str) else given:
             request = Request(url, self._read_sitemap)
             if site := re.fullmatch(r"(https?://[^/]+)/(robots\.txt)?", request.url):

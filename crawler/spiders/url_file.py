@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import itertools
+import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +18,12 @@ MAX_LINE = 131_072
 _TOP = 100  # lines, within which the header or the first URL must come
 _SEPARATORS = "\t;,"
 _COLUMN_NAMES = ("url", "urls", "link", "links")
-_ADDRESS = re.compile(r"\w+:/+\S.*|[\w-]+(\.[\w-]+)*\.[a-z]{2,}([/:]\S*)?", re.IGNORECASE)
+_ADDRESS = re.compile(
+    r"\w+:/+\S.*|[\w-]+(\.[\w-]+)*\.([a-z]{2,}|\d+\.\d+\.\d+)([/:]\S*)?", re.IGNORECASE
+)
+_NEEDS_HEADER = 'this row has several columns; add a header that names one of them "url"'
+
+log = logging.getLogger("crawler")
 
 
 class UrlRow(NamedTuple):
@@ -40,6 +46,10 @@ def read_rows(path: Path, column: str | None = None) -> Iterator[UrlRow]:
             lines = _lines(file, path)
             top = list(itertools.islice(lines, _TOP))
             layout = _find_layout(top, path, column)
+            if above := sum(
+                not _is_blank(line) for line in top[: layout.first - bool(layout.names)]
+            ):
+                log.info("%s: %d line(s) at the top are taken for a title", path, above)
             yield from _rows(itertools.chain(top[layout.first :], lines), layout, path)
     except OSError as error:
         raise UsageError(f"cannot read the URL list {path}: {error.strerror}") from None
@@ -76,14 +86,13 @@ def _find_layout(top: list[str], path: Path, column: str | None) -> _Layout:
             is_alone = len(list(filter(None, cells))) == 1 and named[0] == 0
             return _Layout(index + 1, None if is_alone else separator, named[0], cells)
         if found and not column:
-            if found[0] == 0 and not (is_table and any(cells[1:])):
+            if found[0] == 0 and not (is_table and cells[1:]):
                 return _Layout(index)
+            if found[0] == 0 and not any(cells[1:]):
+                return _Layout(index, separator, 0, [""] * len(cells))
             if len(found) == 1 and len(names := _cells(above, separator)) == len(cells):
                 return _Layout(index, separator, found[0], names)
-            raise UsageError(
-                f"{path}:{index + 1}: this row has several columns; put a header above it that "
-                'names one of them "url"'
-            )
+            raise UsageError(f"{path}:{index + 1}: {_NEEDS_HEADER}")
         above = line
     what = f'no column "{column}"' if column else 'no URL and no "url" column'
     raise UsageError(f"{path} has {what} in its first {_TOP} lines")
@@ -99,7 +108,10 @@ def _rows(lines: Iterator[str], layout: _Layout, path: Path) -> Iterator[UrlRow]
     if layout.separator is None:
         for number, line in enumerate(lines, layout.first + 1):
             if not _is_blank(line):
-                yield UrlRow(number, line.strip().rstrip(" \t;,").strip('"').strip(), {})
+                url = line.strip().rstrip(" \t;,").strip('"').strip()
+                if "\t" in url:
+                    raise UsageError(f"{path}:{number}: {_NEEDS_HEADER}")
+                yield UrlRow(number, url, {})
         return
     names = layout.names or []
     trimmed = (re.sub(r'(?<=") +(?=[\t;,]|\s*$)', "", line) for line in lines)

@@ -45,8 +45,8 @@ class Letter(Struct, omit_defaults=True):
     @property
     def may_repeat_an_action(self) -> bool:
         """Whether a replay would send again what the site may have acted on."""
-        acted_on = ("unsafe", "callback_error", "invalid_item", "too_large", "poison")
-        return not self.task.repeatable and self.reason in acted_on
+        turned_down = ("exhausted", "terminal", "host_down")
+        return not self.task.repeatable and self.reason not in turned_down
 
     def replay(self, now: float) -> Row:
         """The request, starting afresh."""
