@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from functools import partial
+from pathlib import Path
 
 import rig
 
@@ -75,7 +76,9 @@ def idle():
 def proxies():
     with rig.site(1000) as ports:
         run = partial(crawl, 30_000, port=80, hosts=1, pages=30_000, options={"open_files": 1024})
-        configs = ({"proxies": {"urls": [f"127.0.0.1:{p}" for p in ports[:n]]}} for n in (3, 1000))
+        for count in 3, 1000:
+            Path(f"{count}.txt").write_text("".join(f"127.0.0.1:{p}\n" for p in ports[:count]))
+        configs = ({"proxies": {"file": f"{count}.txt"}} for count in (3, 1000))
         few, many = rig.medians(5, *(partial(run, config) for config in configs))
     yield f"1,000 proxies take {many.cpu / few.cpu:.2f}x the CPU of 3"
 

@@ -160,3 +160,9 @@ def test_a_flaw_in_xml_spoils_no_url():
 def test_html_inside_json_does_not_set_its_encoding():
     body = '["<meta charset=latin1>", "é"]'.encode()
     assert Response("https://a.example/", body=body).json()[1] == "é"
+
+
+def test_follow_all_gives_each_other_page_once():
+    page = Response.from_html('<a href="#top"></a><a href="b#1"></a><a href="b"></a><a></a><p>')
+    assert [request.url for request in page.follow_all(css="body a")] == ["https://example.com/b"]
+    assert len(list(page.follow_all(css="a", dont_filter=True))) == 3

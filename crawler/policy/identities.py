@@ -14,7 +14,7 @@ from crawler.task import Task
 # A busy crawl rotates through a window of the list, which slides on every so often. Going
 # round the whole of a long list would open a new connection for every request.
 _WINDOW = 16
-_SLIDE_EVERY = 0.1
+_SLIDE_EVERY = 0.4
 _MAX_DOUBLINGS = 6
 _FORGIVEN_AFTER = 86400.0
 

@@ -46,6 +46,18 @@ def first_value(root: LexborNode, part: Part | None) -> str | None:
     return (child.text_content or None) if child is not None and child.is_text_node else None
 
 
+def link_targets(root: LexborNode, part: Part | None) -> dict[str | None, None] | None:
+    """The distinct hrefs of some elements, without fragments; None if lexbor cannot tell."""
+    if part is None or part.text or part.attribute or "," in part.elements or not part.elements:
+        return None
+    try:
+        # Half of a long page's links can lead within it, and lexbor passes over those for free.
+        nodes = root.css(f'{part.elements}[href]:not([href^="#"])')
+    except SelectolaxError:
+        return None
+    return {(node.attrs["href"] or "").partition("#")[0]: None for node in nodes}
+
+
 def attribute_values(nodes: list[LexborNode], name: str) -> list[str]:
     # An attribute with no value reads as None, so absence needs a mark of its own.
     found = [node.attrs.get(name, _ABSENT) for node in nodes]
