@@ -20,7 +20,6 @@ from crawler.lazy import lazy
 from crawler.masking import mask_text
 from crawler.request import Callback, DeadLink, Form, Request, link
 from crawler.selector.lexbor import attribute_values, link_targets
-from crawler.selector.query import parse_query
 from crawler.selector.selection import Document, Found, Selector, SelectorList, search_page
 
 HTML_TYPES = frozenset({"text/html", "application/xhtml+xml"})
@@ -149,9 +148,9 @@ class Response:
             page = self._selector
             # A link within the page is a duplicate of it, if the page was itself a plain request.
             is_plain = not options and self.request.method == "GET" and not self._is_xml
-            if is_plain and self._base.href == self.url:
-                if (targets := link_targets(page._node, parse_query(css).simple)) is not None:
-                    return self._follow(targets, callback, options)
+            may_shorten = is_plain and self._base.href == self.url
+            if may_shorten and (targets := link_targets(page._node, css)) is not None:
+                return self._follow(targets, callback, options)
             hrefs = found = page._document.select(page._node, css)
             if found and isinstance(found[0], LexborNode):
                 hrefs = attribute_values(found, "href")

@@ -1,22 +1,95 @@
-"""Runs the spider's `on_request`, which may itself fetch, without a deadlock."""
+"""Runs the spider's hooks. They may fetch, so none keeps a slot that a fetch could need."""
 
 from __future__ import annotations
 
 import asyncio
 
 from crawler import urls
-from crawler.engine.parts import CALLER, Caller, Parts
+from crawler.engine.answers import classified
+from crawler.engine.delivery import caller_of
+from crawler.engine.fates import Fates
+from crawler.engine.parts import CALLER, Caller, Parts, is_ours
+from crawler.fetch.client import Answer
+from crawler.policy.gate import Permit
+from crawler.policy.outcomes import AGAIN, NOT_SENT, Fate, Kind, Outcome
 from crawler.request import Request, clean_url, from_spec, to_spec
+from crawler.response import Response
+from crawler.spider import overrides
 from crawler.task import Task
 
 _PATIENCE = 0.02
 
 
-def begin(parts: Parts, task: Task) -> asyncio.Task[Request]:
-    return asyncio.create_task(_run(parts, task))
+class Hooks:
+    def __init__(self, parts: Parts, fates: Fates) -> None:
+        self.sees_requests = overrides(parts.spider, "on_request")
+        self.sees_responses = overrides(parts.spider, "on_response")
+        self.knows_blocks = overrides(parts.spider, "is_blocked")
+        self._parts = parts
+        self._fates = fates
+
+    async def before_sending(self, permit: Permit) -> Request | None:
+        """The request as the hook left it. For a page, None means that it is not sent now."""
+        parts, task = self._parts, permit.task
+        if task.prepared:
+            prepared: Request = task.prepared
+            task.prepared = None
+            return prepared
+        hook = asyncio.create_task(_changed_request(parts, task))
+        if await _in_time(parts, hook) and not hook.cancelled() and not hook.exception():
+            return hook.result()
+        if task.purpose == "canary":
+            # Any answer shows that the site is up, so a probe goes without the hook's work.
+            hook.add_done_callback(lambda done: done.cancelled() or done.exception())
+            return None
+        parts.scheduler.set_aside(permit, NOT_SENT, parts.store.now())
+        parts.wake()
+        try:
+            task.prepared = await hook
+            fate = parts.scheduler.place(task, AGAIN, parts.store.now())
+        except (Exception, asyncio.CancelledError) as error:
+            if is_ours(error):
+                raise
+            fate = self._fates.of_error(error, task, None, permit.identity.name)
+        if fate:
+            await self._fates.carry_out(task, fate)
+        return None
+
+    async def review(
+        self, permit: Permit, response: Response, outcome: Outcome, error: BaseException | None
+    ) -> Fate | None:
+        """Let `on_response` see an answer, and then decide on it."""
+        parts, task = self._parts, permit.task
+        if task.hooked and not error:
+            CALLER.set(caller_of(task, response)._replace(in_hook=True, may_use_cache=False))
+            try:
+                if await parts.spider.on_response(response) not in (None, response):
+                    raise TypeError("on_response() returned a value; to send again, raise Retry")
+            except (Exception, asyncio.CancelledError) as raised:
+                if is_ours(raised):
+                    raise
+                error = raised
+        if error:
+            return self._fates.of_error(error, task, response, permit.identity.name)
+        if response.status != outcome.status:
+            if parts.cache:
+                parts.cache.forget(task)
+            answer = Answer(response.status, response.headers)
+            outcome = classified(parts, task, answer, outcome.private, parts.store.now())
+        return parts.scheduler.conclude(permit, outcome, parts.store.now())
+
+    def look_for_block(self, response: Response, outcome: Outcome) -> Exception | None:
+        """Change the outcome if `is_blocked` says so. Gives what that raised."""
+        try:
+            if self._parts.spider.is_blocked(response):
+                outcome.kind, outcome.wanted = Kind.BLOCKED, False
+                outcome.error = f"blocked: is_blocked() named this HTTP {response.status}"
+        except Exception as error:
+            return error
+        return None
 
 
-async def in_time(parts: Parts, hook: asyncio.Task[Request]) -> bool:
+async def _in_time(parts: Parts, hook: asyncio.Task[Request]) -> bool:
     """Wait for the hook. False as soon as an inline fetch may need the slot that it holds."""
     try:
         while not (await asyncio.wait([hook], timeout=_PATIENCE))[0]:
@@ -28,7 +101,7 @@ async def in_time(parts: Parts, hook: asyncio.Task[Request]) -> bool:
     return True
 
 
-async def _run(parts: Parts, task: Task) -> Request:
+async def _changed_request(parts: Parts, task: Task) -> Request:
     CALLER.set(Caller(task.trusted, task.spec.session, in_hook=True, may_use_cache=False))
     request = from_spec(task.spec, parts.spider)
     request.url = task.url

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from selectolax.lexbor import LexborNode, SelectolaxError
 
-from crawler.selector.query import SCOPE, Part
+from crawler.selector.query import SCOPE, Part, parse_query
 
 _ABSENT = "\x00"  # the parser lets no NUL into a value
 
@@ -46,8 +46,9 @@ def first_value(root: LexborNode, part: Part | None) -> str | None:
     return (child.text_content or None) if child is not None and child.is_text_node else None
 
 
-def link_targets(root: LexborNode, part: Part | None) -> dict[str | None, None] | None:
+def link_targets(root: LexborNode, css: str) -> dict[str | None, None] | None:
     """The distinct hrefs of some elements, without fragments; None if lexbor cannot tell."""
+    part = parse_query(css).simple
     if part is None or part.text or part.attribute or "," in part.elements or not part.elements:
         return None
     try:
@@ -55,7 +56,7 @@ def link_targets(root: LexborNode, part: Part | None) -> dict[str | None, None] 
         nodes = root.css(f'{part.elements}[href]:not([href^="#"])')
     except SelectolaxError:
         return None
-    return {(node.attrs["href"] or "").partition("#")[0]: None for node in nodes}
+    return {(node.attrs.get("href") or "").partition("#")[0]: None for node in nodes}
 
 
 def attribute_values(nodes: list[LexborNode], name: str) -> list[str]:
