@@ -69,6 +69,26 @@ def test_a_banned_proxy_rests_across_a_restart_and_the_limit_spans_all(project, 
     assert most_in_any(site.log, 1) <= 28
 
 
+def test_a_proxy_rests_when_it_fails_where_others_get_through(project, site, new_proxy):
+    bad, good = new_proxy(), new_proxy()
+    site.routes["/"] = page(*numbered(40))
+    site.routes["*"] = lambda hit: Reply(502) if hit.source == bad.source else page()
+    result = project.run(site.url(), through(bad, good) | {"defaults": {"rate": 25}})
+    assert (result.item_count, result.dead_letters) == (41, {})
+    assert project.status()["domains"][0]["resting"] == 1
+    assert sum(hit.status == 502 for hit in site.hits) < 8
+
+
+def test_flaky_pages_rest_no_proxy(project, site, new_proxy):
+    flaky = numbered(30)[::4]
+    site.routes["/"] = page(*numbered(30))
+    site.routes["*"] = lambda hit: Reply(500) if hit.path in flaky and hit.visit == 1 else page()
+    config = through(new_proxy(), new_proxy())
+    config["defaults"] = {"concurrency": 1, "retry": {"base_delay": 1, "jitter": "none"}}
+    assert project.run(site.url(), config).item_count == 31
+    assert project.status()["domains"][0]["resting"] == 0
+
+
 @pytest.mark.parametrize("count", [0, 1, 3])
 def test_forbidden_pages_do_not_use_up_the_pool(project, site, new_proxy, count):
     secrets = [f"/secret{n}" for n in range(4)]

@@ -63,7 +63,7 @@ def domain_table(domains: list[DomainStatus]) -> Table:
         table.add_row(
             Text(printable(domain.name)),
             Text(f"{domain.queued:,}"),
-            Text(f"{domain.rate:.{domain.rate < 100:d}f} of {_limit(domain)}"),
+            Text(f" {domain.rate:.{domain.rate < 100:d}f} of {_limit(domain)}"),
             Text(f"{domain.latency * 1000:,.0f} ms"),
             Text(f"{domain.retries:,}"),
             Text(f" {wait}", style),

@@ -11,7 +11,7 @@ from crawler.policy.retry import retry_settings
 from crawler.task import Task
 
 _BANNED = "banned"  # a rest's cause that no page's verdict lifts
-_MISSES_BEFORE_REST = 2
+_MISSES_BEFORE_REST = 3
 _MISS_REST = 30.0  # short, because the site's own recovery can look the same
 
 
@@ -65,19 +65,20 @@ class Blocks:
             self._rest(domain, name, cause, why, domain.route.cooldown, now)
 
     def got_through(self, permit: Permit, now: float) -> None:
-        """Hold it against an identity when another one gets a page that it could not."""
+        """Rest an identity that keeps failing, when another one gets a page that it could not."""
         domain, missed_by = permit.domain, permit.task.missed_by
         domain.misses.pop(permit.identity.name, None)
         if (permit.task.failed_at or now) < domain.state.breaker.reclosed_at:
             return  # an outage lay between the two tries
-        if missed_by and missed_by != permit.identity.name and not domain.route.rotating:
-            domain.misses[missed_by] = domain.misses.get(missed_by, 0) + 1
-            if domain.misses[missed_by] >= _MISSES_BEFORE_REST:
-                why, wait = (
-                    "it fails where others get through",
-                    min(_MISS_REST, domain.route.cooldown),
-                )
-                self._rest(domain, missed_by, _BANNED, why, wait, now)
+        if missed_by and domain.misses.get(missed_by, 0) >= _MISSES_BEFORE_REST:
+            wait = min(_MISS_REST, domain.route.cooldown)
+            self._rest(domain, missed_by, _BANNED, "it fails where others get through", wait, now)
+
+    def missed(self, permit: Permit) -> None:
+        domain, name = permit.domain, permit.identity.name
+        permit.task.missed_by = name
+        if not domain.route.rotating:
+            domain.misses[name] = domain.misses.get(name, 0) + 1
 
     def proxy_failed(self, permit: Permit, outcome: Outcome, now: float) -> None:
         identity, route, pool = permit.identity, permit.domain.route, self._pool

@@ -99,7 +99,7 @@ class Domain(Struct, eq=False):
     inquiries: list[Inquiry] = field(default_factory=list)
     good_pages: deque[Spec] = field(default_factory=lambda: deque(maxlen=3))
     sends: deque[float] = field(default_factory=lambda: deque(maxlen=32))
-    misses: dict[str, int] = field(default_factory=dict)  # by identity, where others got through
+    misses: dict[str, int] = field(default_factory=dict)  # failures in a row, by identity
 
     in_flight: int = 0
     at_wire: int = 0  # requests that are connected and waiting for their token

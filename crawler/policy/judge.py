@@ -115,7 +115,7 @@ class Judge:
 
     def page(self, permit: Permit, outcome: Outcome, now: float) -> Fate | None:
         domain, task, kind = permit.domain, permit.task, outcome.kind
-        if kind in (Kind.OK, Kind.REDIRECT) and (task.missed_by or domain.misses):
+        if kind in (Kind.OK, Kind.REDIRECT) and domain.misses:
             self.blocks.got_through(permit, now)
         spared = permit.free and kind in (*_UNREACHED, Kind.BLOCKED)
         if kind is Kind.OK or (outcome.wanted and not spared):
@@ -146,7 +146,7 @@ class Judge:
     def _retry(self, permit: Permit, outcome: Outcome, attempt: Attempt) -> Fate | None:
         domain, task, origin, now = permit.domain, permit.task, permit.origin, attempt.at
         if outcome.kind in _UNREACHED and permit.identity.proxy:
-            task.missed_by = permit.identity.name
+            self.blocks.missed(permit)
         if not origin.state.answered and outcome.kind in _UNREACHED:
             self.contact.failed(domain, origin, attempt, answered=False)
         fate = self._charge(task, outcome, domain.limits, now)
@@ -203,7 +203,8 @@ class Judge:
             return False
         if not self._rules.pool.has_other(permit.domain, (name, *task.refused_by), now):
             return False
-        task.rerouted, task.missed_by = True, name
+        task.rerouted = True
+        self.blocks.missed(permit)
         return True
 
     def _not_sent(self, permit: Permit, outcome: Outcome, now: float) -> Fate | None:
