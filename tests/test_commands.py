@@ -160,3 +160,11 @@ def test_an_installed_copy_runs_the_demo_and_writes_a_project(project, tmp_path)
     listed = project.crawl("list", cwd="new", **installed).out.splitlines()[1:]
     assert [line.split()[0] for line in listed] == ["links", "shop", "sitemap", "urls"]
     assert project.crawl("check", cwd="new", **installed).code == 0
+
+
+def test_a_file_that_the_spider_leaves_open_is_flushed_at_exit(project, site):
+    project.spider("def parse(self, response): NOTES.write(response.url)", [site.url()])
+    with Path("spider.py").open("a") as spider:
+        spider.write("\nNOTES = open('notes.txt', 'w')\n")
+    assert project.crawl("run", "spider.py").code == 0
+    assert Path("notes.txt").read_text() == site.url()

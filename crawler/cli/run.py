@@ -39,6 +39,7 @@ _SHOW_CURSOR = "\x1b[?25h"
 
 async def run(options: Namespace) -> int:
     refuse_mistakes(options)
+    tuning.settle_in()
     spider = load_spider(options.target, _arguments(options.arg))
     sources = sources_of(options, spider)
     plan = Plan(spider, sources, sources.load(), options.job, options.fresh)
@@ -52,7 +53,7 @@ async def run(options: Namespace) -> int:
         if options.supervised:
             stop_with_supervisor(crawl.stop)
             with _stopping_on_signals(crawl.stop, ""):
-                return INTERRUPTED if await _run_lean(crawl) == "interrupted" else 0
+                return INTERRUPTED if await crawl.run() == "interrupted" else 0
         return await attend(crawl, options, Supervisor(crawl, options) if options.workers else None)
 
 
@@ -67,7 +68,7 @@ async def attend(crawl: Crawl, options: Namespace, supervisor: Supervisor | None
         stack.enter_context(_stopping_on_signals((supervisor or crawl).stop, resume))
         await stack.enter_async_context(showing_progress(store, options))
         try:
-            ending = await (supervisor.run() if supervisor else _run_lean(crawl))
+            ending = await (supervisor or crawl).run()
         except CrawlError as error:
             await stack.aclose()
             report_error(error)
@@ -75,11 +76,6 @@ async def attend(crawl: Crawl, options: Namespace, supervisor: Supervisor | None
                 say(f"Resume with: {resume}", logging.ERROR)
             return error.exit_code
     return await _conclude(crawl, options, ending, time.monotonic() - began)
-
-
-async def _run_lean(crawl: Crawl) -> Ending:
-    tuning.settle_in()
-    return await crawl.run()
 
 
 async def _announce(crawl: Crawl) -> None:

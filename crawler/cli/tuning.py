@@ -14,6 +14,7 @@ def collect_less() -> None:
 
 
 def settle_in() -> None:
+    """Comes before the spider is loaded: frozen files would not be flushed at exit."""
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)
     if sys.platform == "linux":
