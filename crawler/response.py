@@ -8,22 +8,23 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import can_ada
 from multidict import CIMultiDict, CIMultiDictProxy
-from selectolax.lexbor import LexborHTMLParser, LexborNode
+from selectolax.lexbor import LexborNode
 from w3lib.encoding import html_to_unicode
 
 from crawler import forms, urls
 from crawler.lazy import lazy
 from crawler.masking import mask_text
 from crawler.request import Callback, DeadLink, Form, Request, link
-from crawler.selector.lexbor import attribute_values, link_targets
+from crawler.selector.lexbor import attribute_values, link_targets, parse_html
 from crawler.selector.selection import Document, Found, Selector, SelectorList, search_page
 
 HTML_TYPES = frozenset({"text/html", "application/xhtml+xml"})
 
+_BASE_TAG = re.compile(b"<base", re.IGNORECASE)
 _SCRIPT_WRAPPING = re.compile(r"\A[\s/*]*<!(--|\[CDATA\[)[\s*/]*|(//|/\*)? ?(-->|\]\]>)[\s*/]*\Z")
 
 Link = str | Selector | None
@@ -240,14 +241,10 @@ class Response:
         if media_type(self.headers) in HTML_TYPES or "_html" in self.__dict__:
             # A stray element can end <head> early. Only then is the whole page searched.
             tree = self._html.parser
-            place = tree if b"<base" in self.body[:8192].lower() else tree.head or tree
+            place = tree if _BASE_TAG.search(self.body, 0, 8192) else tree.head or tree
             for href in attribute_values(place.css("base"), "href")[:1]:
                 return can_ada.parse(urls.resolve(page, href, self.encoding) or self.url)
         return page
-
-
-def parse_html(text: str | bytes) -> LexborNode:
-    return cast(LexborNode, LexborHTMLParser(text).root)
 
 
 def _href(link: Link) -> str | None:

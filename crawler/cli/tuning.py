@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def collect_less() -> None:
@@ -25,3 +25,4 @@ def settle_in() -> None:
         if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
             mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
             mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
+            mallopt(_M_ARENA_MAX, 1)  # so that threads which parse reuse that memory too

@@ -9,11 +9,12 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
-from crawler.response import HTML_TYPES, Response, media_type, parse_html
+from crawler.response import HTML_TYPES, Response, media_type
+from crawler.selector.lexbor import parse_html
 
 # Parsing time grows with the square of the nesting; this many tags cost 0.5 s at worst.
 _MANY_TAGS = 13_000
-_WORTH_BLOCKING = 0.02
+_WORTH_BLOCKING = 0.1
 
 
 def is_large_page(response: Response) -> bool:

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import cast
 
-from selectolax.lexbor import LexborNode, SelectolaxError
+from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode, SelectolaxError
 
 from crawler.selector.query import SCOPE, Part, parse_query
 
 _ABSENT = "\x00"  # the parser lets no NUL into a value
+
+
+def parse_html(text: str | bytes) -> LexborNode:
+    # Mutation events cost time, and only copy an <option> to where the source does not have it.
+    return cast(LexborNode, LexborHTMLParser(text, options=LexborDocumentOptions.WO_EVENTS).root)
 
 
 def select(scope: LexborNode, part: Part, whole_page: bool) -> list[LexborNode] | list[str]:

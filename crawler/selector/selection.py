@@ -69,7 +69,7 @@ class Selector:
     __slots__ = ("_document", "_node")
 
     def __init__(self, text: str) -> None:
-        self._node: Any = LexborHTMLParser(text).root
+        self._node: Any = lexbor.parse_html(text)
         self._document = Document(self._node)
 
     def css(self, query: str) -> SelectorList:
