@@ -7,8 +7,10 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/crawl demo
 
-# The tests mostly wait on sockets, so more workers than cores pay off.
+# The tests mostly wait on sockets, so more workers than cores pay off. They start hundreds of
+# processes, each of which would compile the package again where Python writes no bytecode.
 test: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q crawler
 	$(BIN)/pytest -q -n 4
 
 lint: $(VENV)/.installed-dev
