@@ -1,5 +1,6 @@
 """Real servers that the tests start: Redis and proxies."""
 
+import atexit
 import os
 import shutil
 import socket
@@ -17,9 +18,15 @@ def need(found, what):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that refuses connections until a server is told to listen on it.
+
+    It stays bound, or the kernel could give it to a server of a test that runs alongside.
+    """
+    holder = socket.socket()
+    atexit.register(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
 
 
 class Server:

@@ -1,5 +1,6 @@
 import os
 import signal
+import subprocess
 import sys
 from collections import Counter
 
@@ -130,7 +131,7 @@ def test_a_wrong_clock_does_not_cut_a_pause_short(project, redis, site):
     ahead = (
         "import time; real = time.time; time.time = lambda: real() + 3600; import crawler.__main__"
     )
-    assert os.spawnv(os.P_WAIT, sys.executable, [sys.executable, "-c", ahead, *RUN]) == 0
+    assert subprocess.call([sys.executable, "-c", ahead, *RUN]) == 0
     assert site.hits[2].at - site.hits[1].at > 3.9
 
 
