@@ -15,7 +15,7 @@ import msgspec
 from crawler.config.settings import Sources
 from crawler.engine.crawl import open_crawl
 from crawler.engine.loop import run_on_fastest_loop
-from crawler.engine.parts import Plan
+from crawler.engine.parts import RunOptions
 from crawler.errors import UsageError
 from crawler.export.outputs import Output, Page, open_outputs
 from crawler.observe.expectations import verdict
@@ -117,7 +117,7 @@ async def _let_abandoned_crawls_end() -> None:
         await asyncio.wait(ending)
 
 
-async def _run(plan: Plan, items: list[Item]) -> Result:
+async def _run(plan: RunOptions, items: list[Item]) -> Result:
     async with open_crawl(plan) as job:
         ending = await job.run()
         status = await read_status(job.store)
@@ -127,7 +127,7 @@ async def _run(plan: Plan, items: list[Item]) -> Result:
     return Result(status.job, ending == "finished", status.pages, status.items, items, *counts)
 
 
-def _plan(given: type[Spider] | Spider, options: Options) -> Plan:
+def _plan(given: type[Spider] | Spider, options: Options) -> RunOptions:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unknown option {min(unknown)!r}; give a spider's arguments to the spider")
     if options.get("cache") not in (None, "replay", "revalidate"):
@@ -140,7 +140,7 @@ def _plan(given: type[Spider] | Spider, options: Options) -> Plan:
         sources.given = config
     output = options.get("output") or []
     names = [output] if isinstance(output, str | os.PathLike) else output
-    return Plan(
+    return RunOptions(
         spider,
         sources,
         sources.load(),

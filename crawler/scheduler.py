@@ -13,13 +13,12 @@ from crawler import urls
 from crawler.config.settings import Settings
 from crawler.policy.domain import Domain
 from crawler.policy.gate import Gate, Permit, Rules
-from crawler.policy.identities import Pool
+from crawler.policy.identities import Identity, Pool
 from crawler.policy.judge import Judge
-from crawler.policy.outcomes import AGAIN, Dead, Fate, Kind, Listener, Outcome, Requeue
+from crawler.policy.outcomes import AGAIN, Dead, Decision, Kind, Listener, Outcome, Requeue
 from crawler.policy.scope import Scope
-from crawler.task import Attempt, Task
+from crawler.task import ROBOTS, Attempt, Task
 
-ALONE_AFTER = 3  # crashes, after which a request is tried with nothing else in flight
 # When there are more domains than slots, a host's first try is this short. One that stays
 # silent gets its other tries in full, but in half of the slots, so live hosts are not held up.
 GLANCE = 1.5
@@ -32,7 +31,7 @@ class Scheduler:
         self.domains: dict[str, Domain] = {}
         self.changed: set[Domain] = set()  # since their state was last saved
         self.wanted: dict[str, list[Task]] = {}  # errands for domains that are not held yet
-        self.fates: deque[tuple[Task, Fate]] = deque()  # of requests that are not in flight
+        self.decisions: deque[tuple[Task, Decision]] = deque()  # of requests that are not in flight
         self.pool = Pool()
         self.in_flight = 0
         self._rules = Rules(settings, scope, self.pool, self._decide)
@@ -61,18 +60,18 @@ class Scheduler:
     def domain_name(self, task: Task) -> str:
         return "" if task.invalid else self.settings.domain_of(urls.locate(task.url)[1])
 
-    def hold(self, name: str, shelf: dict[str, str], now: float) -> Domain:
+    def hold(self, name: str, namespace: dict[str, str], now: float) -> Domain:
         """Take charge of a domain, with the state that it was left in."""
         self._now = now
         domain = Domain(name, self.settings.limits(name), self.settings.route(name))
-        domain.restore(shelf)
+        domain.restore(namespace)
         domain.turn = self._chance.randrange(1 << 16)
         self.domains[name] = domain
-        for errand in self.wanted.pop(name, ()):
-            self.submit(errand, now)
+        for task in self.wanted.pop(name, ()):
+            self.submit(task, now)
         return domain
 
-    def release(self, domain: Domain) -> None:
+    def let_go(self, domain: Domain) -> None:
         """Let go of a domain that has nothing in flight. Its requests go back to the job."""
         del self.domains[domain.name]
         domain.closing = True
@@ -81,7 +80,7 @@ class Scheduler:
         self._slow_lane.pop(domain, None)
         for task in domain.take_all():
             # Whoever holds the domain next asks for robots.txt again.
-            if task.purpose == "page" or task.hops:
+            if task.role.for_spider or task.hops:
                 self._decide(task, AGAIN)
 
     def load(self, domain: Domain, tasks: Iterable[Task], now: float) -> None:
@@ -89,16 +88,7 @@ class Scheduler:
         self._now = now
         for task in tasks:
             if task.invalid:
-                self.fates.append((task, Dead("terminal", "It is not an http or https URL")))
-            elif task.marked and not task.repeatable:
-                why = (
-                    f"The crawler stopped while the {task.method} was in flight; it was not resent"
-                )
-                task.attempts += (Attempt(now, None, "crash: no answer was recorded", "unknown"),)
-                self.fates.append((task, Dead("unsafe", why)))
-            elif task.crashes > ALONE_AFTER:
-                why = f"It was in flight in {task.crashes} crashes, and alone in the last"
-                self.fates.append((task, Dead("poison", why)))
+                self.decisions.append((task, Dead("terminal", "It is not an http or https URL")))
             elif self.domain_name(task) != domain.name:
                 self._move(domain, task)
             else:
@@ -108,25 +98,25 @@ class Scheduler:
                 domain.enqueue(task)
         self.wake(domain)
 
-    def submit(self, errand: Task, now: float) -> None:
+    def submit(self, task: Task, now: float) -> None:
         """Queue a request that lives in memory only, ahead of the job's."""
         self._now = now
-        name = self.domain_name(errand)
+        name = self.domain_name(task)
         if domain := self.domains.get(name):
-            domain.errands.append(errand)
+            domain.transient.append(task)
             self._with_errands.add(domain)
             self.wake(domain)
         else:
-            self.wanted.setdefault(name, []).append(errand)
+            self.wanted.setdefault(name, []).append(task)
 
-    def next(self, now: float, errands_only: bool = False) -> Permit | float:
+    def next(self, now: float, transient_only: bool = False) -> Permit | float:
         """A request that may go now, or the time at which to ask again."""
         self._now = now
         while self._sleeping_errands and self._sleeping_errands[0][0] <= now:
             self.submit(heappop(self._sleeping_errands)[2], now)
         if self.in_flight >= self.settings.config.concurrency:
             return math.inf
-        picked = self._next_errand(now) if errands_only else self._next_in_turn(now)
+        picked = self._next_errand(now) if transient_only else self._next_in_turn(now)
         if not isinstance(picked, Permit):
             return min(self._sleeping_errands[0][0], picked) if self._sleeping_errands else picked
         self.in_flight += 1
@@ -136,7 +126,7 @@ class Scheduler:
             self._ration(picked)
         return picked
 
-    def depart(self, permit: Permit, now: float) -> float | None:
+    def acquire(self, permit: Permit, now: float) -> float | None:
         """Asked as the request is about to be written: 0 to go, a time to wait, None to stop."""
         self._now, waited = now, permit.waiting
         wait = self._gate.depart(permit, now)
@@ -144,27 +134,74 @@ class Scheduler:
             self.wake(permit.domain)
         return wait
 
-    def settle(self, permit: Permit, outcome: Outcome, now: float) -> Fate | None:
-        """Take an attempt's outcome. A fate is the caller's to carry out."""
-        fate = self._land(permit, outcome, now, defer=False)
-        return fate and self.place(permit.task, fate, now)
+    def release(self, permit: Permit, outcome: Outcome, now: float) -> None:
+        """Free an attempt's slot, and tell the rules how it went. `decide` must follow."""
+        permit.early = self._land(permit, outcome, now, defer=True)
 
-    def set_aside(self, permit: Permit, outcome: Outcome, now: float) -> None:
-        """Free an attempt's slot while the caller keeps its request, for the spider's hooks."""
-        self._land(permit, outcome, now, defer=True)
+    def decide(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
+        """What the caller is to do with the request; None if the scheduler keeps it."""
+        self._now, domain, decision = now, permit.domain, permit.early
+        if decision is None and permit.task.role.for_spider:
+            decision = self.judge.page(permit, outcome, now)
+            if self.domains.get(domain.name) is domain:
+                self._look_again(permit)
+            else:
+                for task in domain.take_all():
+                    self._decide(task, AGAIN)
+        return decision and self.place(permit.task, decision, now)
 
-    def conclude(self, permit: Permit, outcome: Outcome, now: float) -> Fate | None:
-        """The rest of `settle`, for an answer that was set aside."""
-        self._now, domain = now, permit.domain
-        fate = self.judge.page(permit, outcome, now)
-        if self.domains.get(domain.name) is domain:
-            self._look_again(permit)
-        else:
-            for task in domain.take_all():
-                self._decide(task, AGAIN)
-        return fate and self.place(permit.task, fate, now)
+    def decide_cached(self, task: Task, outcome: Outcome, now: float) -> Decision:
+        """`decide` for an answer from the cache. After a redirect it gives AGAIN, unplaced."""
+        return self.judge.replay(task, outcome, now)
 
-    def _land(self, permit: Permit, outcome: Outcome, now: float, defer: bool) -> Fate | None:
+    def reject(
+        self, task: Task, outcome: Outcome, identity: str, pause_domain: bool, now: float
+    ) -> Decision | None:
+        """`decide` for a request for which the spider raised Retry."""
+        decision = self.judge.reject(task, outcome, identity, now)
+        if pause_domain:
+            wait = outcome.retry_after or 0
+            until = decision.due if isinstance(decision, Requeue) else now + wait
+            if domain := self.domains.get(self.domain_name(task)):
+                self.pause(domain, until, now)
+            elif task.id:
+                task.pause_until = until
+        return self.place(task, decision, now)
+
+    def robots_allow(self, permit: Permit, url: str) -> bool:
+        """Whether robots.txt allows another URL of the permit's origin."""
+        settings = self.settings
+        return not settings.config.robots or permit.origin.allows(url, settings.agent_token)
+
+    def set_closing(self, domain: Domain, closing: bool) -> None:
+        """A closing domain sends no more, so that it can be let go."""
+        domain.closing = closing
+        if not closing:
+            self.wake(domain)
+
+    def trim(self, domain: Domain, size: int) -> None:
+        """Give back to the job what a domain's head holds beyond a size."""
+        while len(domain.head) > size:
+            self.decisions.append((domain.head.pop(), AGAIN))
+
+    def take_changes(self) -> tuple[list[Domain], list[Identity], dict[str, str | None]]:
+        """The domains, proxies and pinned sessions that have changed since the last call."""
+        pool = self.pool
+        sessions = {name: pool.sessions.get(name) for name in pool.changed_sessions}
+        changes = list(self.changed), list(pool.changed), sessions
+        for changed in self.changed, pool.changed, pool.changed_sessions:
+            changed.clear()
+        return changes
+
+    def restore_sessions(self, pinned: dict[str, str]) -> None:
+        self.pool.sessions.update(pinned)
+
+    @property
+    def hopeless(self) -> str | None:
+        """Why no proxy will ever work, once that is certain."""
+        return self.judge.blocks.hopeless
+
+    def _land(self, permit: Permit, outcome: Outcome, now: float, defer: bool) -> Decision | None:
         self._now = now
         self.in_flight -= 1
         identity = permit.identity
@@ -173,9 +210,9 @@ class Scheduler:
             self._admit_slow()
         if identity.faults or not identity.worked:
             self._try_out(permit, outcome)
-        fate = self.judge.settle(permit, outcome, now, defer)
+        decision = self.judge.settle(permit, outcome, now, defer)
         self._look_again(permit)
-        return fate
+        return decision
 
     def _look_again(self, permit: Permit) -> None:
         self.changed.add(permit.domain)
@@ -183,19 +220,19 @@ class Scheduler:
         if not permit.task.id:
             self._with_errands.add(permit.domain)  # it may be waiting there for a probe
 
-    def place(self, task: Task, fate: Fate, now: float) -> Fate | None:
+    def place(self, task: Task, decision: Decision, now: float) -> Decision | None:
         """Keep a request that is to be sent again, if the job need not hear of it."""
-        if not isinstance(fate, Requeue):
-            return fate
+        if not isinstance(decision, Requeue):
+            return decision
         if not task.id:
-            if fate.due > now:
-                heappush(self._sleeping_errands, (fate.due, next(self._order), task))
+            if decision.due > now:
+                heappush(self._sleeping_errands, (decision.due, next(self._order), task))
             else:
                 self.submit(task, now)
             return None
         domain = self.domains.get(self.domain_name(task))
-        if domain is None or fate.due > now or task.marked or task.pause_until:
-            return fate
+        if domain is None or decision.due > now or task.maybe_sent or task.pause_until:
+            return decision
         domain.enqueue(task)
         self.wake(domain)
         return None
@@ -251,10 +288,10 @@ class Scheduler:
     def _next_errand(self, now: float) -> Permit | float:
         wake_at = math.inf
         for domain in list(self._with_errands):
-            if not domain.has_errands:
+            if not domain.has_transient:
                 self._with_errands.discard(domain)
                 continue
-            picked = self._gate.pick(domain, now, errands_only=True)
+            picked = self._gate.pick(domain, now, transient_only=True)
             if isinstance(picked, Permit):
                 return picked
             wake_at = min(wake_at, picked)
@@ -302,7 +339,7 @@ class Scheduler:
         state = domain.state
         until = max(state.paused_until, state.breaker.until, task.pause_until or 0)
         task.pause_until = until if until > self._now else None
-        self.fates.append((task, AGAIN))
+        self.decisions.append((task, AGAIN))
 
     def _revisit(self, host: str) -> Domain | None:
         if domain := self.domains.get(self.settings.domain_of(host)):
@@ -310,11 +347,11 @@ class Scheduler:
             self.wake(domain)
         return domain
 
-    def _decide(self, task: Task, fate: Fate) -> None:
-        if task.purpose == "robots" and isinstance(fate, Dead):
+    def _decide(self, task: Task, decision: Decision) -> None:
+        if task.role is ROBOTS and isinstance(decision, Dead):
             # It was redirected to a domain that is given up, or has no identity left to try.
-            kind = Kind.BLOCKED if fate.reason == "forbidden" else Kind.TRANSIENT
-            attempt = Attempt(self._now, None, f"{fate.reason}: {fate.explanation}", "")
+            kind = Kind.BLOCKED if decision.reason == "forbidden" else Kind.TRANSIENT
+            attempt = Attempt(self._now, None, f"{decision.reason}: {decision.explanation}", "")
             self.judge.contact.end_robots(task, Outcome(kind), attempt, answered=False)
-        elif kept := self.place(task, fate, self._now):
-            self.fates.append((task, kept))
+        elif kept := self.place(task, decision, self._now):
+            self.decisions.append((task, kept))

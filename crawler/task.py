@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -54,6 +54,28 @@ class Attempt(Struct, gc=False):
     identity: str
 
 
+class Role(Struct, frozen=True, eq=False):
+    """Why a request is made. All requests take one path, and differ only as this table says."""
+
+    name: str
+    for_spider: bool  # it obeys robots.txt, feeds the breaker, and is retried like a page
+    runs_on_request: bool
+    runs_is_blocked: bool
+    runs_on_response: bool
+    uses_cache: bool
+
+
+# fmt: off
+#                                   for_spider  on_request  is_blocked  on_response  cache
+PAGE      = Role("page",            True,       True,       True,       True,        True)
+INLINE    = Role("inline",          True,       True,       True,       True,        True)
+SET_UP    = Role("from on_start",   True,       True,       True,       True,        False)
+FROM_HOOK = Role("from a hook",     True,       False,      True,       False,       False)
+ROBOTS    = Role("robots.txt",      False,      False,      False,      False,       False)
+PROBE     = Role("probe",           False,      True,       True,       False,       False)
+# fmt: on
+
+
 class Task(Struct, omit_defaults=True, eq=False):
     """A request, with all that has happened to it so far."""
 
@@ -80,12 +102,11 @@ class Task(Struct, omit_defaults=True, eq=False):
     keep_items: tuple[int, int | None] | None = None  # the slice that a replay is for
 
     # The rest is not stored.
-    id: int = 0  # 0 for an errand, which lives in memory only
-    purpose: Literal["page", "robots", "canary"] = "page"
+    id: int = 0  # 0 for a transient request, which lives in memory only
+    role: Role = PAGE
     crashes: int = 0
-    marked: bool = False  # the job says that it may have been sent
+    maybe_sent: bool = False  # the job says that it may have been sent
     reply: Any = None  # the future of whoever awaits it
-    hooked: bool = True  # False for what a hook itself fetches
     prepared: Any = None  # the request hook's result, when that came too late for its permit
 
     @property
@@ -119,4 +140,4 @@ def encode(value: object) -> str:
 
 
 def storable(task: Task) -> Task:
-    return msgspec.structs.replace(task, id=0, crashes=0, marked=False, prepared=None)
+    return msgspec.structs.replace(task, id=0, crashes=0, maybe_sent=False, prepared=None)

@@ -132,8 +132,8 @@ class Simulation:
         for _ in range(100_000):
             while isinstance(picked := self.scheduler.next(self.now), Permit):
                 self.connect(picked)
-            while self.scheduler.fates:
-                self.carry_out(*self.scheduler.fates.popleft())
+            while self.scheduler.decisions:
+                self.carry_out(*self.scheduler.decisions.popleft())
             upcoming = min(picked, self.agenda[0][0] if self.agenda else math.inf)
             if upcoming == math.inf:
                 break
@@ -167,7 +167,7 @@ class Simulation:
             self.plan(self.now + self.chance.choice([0, 0, 0.01, 2]), self.depart, permit)
 
     def depart(self, permit):
-        wait = self.scheduler.depart(permit, self.now)
+        wait = self.scheduler.acquire(permit, self.now)
         if wait is None:
             return self.land(permit, Outcome(Kind.RECALLED, error="recalled", sent=False))
         if wait:
@@ -199,12 +199,13 @@ class Simulation:
             self.paused_until[host] = max(self.paused_until[host], self.now + outcome.retry_after)
         if outcome.kind is Kind.BLOCKED and task.id and not permit.free:
             self.refusals.add((task.id, permit.identity.name))
-        if fate := self.scheduler.settle(permit, outcome, self.now):
-            self.carry_out(task, fate)
+        self.scheduler.release(permit, outcome, self.now)
+        if decision := self.scheduler.decide(permit, outcome, self.now):
+            self.carry_out(task, decision)
 
-    def carry_out(self, task, fate):
-        if isinstance(fate, Requeue):
-            self.plan(max(fate.due, self.now + 0.05), self.load, task)
+    def carry_out(self, task, decision):
+        if isinstance(decision, Requeue):
+            self.plan(max(decision.due, self.now + 0.05), self.load, task)
         else:
             self.endings[task.id] += 1
-            self.seen[getattr(fate, "reason", "delivered")] += 1
+            self.seen[getattr(decision, "reason", "delivered")] += 1

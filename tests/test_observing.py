@@ -18,7 +18,7 @@ from sites import HANG, Reply, numbered, page, wait_until
 
 from crawler.observe import metrics
 from crawler.store.catalog import open_catalog
-from crawler.store.protocol import Batch, Harvest, Row
+from crawler.store.protocol import Batch, CallbackOutput, Row
 
 NASTY = "\x1b]0;owned\x07[bold red]<script>alert(1)</script>"
 NAMES = {200: "ok", 404: "client_error", 403: "blocked", 429: "throttled", 500: "server_error"}
@@ -75,7 +75,7 @@ async def test_metric_labels_stay_few_on_many_domains(tmp_path):
     async with open_catalog(str(tmp_path)) as catalog:
         store = await catalog.open("j", {})
         rows = [(None, Row(f"{n}.example", 0, 0, "")) for n in range(100_000)]
-        await store.commit(Batch([Harvest(rows=rows)]))
+        await store.commit(Batch([CallbackOutput(rows=rows)]))
         assert (await metrics.render(store)).count(b"\n") < 250
         await store.close()
 

@@ -5,7 +5,7 @@ from programs import free_port
 from project import Walker, starting_with
 from sites import HANG, Reply, numbered, page
 
-from crawler.engine import delivery, holdings
+from crawler.engine import delivery, leases
 
 
 def test_a_slow_callback_slows_fetching(project, site):
@@ -67,11 +67,11 @@ def test_dead_hosts_do_not_hold_up_live_ones(project, site, dns):
 
 
 def test_an_evicted_domain_remembers_its_pause(project, site, dns, monkeypatch):
-    monkeypatch.setattr(holdings, "_CROWDED", 0)
+    monkeypatch.setattr(leases, "_CROWDED", 0)
     released = []
-    release = holdings.Holdings.release
+    release = leases.Leases.release
     monkeypatch.setattr(
-        holdings.Holdings,
+        leases.Leases,
         "release",
         lambda *call: released.append(call[3] - call[2]) or release(*call),
     )

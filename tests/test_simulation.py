@@ -31,8 +31,8 @@ def reopening_at_once(self, now):
     return now
 
 
-def forgetting_requeues(self, task, fate, now):
-    return None if task.used == 2 else fate
+def forgetting_requeues(self, task, decision, now):
+    return None if task.used == 2 else decision
 
 
 SABOTAGE = {

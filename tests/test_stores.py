@@ -6,7 +6,7 @@ import pytest
 
 from crawler import CrawlError
 from crawler.store.catalog import open_catalog
-from crawler.store.protocol import Batch, Harvest, Row
+from crawler.store.protocol import Batch, CallbackOutput, Row
 
 
 @pytest.fixture(params=["sqlite", "redis"])
@@ -26,7 +26,9 @@ async def store(catalog):
 
 
 def adding(*names, domain="a", priority=0, due=0):
-    return Batch([Harvest(rows=[(name, Row(domain, priority, due, name)) for name in names])])
+    return Batch(
+        [CallbackOutput(rows=[(name, Row(domain, priority, due, name)) for name in names])]
+    )
 
 
 async def claimed(store, amount=10, domain="a"):
@@ -64,9 +66,11 @@ async def test_a_job_is_finished_only_once_started_and_empty(store):
     assert (await store.lease(1, [])).finished
 
 
-async def test_a_harvest_with_a_known_key_is_dropped_whole(store):
-    harvests = [Harvest("k", True, [(None, Row("a", 0, 0, "r"))], [item]) for item in ("1", "2")]
-    await store.commit(Batch(harvests))
+async def test_an_output_with_a_known_key_is_dropped_whole(store):
+    outputs = [
+        CallbackOutput("k", True, [(None, Row("a", 0, 0, "r"))], [item]) for item in ("1", "2")
+    ]
+    await store.commit(Batch(outputs))
     assert await store.items(0, 10) == [(1, "1")]
     assert await store.counts() == {"pages": 1, "items": 1, "queued": 1, "skip:duplicate": 1}
 
@@ -83,7 +87,7 @@ async def test_a_released_domain_comes_back_with_its_state_when_it_is_due(store)
     await store.commit(adding("x"))
     assert (await store.lease(5, [])).leases == {"a": {}}
     state = {"domain:a": {"state": "é", "gone": None}}
-    await store.commit(Batch(released=[("a", store.now() + 99)], shelves=state))
+    await store.commit(Batch(released=[("a", store.now() + 99)], namespaces=state))
     assert (await store.lease(5, [])).leases == {}
     assert (await store.lease(5, ["a"])).leases == {"a": {"state": "é"}}
 
@@ -91,12 +95,12 @@ async def test_a_released_domain_comes_back_with_its_state_when_it_is_due(store)
 async def test_the_holder_hears_of_new_work(store):
     await store.lease(0, ["a"])
     await store.commit(adding("x", priority=7))
-    assert (await store.lease(0, [])).news == {"a": 7}
-    assert (await store.lease(0, [])).news == {}
+    assert (await store.lease(0, [])).new_priorities == {"a": 7}
+    assert (await store.lease(0, [])).new_priorities == {}
 
 
 async def test_a_letter_is_replayed_once_however_often_that_is_asked(store):
-    await store.commit(Batch([Harvest(letters=[("terminal", "one"), ("unsafe", "two")])]))
+    await store.commit(Batch([CallbackOutput(letters=[("terminal", "one"), ("unsafe", "two")])]))
     replay = {1: Row("a", 0, 0, "again")}
     assert [await store.remove_letters(replay) for _ in range(2)] == [1, 0]
     assert await store.letters(0, 10) == [(2, "two")]
@@ -104,9 +108,9 @@ async def test_a_letter_is_replayed_once_however_often_that_is_asked(store):
 
 
 async def test_dropped_items_never_give_their_ids_away(store):
-    await store.commit(Batch([Harvest(items=["a", "b"])]))
+    await store.commit(Batch([CallbackOutput(items=["a", "b"])]))
     await store.drop_items(2)
-    await store.commit(Batch([Harvest(items=["c"])]))
+    await store.commit(Batch([CallbackOutput(items=["c"])]))
     assert await store.items(0, 2) == [(3, "c")]
 
 

@@ -62,7 +62,7 @@ async def replay_letters(options: Namespace) -> None:
         count += await store.remove_letters(replays)
         is_running, command = (
             await store.processes(),
-            (await store.shelves("job"))[0].get("command"),
+            (await store.namespaces("job"))[0].get("command"),
         )
     then = (
         "; the running crawl takes them"

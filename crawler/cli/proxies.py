@@ -13,7 +13,7 @@ from crawler.cli.options import sources_of
 from crawler.cli.terminal import print_table, say
 from crawler.config.proxy_list import Proxy
 from crawler.errors import UsageError
-from crawler.fetch.client import Answer, Client, Order
+from crawler.fetch.client import Client, RawRequest, RawResponse
 from crawler.fetch.flight import Flight
 from crawler.policy.identities import Identity
 from crawler.policy.outcomes import Kind, classify
@@ -40,7 +40,7 @@ async def check(options: Namespace) -> int:
         headers = CIMultiDict({"User-Agent": settings.config.user_agent})
         headers.update(limits.headers | dict(proxy.headers))
         identity = Identity(proxy.name, proxy)
-        order = Order(
+        order = RawRequest(
             "GET", url, origin, host, headers, b"", identity, True, limits, limits.timeout
         )
         order.wants_body = lambda _: False
@@ -48,7 +48,7 @@ async def check(options: Namespace) -> int:
             began = time.monotonic()
             answer = await client.fetch(order, Flight(_at_once, guarded=False, direct=False))
             took = f"{(time.monotonic() - began) * 1000:,.0f} ms"
-        if isinstance(answer, Answer):
+        if isinstance(answer, RawResponse):
             answer = classify(answer.status, answer.headers, None, time.time())
         return proxy.name, _STATES.get(answer.kind, "failed"), took, answer.words
 

@@ -23,8 +23,8 @@ from crawler.cli.terminal import has_terminal, log, report_error, say
 from crawler.cli.workers import Supervisor, stop_with_supervisor
 from crawler.config.units import format_duration
 from crawler.engine.crawl import Crawl, open_crawl
-from crawler.engine.parts import Plan
-from crawler.engine.shift import Ending
+from crawler.engine.engine import Ending
+from crawler.engine.parts import RunOptions
 from crawler.errors import CrawlError, UsageError
 from crawler.export.outputs import open_outputs
 from crawler.observe import summary
@@ -42,7 +42,7 @@ async def run(options: Namespace) -> int:
     tuning.settle_in()
     spider = load_spider(options.target, _arguments(options.arg))
     sources = sources_of(options, spider)
-    plan = Plan(spider, sources, sources.load(), options.job, options.fresh)
+    plan = RunOptions(spider, sources, sources.load(), options.job, options.fresh)
     plan.max_pages, plan.max_depth, plan.cache = options.max_pages, options.max_depth, options.cache
     plan.outputs = open_outputs(options.output, plan.settings.config.store)
     if not options.supervised:

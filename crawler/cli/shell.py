@@ -22,7 +22,7 @@ from crawler.cli.options import sources_of
 from crawler.cli.terminal import say
 from crawler.engine.crawl import open_crawl
 from crawler.engine.loop import run_on_fastest_loop
-from crawler.engine.parts import Plan
+from crawler.engine.parts import RunOptions
 from crawler.errors import CrawlError, Failure
 from crawler.request import Request
 from crawler.spider import Spider
@@ -40,7 +40,7 @@ class _Host(Spider):
         self.ready.set_result((asyncio.get_running_loop(), self.running))
         yield await asyncio.Event().wait()
 
-    def serve(self, plan: Plan) -> None:
+    def serve(self, plan: RunOptions) -> None:
         async def run() -> None:
             self.running = asyncio.current_task()
             async with open_crawl(plan) as crawl:
@@ -75,7 +75,7 @@ def shell(options: Namespace) -> None:
     url, sources, host = checked_url(options.url), sources_of(options), _Host()
     host.ready, host.failed = Future(), Future()
     with tempfile.TemporaryDirectory() as scratch:
-        plan = Plan(host, sources, sources.load(), cache=options.cache, scratch=scratch)
+        plan = RunOptions(host, sources, sources.load(), cache=options.cache, scratch=scratch)
         thread = threading.Thread(target=host.serve, args=[plan], daemon=True)
         thread.start()
         loop, running = _result(host.ready, host)

@@ -18,7 +18,7 @@ from crawler.cli.main import INTERRUPTED
 from crawler.cli.options import run_arguments
 from crawler.cli.terminal import log
 from crawler.engine.crawl import Crawl
-from crawler.engine.shift import Ending
+from crawler.engine.engine import Ending
 from crawler.errors import CrawlError, UsageError
 from crawler.store.protocol import Lost
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from crawler.engine.parts import Parts
-from crawler.fetch.client import Answer
+from crawler.fetch.client import RawResponse
 from crawler.policy.outcomes import Kind, Outcome, classify
 from crawler.policy.retry import retry_settings
 from crawler.request import from_spec
 from crawler.response import Response
-from crawler.task import Task
+from crawler.task import ROBOTS, Task
 
 
-def classified(parts: Parts, task: Task, answer: Answer, private: bool, now: float) -> Outcome:
+def classified(parts: Parts, task: Task, answer: RawResponse, private: bool, now: float) -> Outcome:
     status, scheduler = answer.status, parts.scheduler
-    if task.purpose == "robots":
+    if task.role is ROBOTS:
         outcome = classify(status, answer.headers, None, now)
         outcome.body = answer.body
     elif 200 <= status < 300:
@@ -28,7 +28,7 @@ def classified(parts: Parts, task: Task, answer: Answer, private: bool, now: flo
     return outcome
 
 
-def as_response(parts: Parts, task: Task, answer: Answer, private: bool) -> Response:
+def as_response(parts: Parts, task: Task, answer: RawResponse, private: bool) -> Response:
     response = Response(
         task.url,
         status=answer.status,

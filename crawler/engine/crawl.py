@@ -10,15 +10,15 @@ import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from crawler.engine.parts import Plan
-from crawler.engine.shift import Ending, Shift
+from crawler.engine.engine import Ending, Engine
+from crawler.engine.parts import RunOptions
 from crawler.engine.state import SpiderState
 from crawler.errors import UsageError
 from crawler.fetch.cache import Cache
 from crawler.spider import spider_name
 from crawler.spiders.checking import check_spider
 from crawler.store.catalog import checked_name, is_redis, new_name, open_catalog
-from crawler.store.protocol import Lost, Shelf, Store
+from crawler.store.protocol import Lost, Namespace, Store
 
 _REJOIN_EVERY = 0.5
 
@@ -26,19 +26,19 @@ log = logging.getLogger("crawler")
 
 
 class Crawl:
-    def __init__(self, plan: Plan, store: Store, facts: Shelf, is_new: bool) -> None:
+    def __init__(self, plan: RunOptions, store: Store, facts: Namespace, is_new: bool) -> None:
         self.plan = plan
         self.store = store
         self.is_new = is_new
         self._facts = facts
-        self._shift: Shift | None = None
+        self._engine: Engine | None = None
         self._stopped = False
 
     def stop(self) -> None:
         """Let the requests in flight finish, and end."""
         self._stopped = True
-        if self._shift:
-            self._shift.stop()
+        if self._engine:
+            self._engine.stop()
 
     async def run(self) -> Ending:
         with contextlib.ExitStack() as stack:
@@ -67,26 +67,26 @@ class Crawl:
 
     async def _work(self, cache: Cache | None) -> Ending:
         plan, store = self.plan, self.store
-        state = SpiderState(plan.spider, (await store.shelves("state"))[0])
+        state = SpiderState(plan.spider, (await store.namespaces("state"))[0])
         is_first, pages = True, 0
         while not self._stopped:
-            shift = self._shift = Shift(plan, store, self._facts, state, cache)
-            shift.parts.pages = pages
+            engine = self._engine = Engine(plan, store, self._facts, state, cache)
+            engine.parts.pages = pages
             try:
-                return await shift.run(is_first)
+                return await engine.run(is_first)
             except Lost as error:
                 log.warning("%s; sending nothing until it is back", error, extra={"event": "lost"})
-                await self._wait_for_store(shift)
-            is_first, pages = is_first and not shift.has_started, shift.parts.pages
+                await self._wait_for_store(engine)
+            is_first, pages = is_first and not engine.has_started, engine.parts.pages
             state.forget_saves()
             for output in plan.outputs:
                 output.start_over()
         return "interrupted"
 
-    async def _wait_for_store(self, shift: Shift) -> None:
+    async def _wait_for_store(self, engine: Engine) -> None:
         while True:
             try:
-                await self.store.leave(shift.domain_states())
+                await self.store.leave(engine.domain_states())
             except Lost:
                 if self._stopped:
                     raise
@@ -97,7 +97,7 @@ class Crawl:
 
 
 @contextlib.asynccontextmanager
-async def open_crawl(plan: Plan) -> AsyncIterator[Crawl]:
+async def open_crawl(plan: RunOptions) -> AsyncIterator[Crawl]:
     """Create the plan's job, or open it to be resumed."""
     _check(plan)
     spider = plan.spider.name or spider_name(type(plan.spider))
@@ -113,7 +113,7 @@ async def open_crawl(plan: Plan) -> AsyncIterator[Crawl]:
             await catalog.remove(name)
         store = await catalog.open(name, new_facts)
         stack.push_async_callback(store.close)
-        (facts,) = await store.shelves("job")
+        (facts,) = await store.namespaces("job")
         if facts["spider"] != spider:
             raise UsageError(
                 f'job "{name}" belongs to the spider "{facts["spider"]}", not to "{spider}"; '
@@ -124,7 +124,7 @@ async def open_crawl(plan: Plan) -> AsyncIterator[Crawl]:
         yield Crawl(plan, store, facts, is_new=facts["id"] == new_facts["id"])
 
 
-def _check(plan: Plan) -> None:
+def _check(plan: RunOptions) -> None:
     check_spider(plan.spider)
     config = plan.settings.config
     if not config.keep_items and (plan.outputs or config.expect.fields or not plan.spider.sinks):

@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from pydantic import ValidationError
 
 from crawler.config.units import format_duration
-from crawler.engine.fates import Fates
-from crawler.engine.gathering import Gathering
+from crawler.engine.decisions import Decisions
+from crawler.engine.output import OutputBuffer
 from crawler.engine.parsing import Parsers, is_large_page
 from crawler.engine.parts import CALLER, Caller, Parts, is_ours
-from crawler.policy.outcomes import Dead, Fate
+from crawler.policy.outcomes import Dead, Decision
 from crawler.request import request_key
 from crawler.response import Response
-from crawler.store.protocol import Harvest
+from crawler.store.protocol import CallbackOutput
 from crawler.task import Task
 
 _SLICE = 0.02  # of callbacks, after which sockets and commits get their turn
@@ -25,16 +25,16 @@ _PARSE_TIMEOUT = 60.0
 
 
 class Delivery:
-    def __init__(self, parts: Parts, fates: Fates) -> None:
+    def __init__(self, parts: Parts, decisions: Decisions) -> None:
         self._parts = parts
-        self._fates = fates
+        self._decisions = decisions
         self._parsers = Parsers()
         self._slice_ends = 0.0
 
     def close(self) -> None:
         self._parsers.close()
 
-    async def deliver(self, task: Task, response: Response, identity: str) -> Fate | None:
+    async def deliver(self, task: Task, response: Response, identity: str) -> Decision | None:
         """None once the page is dealt with; otherwise what is to become of it."""
         parts, journal = self._parts, self._parts.journal
         landing = _landing_key(task) if task.hops and task.id and not response.path else None
@@ -57,28 +57,28 @@ class Delivery:
 
         caller = caller_of(task, response)
         CALLER.set(caller)
-        gathering = Gathering(parts, caller, task.keep_items)
+        buffer = OutputBuffer(parts, caller, task.keep_items)
         try:
-            await gathering.take_all(self._call(task, response))
+            await buffer.take_all(self._call(task, response))
         except ValidationError as error:
-            gathering.cut_short(error)
+            buffer.cut_short(error)
         except (Exception, asyncio.CancelledError) as error:
             if is_ours(error):
                 raise
-            return self._fates.of_error(error, task, response, identity)
+            return self._decisions.of_error(error, task, response, identity)
 
-        harvest = gathering.harvest
-        harvest.is_page = task.keep_items is None
-        for items, why, item in gathering.invalid:
-            fate = Dead("invalid_item", f"An item is not valid: {why}")
-            harvest.letters.append(
-                self._fates.letter(replace(task, keep_items=items), fate, response, item)
+        output = buffer.output
+        output.is_page = task.keep_items is None
+        for items, why, item in buffer.invalid:
+            decision = Dead("invalid_item", f"An item is not valid: {why}")
+            output.letters.append(
+                self._decisions.letter(replace(task, keep_items=items), decision, response, item)
             )
         if must_own:
-            harvest.key = landing
+            output.key = landing
         elif landing:
-            journal.add(Harvest(landing))
-        gathering.keep()
+            journal.add(CallbackOutput(landing))
+        buffer.keep()
         journal.batch.finished.append(task.id)
         parts.pages += 1
         return None

@@ -10,28 +10,28 @@ from typing import Any
 
 from crawler import urls
 from crawler.engine.alarm import Alarm
-from crawler.engine.fates import Fates
+from crawler.engine.decisions import Decisions
 from crawler.engine.journal import COMMIT_EVERY
 from crawler.engine.parts import CALLER, Caller, Parts
 from crawler.engine.worker import Worker
 from crawler.errors import CrawlError, Failure
+from crawler.policy.crashes import ALONE_AFTER
 from crawler.policy.gate import Permit
 from crawler.policy.outcomes import NOT_SENT, Requeue
 from crawler.request import Request, clean_url, to_spec
 from crawler.response import Response
-from crawler.scheduler import ALONE_AFTER
 from crawler.task import Task
 
 
 class Dispatcher:
-    def __init__(self, parts: Parts, worker: Worker, fates: Fates) -> None:
+    def __init__(self, parts: Parts, worker: Worker, decisions: Decisions) -> None:
         self.open = False  # to the job's requests; inline fetches always go
         self.held_back: Callable[[], bool] = lambda: False
         self.cached: deque[Task] = deque()
         self.busy: dict[asyncio.Task[None], Task] = {}
         self._parts = parts
         self._worker = worker
-        self._fates = fates
+        self._decisions = decisions
         self._loop = asyncio.get_running_loop()
         self._alarm = Alarm(self._dispatch)
         self._suspect: Permit | None = None  # waits to be tried alone
@@ -47,7 +47,7 @@ class Dispatcher:
     @property
     def backlog(self) -> int:
         """Requests that have left their domains and wait for the spider."""
-        return len(self.cached) + len(self._parts.scheduler.fates)
+        return len(self.cached) + len(self._parts.scheduler.decisions)
 
     async def fetch(self, request: Request) -> Response:
         """`Spider.fetch`."""
@@ -59,10 +59,10 @@ class Dispatcher:
         session = caller.session if request.session is None else request.session
         spec = to_spec(request, url, session, parts.spider)
         task = Task(spec, caller.depth, caller.referer, trusted=caller.trusted)
-        task.hooked, task.reply = not caller.in_hook, self._loop.create_future()
+        task.role, task.reply = caller.role, self._loop.create_future()
         parts.inline_fetches += 1
         try:
-            if caller.may_use_cache and self.is_cached(task):
+            if self.is_cached(task):
                 self._start(task, self._worker.replay(task))
             else:
                 await asyncio.sleep(spec.delay)
@@ -77,20 +77,20 @@ class Dispatcher:
         cache = self._parts.cache
         return bool(cache and self._parts.plan.cache == "replay" and cache.has(task))
 
-    def settle_fates(self) -> None:
+    def carry_out_decisions(self) -> None:
         """Carry out the fates of requests that were never in flight, or are no longer."""
-        fates, waiting = self._parts.scheduler.fates, []
-        while fates:
-            task, fate = fates.popleft()
-            if not self._fates.calls_spider(task, fate):
-                self._fates.record(task, fate)
+        decisions, waiting = self._parts.scheduler.decisions, []
+        while decisions:
+            task, decision = decisions.popleft()
+            if not self._decisions.calls_spider(task, decision):
+                self._decisions.record(task, decision)
             elif self._closed:
-                self._fates.give_back(task)
+                self._decisions.give_back(task)
             elif len(self.busy) < self.capacity:
-                self._start(task, self._fates.carry_out(task, fate))
+                self._start(task, self._decisions.carry_out(task, decision))
             else:
-                waiting.append((task, fate))
-        fates.extend(waiting)
+                waiting.append((task, decision))
+        decisions.extend(waiting)
 
     async def close(self) -> None:
         """Stop all workers, and give their requests back to the job."""
@@ -101,7 +101,7 @@ class Dispatcher:
         if self.busy:
             await asyncio.wait(self.busy)
         for task in (*self.cached, *([self._suspect.task] if self._suspect else [])):
-            self._fates.give_back(task)
+            self._decisions.give_back(task)
 
     def _dispatch(self) -> None:
         parts, scheduler = self._parts, self._parts.scheduler
@@ -109,12 +109,12 @@ class Dispatcher:
             return None
         try:
             wake_at = self._start_all() if parts.store.may_send() else math.inf
-            stirred = bool(scheduler.fates)
-            self.settle_fates()
+            stirred = bool(scheduler.decisions)
+            self.carry_out_decisions()
         except Exception as error:
             return parts.fail(error)
-        if scheduler.judge.blocks.hopeless:
-            parts.fail(CrawlError(scheduler.judge.blocks.hopeless))
+        if scheduler.hopeless:
+            parts.fail(CrawlError(scheduler.hopeless))
         if wake_at < math.inf:
             self._alarm.ring_in(wake_at - parts.store.now())
         if scheduler.wanted or (stirred and not self.busy):
@@ -126,8 +126,8 @@ class Dispatcher:
         if self._suspect and self.busy and parts.inline_fetches:
             # A callback may need the slot that it holds, so it comes back later.
             permit, self._suspect = self._suspect, None
-            parts.scheduler.set_aside(permit, NOT_SENT, parts.store.now())
-            self._fates.record(permit.task, Requeue(parts.store.now() + 1))
+            parts.scheduler.release(permit, NOT_SENT, parts.store.now())
+            self._decisions.record(permit.task, Requeue(parts.store.now() + 1))
         room = self._room()
         if self._suspect and not self.busy and self.open:
             permit, self._suspect, self._alone = self._suspect, None, True
@@ -136,7 +136,7 @@ class Dispatcher:
             task, room = self.cached.popleft(), room - 1
             self._start(task, self._worker.replay(task))
         now = parts.store.now()
-        while isinstance(picked := parts.scheduler.next(now, errands_only=room <= 0), Permit):
+        while isinstance(picked := parts.scheduler.next(now, transient_only=room <= 0), Permit):
             if picked.task.crashes >= ALONE_AFTER:
                 self._suspect, room = picked, 0
                 parts.wake()
@@ -162,9 +162,9 @@ class Dispatcher:
     def _ended(self, running: asyncio.Task[None]) -> None:
         parts, task = self._parts, self.busy.pop(running)
         if running.cancelled():
-            self._fates.give_back(task)
+            self._decisions.give_back(task)
         elif error := running.exception():
-            self._fates.give_back(task)
+            self._decisions.give_back(task)
             parts.fail(error)
         parts.wake()
         alarm = parts.journal.alarm

@@ -6,27 +6,27 @@ import asyncio
 
 from crawler import urls
 from crawler.engine.answers import classified
+from crawler.engine.decisions import Decisions
 from crawler.engine.delivery import caller_of
-from crawler.engine.fates import Fates
 from crawler.engine.parts import CALLER, Caller, Parts, is_ours
-from crawler.fetch.client import Answer
+from crawler.fetch.client import RawResponse
 from crawler.policy.gate import Permit
-from crawler.policy.outcomes import AGAIN, NOT_SENT, Fate, Kind, Outcome
+from crawler.policy.outcomes import AGAIN, NOT_SENT, Decision, Kind, Outcome
 from crawler.request import Request, clean_url, from_spec, to_spec
 from crawler.response import Response
 from crawler.spider import overrides
-from crawler.task import Task
+from crawler.task import FROM_HOOK, PROBE, Task
 
 _PATIENCE = 0.02
 
 
 class Hooks:
-    def __init__(self, parts: Parts, fates: Fates) -> None:
+    def __init__(self, parts: Parts, decisions: Decisions) -> None:
         self.sees_requests = overrides(parts.spider, "on_request")
         self.sees_responses = overrides(parts.spider, "on_response")
         self.knows_blocks = overrides(parts.spider, "is_blocked")
         self._parts = parts
-        self._fates = fates
+        self._decisions = decisions
 
     async def before_sending(self, permit: Permit) -> Request | None:
         """The request as the hook left it. For a page, None means that it is not sent now."""
@@ -38,30 +38,30 @@ class Hooks:
         hook = asyncio.create_task(_changed_request(parts, task))
         if await _in_time(parts, hook) and not hook.cancelled() and not hook.exception():
             return hook.result()
-        if task.purpose == "canary":
+        if task.role is PROBE:
             # Any answer shows that the site is up, so a probe goes without the hook's work.
             hook.add_done_callback(lambda done: done.cancelled() or done.exception())
             return None
-        parts.scheduler.set_aside(permit, NOT_SENT, parts.store.now())
+        parts.scheduler.release(permit, NOT_SENT, parts.store.now())
         parts.wake()
         try:
             task.prepared = await hook
-            fate = parts.scheduler.place(task, AGAIN, parts.store.now())
+            decision = parts.scheduler.place(task, AGAIN, parts.store.now())
         except (Exception, asyncio.CancelledError) as error:
             if is_ours(error):
                 raise
-            fate = self._fates.of_error(error, task, None, permit.identity.name)
-        if fate:
-            await self._fates.carry_out(task, fate)
+            decision = self._decisions.of_error(error, task, None, permit.identity.name)
+        if decision:
+            await self._decisions.carry_out(task, decision)
         return None
 
     async def review(
         self, permit: Permit, response: Response, outcome: Outcome, error: BaseException | None
-    ) -> Fate | None:
+    ) -> Decision | None:
         """Let `on_response` see an answer, and then decide on it."""
         parts, task = self._parts, permit.task
-        if task.hooked and not error:
-            CALLER.set(caller_of(task, response)._replace(in_hook=True, may_use_cache=False))
+        if task.role.runs_on_response and not error:
+            CALLER.set(caller_of(task, response)._replace(role=FROM_HOOK))
             try:
                 if await parts.spider.on_response(response) not in (None, response):
                     raise TypeError("on_response() returned a value; to send again, raise Retry")
@@ -70,13 +70,13 @@ class Hooks:
                     raise
                 error = raised
         if error:
-            return self._fates.of_error(error, task, response, permit.identity.name)
+            return self._decisions.of_error(error, task, response, permit.identity.name)
         if response.status != outcome.status:
             if parts.cache:
                 parts.cache.forget(task)
-            answer = Answer(response.status, response.headers)
+            answer = RawResponse(response.status, response.headers)
             outcome = classified(parts, task, answer, outcome.private, parts.store.now())
-        return parts.scheduler.conclude(permit, outcome, parts.store.now())
+        return parts.scheduler.decide(permit, outcome, parts.store.now())
 
     def look_for_block(self, response: Response, outcome: Outcome) -> Exception | None:
         """Change the outcome if `is_blocked` says so. Gives what that raised."""
@@ -102,7 +102,7 @@ async def _in_time(parts: Parts, hook: asyncio.Task[Request]) -> bool:
 
 
 async def _changed_request(parts: Parts, task: Task) -> Request:
-    CALLER.set(Caller(task.trusted, task.spec.session, in_hook=True, may_use_cache=False))
+    CALLER.set(Caller(task.trusted, task.spec.session, role=FROM_HOOK))
     request = from_spec(task.spec, parts.spider)
     request.url = task.url
     if task.method != request.method:

@@ -11,7 +11,7 @@ from crawler.masking import mask_text
 from crawler.policy.gate import Permit
 from crawler.policy.outcomes import Kind, Outcome
 from crawler.store.history import Event, latency_band, outcome_name, time_slot
-from crawler.store.protocol import Batch, Harvest, Store
+from crawler.store.protocol import Batch, CallbackOutput, Store
 from crawler.task import encode
 
 COMMIT_EVERY = 0.05
@@ -64,12 +64,12 @@ class Journal:
         details = {"event": kind, "subject": subject, "until": until}
         log.log(level, "%s: %s", subject, event.text, extra=details)
 
-    def shelve(self, shelf: str, key: str, value: str | None) -> None:
-        self.batch.shelves.setdefault(shelf, {})[key] = value
+    def save(self, namespace: str, key: str, value: str | None) -> None:
+        self.batch.namespaces.setdefault(namespace, {})[key] = value
 
-    def add(self, harvest: Harvest) -> None:
-        self.batch.harvests.append(harvest)
-        self._size += len(harvest.rows) + len(harvest.items)
+    def add(self, output: CallbackOutput) -> None:
+        self.batch.outputs.append(output)
+        self._size += len(output.rows) + len(output.items)
         if self._size > _BIG_BATCH:
             self.alarm.ring()
 

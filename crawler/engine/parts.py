@@ -18,9 +18,10 @@ from crawler.policy.scope import Scope
 from crawler.scheduler import Scheduler
 from crawler.spider import Spider
 from crawler.store.protocol import Store
+from crawler.task import INLINE, Role
 
 
-class Plan(Struct):
+class RunOptions(Struct):
     spider: Spider
     sources: Sources
     settings: Settings
@@ -35,7 +36,7 @@ class Plan(Struct):
 
 
 class Parts(Struct):
-    plan: Plan
+    plan: RunOptions
     spider: Spider
     scope: Scope
     store: Store
@@ -55,8 +56,7 @@ class Caller(NamedTuple):
     session: str | None = None
     referer: str | None = None
     depth: int = 0
-    in_hook: bool = False
-    may_use_cache: bool = True
+    role: Role = INLINE
 
 
 CALLER: ContextVar[Caller] = ContextVar("caller")

@@ -6,7 +6,7 @@ import asyncio
 import logging
 from pathlib import Path
 
-from crawler.engine.parts import Parts, Plan
+from crawler.engine.parts import Parts, RunOptions
 from crawler.errors import UsageError
 
 _LOOK_EVERY = 0.4
@@ -43,7 +43,7 @@ def _reload(parts: Parts) -> None:
     parts.wake()
 
 
-def _stamps(plan: Plan) -> dict[Path, tuple[int, int] | None]:
+def _stamps(plan: RunOptions) -> dict[Path, tuple[int, int] | None]:
     stamps: dict[Path, tuple[int, int] | None] = {}
     for path in filter(None, (plan.sources.file, *plan.settings.proxy_files)):
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 
-from crawler.engine.gathering import Gathering
+from crawler.engine.output import OutputBuffer
 from crawler.engine.parts import CALLER, Caller, Parts
 from crawler.errors import CrawlError, SpiderError, one_line
 from crawler.items import outputs
@@ -15,10 +15,10 @@ _ROLE_RECHECK = 1.0
 
 
 async def run_start(parts: Parts) -> None:
-    while "started" not in (await parts.store.shelves("job"))[0]:
+    while "started" not in (await parts.store.namespaces("job"))[0]:
         if await parts.store.take_role("start"):
             await _queue_all(parts)
-            parts.journal.shelve("job", "started", "yes")
+            parts.journal.save("job", "started", "yes")
             return await parts.journal.committed()
         await asyncio.sleep(_ROLE_RECHECK)
     return None
@@ -31,15 +31,15 @@ async def _queue_all(parts: Parts) -> None:
         async for output in outputs(parts.spider.start()):
             number += 1
             # What no duplicate filter would catch on a second run is keyed by its place.
-            gathering, place = Gathering(parts, caller), f"start:{number}:"
+            buffer, place = OutputBuffer(parts, caller), f"start:{number}:"
             if isinstance(output, Request):
-                gathering.add_request(output, place)
+                buffer.add_request(output, place)
             elif output is not None:
-                gathering.harvest.key = place
-                await gathering.add_item(output)
-                for _, why, _ in gathering.invalid:
+                buffer.output.key = place
+                await buffer.add_item(output)
+                for _, why, _ in buffer.invalid:
                     raise ValueError(f"an item is not valid: {why}")
-            gathering.keep()
+            buffer.keep()
             if number % _BETWEEN_COMMITS:
                 parts.journal.alarm.ring_in(0.005)
             else:

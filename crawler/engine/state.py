@@ -7,12 +7,12 @@ import msgspec
 from crawler.engine.parts import Parts
 from crawler.errors import UsageError
 from crawler.spider import Spider
-from crawler.store.protocol import Shelf
+from crawler.store.protocol import Namespace
 from crawler.task import encode
 
 
 class SpiderState:
-    def __init__(self, spider: Spider, stored: Shelf) -> None:
+    def __init__(self, spider: Spider, stored: Namespace) -> None:
         self._spider = spider
         self._saved = stored
         # A spider's own __init__ may have set first values, or not have called ours.
@@ -27,7 +27,7 @@ class SpiderState:
         state = self._spider.state
         for key in self._saved.keys() - state.keys():
             del self._saved[key]
-            parts.journal.shelve("state", key, None)
+            parts.journal.save("state", key, None)
         for key, value in state.items():
             try:
                 if (text := encode(value)) == self._saved.get(key):
@@ -42,4 +42,4 @@ class SpiderState:
                 parts.fail(UsageError(message))
                 continue
             self._saved[key] = text
-            parts.journal.shelve("state", key, text)
+            parts.journal.save("state", key, text)

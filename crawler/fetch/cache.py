@@ -14,7 +14,7 @@ from msgspec import Struct
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from crawler.errors import CrawlError
-from crawler.fetch.client import Answer
+from crawler.fetch.client import RawResponse
 from crawler.policy.outcomes import Kind, Outcome
 from crawler.request import request_key
 from crawler.task import Task
@@ -25,7 +25,7 @@ _LOGIN = re.compile(rb"""type=["']?password""", re.IGNORECASE)
 
 
 class Stored(Struct):
-    answer: Answer
+    answer: RawResponse
     at: float
     private: bool
 
@@ -67,9 +67,9 @@ class Cache:
                 return None
             at, private, status, headers, body = row
             fields = CIMultiDictProxy(CIMultiDict[str](json.loads(headers)))
-            return Stored(Answer(status, fields, zlib.decompress(body)), at, bool(private))
+            return Stored(RawResponse(status, fields, zlib.decompress(body)), at, bool(private))
 
-    def put(self, task: Task, answer: Answer, outcome: Outcome, now: float) -> None:
+    def put(self, task: Task, answer: RawResponse, outcome: Outcome, now: float) -> None:
         """Keep what a page is. A block or a failure says only how the site was at the time."""
         lasting = outcome.kind in (Kind.OK, Kind.REDIRECT) or answer.status in (404, 410)
         if not (_fits(task) and lasting) or outcome.kind in (Kind.BLOCKED, Kind.TRANSIENT):
@@ -101,7 +101,7 @@ class Cache:
 
 def _fits(task: Task) -> bool:
     return (
-        task.purpose == "page"
+        task.role.uses_cache
         and not task.invalid
         and task.spec.save_as is None
         and (task.safe or (task.method == "POST" and task.spec.idempotent is True))

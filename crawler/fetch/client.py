@@ -39,7 +39,7 @@ _WAIT_FOR_AN_EXCUSE = 0.25
 _WORTH_DRAINING = 2**14  # reading this much of an unwanted body is cheaper than reconnecting
 
 
-class Order(Struct):
+class RawRequest(Struct):
     """A request as it goes on the wire."""
 
     method: str
@@ -64,11 +64,12 @@ class Order(Struct):
         return proxy is not None and not proxy.socks and self.url.startswith("http:")
 
 
-class Answer(Struct):
+class RawResponse(Struct):
     status: int
     headers: CIMultiDictProxy[str]
     body: bytes = b""
     path: Path | None = None
+    private: bool = False  # it came from a private address
 
 
 class Client:
@@ -79,7 +80,7 @@ class Client:
     async def close(self) -> None:
         await self._connections.close()
 
-    async def fetch(self, order: Order, flight: Flight) -> Answer | Outcome:
+    async def fetch(self, order: RawRequest, flight: Flight) -> RawResponse | Outcome:
         """The answer, or the outcome of an attempt that got none."""
         proxy, connection, reusable = order.identity.proxy, None, False
         FLIGHT.set(flight)
@@ -112,8 +113,8 @@ class Client:
                 self._connections.give_back(connection, reusable)
 
     async def _exchange(
-        self, order: Order, connection: Connection, flight: Flight
-    ) -> tuple[Answer, aiohttp.StreamReader]:
+        self, order: RawRequest, connection: Connection, flight: Flight
+    ) -> tuple[RawResponse, aiohttp.StreamReader]:
         """Write the request, and read as far as the body."""
         protocol = connection.protocol
         assert protocol is not None
@@ -134,7 +135,7 @@ class Client:
         message, content = await protocol.read()
         while 100 <= message.code < 200 and message.code != 101:  # such as Early Hints
             message, content = await protocol.read()
-        return Answer(message.code, message.headers), content
+        return RawResponse(message.code, message.headers), content
 
 
 def _check_address(address: str, flight: Flight) -> None:
@@ -143,7 +144,7 @@ def _check_address(address: str, flight: Flight) -> None:
         raise PrivateAddress
 
 
-def _head(order: Order) -> tuple[str, CIMultiDict[str]]:
+def _head(order: RawRequest) -> tuple[str, CIMultiDict[str]]:
     """The request line and the headers. The URL goes byte for byte."""
     _, _, authority, path = order.url.split("/", 3)
     login, _, address = authority.rpartition("@")
@@ -165,7 +166,7 @@ def _head(order: Order) -> tuple[str, CIMultiDict[str]]:
 
 
 async def _read(
-    order: Order, answer: Answer, content: aiohttp.StreamReader, flight: Flight
+    order: RawRequest, answer: RawResponse, content: aiohttp.StreamReader, flight: Flight
 ) -> None:
     is_success = 200 <= answer.status < 300
     is_redirect = answer.status in REDIRECTS and "Location" in answer.headers
@@ -193,7 +194,7 @@ async def _read(
         answer.body = b"".join(pieces)
 
 
-async def _if_it_comes(reading: Awaitable[object], answer: Answer, flight: Flight) -> None:
+async def _if_it_comes(reading: Awaitable[object], answer: RawResponse, flight: Flight) -> None:
     """Read a body that may fail or stall, because the status and headers count without it."""
     deadline = flight.deadline.when()
     if "Retry-After" in answer.headers:  # other requests keep leaving until this one is settled
@@ -205,7 +206,7 @@ async def _if_it_comes(reading: Awaitable[object], answer: Answer, flight: Fligh
 
 
 async def _stream(
-    answer: Answer,
+    answer: RawResponse,
     content: aiohttp.StreamReader,
     write: Callable[[bytes], None],
     limit: int,
@@ -229,11 +230,11 @@ async def _stream(
         decoder.finish()
 
 
-def _announced_size(answer: Answer) -> int:
+def _announced_size(answer: RawResponse) -> int:
     return int(answer.headers.get("Content-Length", 0))  # the parser has checked it
 
 
-def _offers_keep_alive(answer: Answer) -> bool:
+def _offers_keep_alive(answer: RawResponse) -> bool:
     """tinyproxy serves one request on a connection, and does not say so.
 
     A second would be cut off, or be passed to the site as it is, with the proxy's password.
@@ -242,7 +243,7 @@ def _offers_keep_alive(answer: Answer) -> bool:
     return "keep-alive" in offer.lower()
 
 
-async def _proxys_own(order: Order, proxy: Proxy, status: int) -> Outcome | None:
+async def _proxys_own(order: RawRequest, proxy: Proxy, status: int) -> Outcome | None:
     """Without a tunnel, a proxy's refusal or error arrives like any answer from the site.
 
     So the proxy is asked for a tunnel, which only it can answer, and which sends the site nothing.

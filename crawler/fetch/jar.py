@@ -10,7 +10,7 @@ import msgspec
 
 from crawler import urls
 from crawler.policy.cookies import Cookie, cookies_for, parse_set_cookie
-from crawler.store.protocol import Shelf
+from crawler.store.protocol import Namespace
 from crawler.task import encode
 
 _MAX_COOKIES = 180  # for one owner on one domain
@@ -24,24 +24,24 @@ Owners = dict[str, dict[str, Cookie]]
 class Jar:
     def __init__(
         self,
-        load: Callable[[list[str]], Awaitable[list[Shelf]]],
+        load: Callable[[list[str]], Awaitable[list[Namespace]]],
         save: Callable[[str, str, str | None], None],
     ) -> None:
         self._load = load
         self._save = save
         self._domains: OrderedDict[str, Owners] = OrderedDict()
 
-    async def open(self, host: str, owner: str) -> Purse:
+    async def open(self, host: str, owner: str) -> Cookies:
         """The cookies that one owner has for a host."""
         names, domains = _cookie_domains(host), self._domains
         found = {name: domains[name] for name in names if name in domains}
         if missing := [name for name in names if name not in found]:
-            shelves = await self._load([f"cookies:{name}" for name in missing])
-            for name, shelf in zip(missing, shelves, strict=True):
-                found[name] = domains.setdefault(name, _owners(shelf))
+            namespaces = await self._load([f"cookies:{name}" for name in missing])
+            for name, namespace in zip(missing, namespaces, strict=True):
+                found[name] = domains.setdefault(name, _owners(namespace))
             while len(domains) > _MAX_DOMAINS:
                 domains.popitem(last=False)
-        return Purse(host, owner, found, self._save)
+        return Cookies(host, owner, found, self._save)
 
     def forget(self, domains: Collection[str]) -> None:
         """Read some domains' cookies anew, because another process may have changed them."""
@@ -51,7 +51,7 @@ class Jar:
             del self._domains[name]
 
 
-class Purse:
+class Cookies:
     __slots__ = ("_domains", "_host", "_owner", "_save")
 
     def __init__(
@@ -86,17 +86,17 @@ class Purse:
         if cookie.domain not in self._domains:
             return
         held = self._domains[cookie.domain].setdefault(self._owner, {})
-        key, shelf = encode([self._owner, cookie.path, cookie.name]), f"cookies:{cookie.domain}"
+        key, namespace = encode([self._owner, cookie.path, cookie.name]), f"cookies:{cookie.domain}"
         if cookie.expired(now):
             if held.pop(key, None):
-                self._save(shelf, key, None)
+                self._save(namespace, key, None)
         elif held.get(key) != cookie:
             held[key] = cookie
-            self._save(shelf, key, encode(cookie))
+            self._save(namespace, key, encode(cookie))
             if len(held) > _MAX_COOKIES:
                 oldest = next((k for k in held if held[k].expired(now)), next(iter(held)))
                 del held[oldest]
-                self._save(shelf, oldest, None)
+                self._save(namespace, oldest, None)
 
     def clear(self) -> None:
         for domain, owners in self._domains.items():
@@ -110,9 +110,9 @@ def _cookie_domains(host: str) -> list[str]:
     return names[:-1] or names
 
 
-def _owners(shelf: Shelf) -> Owners:
+def _owners(namespace: Namespace) -> Owners:
     owners: Owners = {}
-    for key, value in shelf.items():
+    for key, value in namespace.items():
         owners.setdefault(msgspec.json.decode(key)[0], {})[key] = _decode(value)
     return owners
 

@@ -60,7 +60,7 @@ async def render(store: Store) -> bytes:
         [*buckets, ("+Inf", sum(bands.values()))],
         (await store.counts()).get("latency_us", 0) / 1e6,
     )
-    proxies = [decode_proxy(text) for text in (await store.shelves("proxies"))[0].values()]
+    proxies = [decode_proxy(text) for text in (await store.namespaces("proxies"))[0].values()]
     dead = sum(bool(proxy.fault) for proxy in proxies)
     states = {"working": len(proxies) - dead, "dead": dead}
     identities = _labelled(GaugeMetricFamily, "identities", "Proxies tried", "state", states)

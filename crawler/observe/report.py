@@ -107,7 +107,7 @@ def _domains(status: Status) -> str:
 
 async def _proxies(store: Store) -> str:
     states = {
-        name: decode_proxy(text) for name, text in (await store.shelves("proxies"))[0].items()
+        name: decode_proxy(text) for name, text in (await store.namespaces("proxies"))[0].items()
     }
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter, {n: Counter() for n in states})
     for key, count in (await store.counts("identities")).items():

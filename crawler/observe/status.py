@@ -9,7 +9,7 @@ from msgspec import Struct
 from crawler.config.units import format_duration
 from crawler.policy.domain import DomainState, decode_origin, decode_state
 from crawler.store.history import OUTCOMES
-from crawler.store.protocol import Shelf, Store, domain_shelf
+from crawler.store.protocol import Namespace, Store, domain_namespace
 
 _WAITS = {
     "rate": "rate limit",
@@ -63,7 +63,9 @@ class Status(Struct):
 async def read_status(store: Store, domains: int = 10) -> Status:
     totals, processes = await store.counts(), await store.processes()
     queues = [(name, queued) for name, queued in await store.domains(domains) if name]
-    facts, *shelves = await store.shelves("job", *(domain_shelf(name) for name, _ in queues))
+    facts, *namespaces = await store.namespaces(
+        "job", *(domain_namespace(name) for name, _ in queues)
+    )
     is_done = "started" in facts and not totals.get("queued")
     sent, hits = _under("sent:", totals), totals.get("cache:hits", 0)
     return Status(
@@ -84,8 +86,8 @@ async def read_status(store: Store, domains: int = 10) -> Status:
         cache_age=totals.get("cache:age", 0) / (hits or 1),
         cache_unchanged=totals.get("cache:unchanged", 0),
         domains=[
-            _domain(name, queued, shelf, store.now(), bool(processes))
-            for (name, queued), shelf in zip(queues, shelves, strict=True)
+            _domain(name, queued, namespace, store.now(), bool(processes))
+            for (name, queued), namespace in zip(queues, namespaces, strict=True)
         ],
         command=facts.get("command"),
     )
@@ -96,12 +98,14 @@ def _under(prefix: str, totals: dict[str, int]) -> dict[str, int]:
     return dict(sorted(counts, key=lambda pair: -pair[1]))
 
 
-def _domain(name: str, queued: int, shelf: Shelf, now: float, running: bool) -> DomainStatus:
-    state = decode_state(shelf.get("state", "{}"))
+def _domain(
+    name: str, queued: int, namespace: Namespace, now: float, running: bool
+) -> DomainStatus:
+    state = decode_state(namespace.get("state", "{}"))
     figures = state.figures
     resting = sum(rest.until > now for rest in state.rests.values())
     is_lively = running and now - figures.last_sent < _STALE + 2 / (figures.measured or 1)
-    waiting_for = _ruled_wait(state, shelf, now)
+    waiting_for = _ruled_wait(state, namespace, now)
     is_lively = is_lively and not waiting_for
     if resting and not waiting_for:
         waiting_for = f"{resting} of {figures.identities} identities resting"
@@ -126,7 +130,7 @@ def _domain(name: str, queued: int, shelf: Shelf, now: float, running: bool) -> 
     )
 
 
-def _ruled_wait(state: DomainState, shelf: Shelf, now: float) -> str:
+def _ruled_wait(state: DomainState, namespace: Namespace, now: float) -> str:
     """A wait that outlasts the run."""
     if state.down and state.down.until > now:
         return "given up"
@@ -137,7 +141,7 @@ def _ruled_wait(state: DomainState, shelf: Shelf, now: float) -> str:
     if state.breaker.state != "closed":
         return "breaker probing"
     if not state.figures.served:
-        for origin in (decode_origin(text) for key, text in shelf.items() if key != "state"):
+        for origin in (decode_origin(text) for key, text in namespace.items() if key != "state"):
             if origin.down and origin.down.until > now:
                 return "given up"
             if origin.next_at > now:

@@ -6,7 +6,7 @@ from crawler.config.units import format_duration
 from crawler.policy.domain import Domain, Inquiry
 from crawler.policy.gate import Permit, Rules, no_identity_left, session_lost
 from crawler.policy.health import Health
-from crawler.policy.outcomes import AGAIN, Dead, Fate, Kind, Listener, Outcome, Requeue
+from crawler.policy.outcomes import AGAIN, Dead, Decision, Kind, Listener, Outcome, Requeue
 from crawler.policy.retry import retry_settings
 from crawler.task import Task
 
@@ -23,7 +23,7 @@ class Blocks:
         self._listener = listener
         self.hopeless: str | None = None  # why no proxy will ever work
 
-    def refused(self, permit: Permit, outcome: Outcome, now: float) -> Fate | None:
+    def refused(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
         """The fate of a page that was blocked. None while its identity is being asked."""
         domain, task, name = permit.domain, permit.task, permit.identity.name
         if len(self._pool.members(domain.route)) == 1:
@@ -36,14 +36,18 @@ class Blocks:
         self.rest(domain, name, task.url, outcome.words, now)
         if not task.repeatable:
             return Dead("unsafe", f"{outcome.words}; it is not idempotent, so it was not resent")
-        fate = self._move_on(domain, task, name, now)
+        decision = self._move_on(domain, task, name, now)
         tried_enough = len(task.refused_by) >= max(
             2, retry_settings(task, domain.limits.retry).attempts
         )
-        if refused_before and not task.spec.session and (tried_enough or isinstance(fate, Dead)):
+        if (
+            refused_before
+            and not task.spec.session
+            and (tried_enough or isinstance(decision, Dead))
+        ):
             # With no page that worked, nothing speaks against the identities.
             return self._forbidden(domain, task, now)
-        return fate
+        return decision
 
     def answered(self, permit: Permit, inquiry: Inquiry, outcome: Outcome, now: float) -> None:
         """Take the answer that an identity got for a page that had worked."""
@@ -109,7 +113,7 @@ class Blocks:
             text = f"{name} rests for {format_duration(until - now)}: {why}"
             self._listener.announce("rest", domain.name, text, until)
 
-    def _move_on(self, domain: Domain, task: Task, name: str, now: float) -> Fate:
+    def _move_on(self, domain: Domain, task: Task, name: str, now: float) -> Decision:
         if not task.spec.session:
             has_other = self._pool.has_other(domain, task.refused_by, now)
             return AGAIN if has_other else no_identity_left(task)

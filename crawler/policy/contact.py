@@ -11,7 +11,7 @@ from crawler.policy.domain import Domain
 from crawler.policy.gate import Permit, Rules
 from crawler.policy.health import gave_up
 from crawler.policy.origins import DOWN_FOR, Down, Origin
-from crawler.policy.outcomes import AGAIN, Fate, Kind, Listener, Outcome
+from crawler.policy.outcomes import AGAIN, Decision, Kind, Listener, Outcome
 from crawler.policy.redirects import MAX_REDIRECTS, next_hop
 from crawler.policy.retry import backoff
 from crawler.task import Attempt, Task
@@ -32,7 +32,7 @@ class Contact:
         self._chance = chance
         self._changed = changed  # gives a host's domain, if it is held, and looks at it again
 
-    def robots(self, permit: Permit, outcome: Outcome, now: float) -> Fate | None:
+    def robots(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
         """Take the answer to a request for robots.txt. A fate means that it goes on."""
         task = permit.task
         if outcome.kind is Kind.REDIRECT and len(task.hops) < MAX_REDIRECTS:

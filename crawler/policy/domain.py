@@ -94,7 +94,7 @@ class Domain(Struct, eq=False):
     changed_origins: set[str] = field(default_factory=set)
 
     head: list[Task] = field(default_factory=list)
-    errands: list[Task] = field(default_factory=list)
+    transient: list[Task] = field(default_factory=list)
     doubts: list[Task] = field(default_factory=list)  # out of attempts, unless the site is down
     inquiries: list[Inquiry] = field(default_factory=list)
     good_pages: deque[Spec] = field(default_factory=lambda: deque(maxlen=3))
@@ -107,8 +107,8 @@ class Domain(Struct, eq=False):
     turn: int = 0  # in the rotation of identities
     wake_at: float = math.inf
 
-    def restore(self, shelf: dict[str, str]) -> None:
-        for key, value in shelf.items():
+    def restore(self, namespace: dict[str, str]) -> None:
+        for key, value in namespace.items():
             if key == "state":
                 self.state = decode_state(value)
             else:
@@ -124,20 +124,33 @@ class Domain(Struct, eq=False):
         figures.limit = None if limit == math.inf else limit
         figures.configured = None if self.limits.rate == math.inf else self.limits.rate
         figures.identities = len(self.route.proxies)
-        shelf: dict[str, str | None] = {"state": encode(self.state)}
+        namespace: dict[str, str | None] = {"state": encode(self.state)}
         for name in self.changed_origins:
-            shelf[name] = encode(self.origins[name].state) if name in self.origins else None
+            namespace[name] = encode(self.origins[name].state) if name in self.origins else None
         self.changed_origins.clear()
-        return shelf
+        return namespace
 
     @property
     def has_work(self) -> bool:
-        return bool(self.head or self.errands or self.doubts or self.inquiries)
+        return bool(self.head or self.transient or self.doubts or self.inquiries)
 
     @property
-    def has_errands(self) -> bool:
+    def has_transient(self) -> bool:
         waiting = (*self.doubts, *(inquiry.task for inquiry in self.inquiries))
-        return bool(self.errands) or any(not task.id for task in waiting)
+        return bool(self.transient) or any(not task.id for task in waiting)
+
+    @property
+    def latency(self) -> float:
+        return self.state.figures.latency
+
+    @property
+    def waits_until(self) -> float:
+        """The end of its pause, or of its breaker's cool-down."""
+        return max(self.state.paused_until, self.state.breaker.until)
+
+    @property
+    def awaits_robots(self) -> bool:
+        return any(origin.busy for origin in self.origins.values())
 
     def enqueue(self, task: Task) -> None:
         insort(self.head, task, key=queue_order)
@@ -146,8 +159,8 @@ class Domain(Struct, eq=False):
         """Everything that is waiting here."""
         for task in self.doubts:
             task.used -= 1  # the question stays open, so the last attempt is not charged
-        tasks = [*self.doubts, *(i.task for i in self.inquiries), *self.errands, *self.head]
-        self.head, self.errands, self.doubts, self.inquiries = [], [], [], []
+        tasks = [*self.doubts, *(i.task for i in self.inquiries), *self.transient, *self.head]
+        self.head, self.transient, self.doubts, self.inquiries = [], [], [], []
         return tasks
 
     def origin(self, name: str) -> Origin:

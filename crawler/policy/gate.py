@@ -13,14 +13,13 @@ from crawler.config.settings import Settings
 from crawler.policy.domain import Domain, Inquiry
 from crawler.policy.identities import Identity, Pool
 from crawler.policy.origins import Down, Origin
-from crawler.policy.outcomes import Dead, Fate, Requeue, Skip
+from crawler.policy.outcomes import DISALLOWED, Dead, Decision, Requeue, Skip
 from crawler.policy.scope import Scope
-from crawler.task import Spec, Task
+from crawler.task import PROBE, ROBOTS, Spec, Task
 
 PRIVATE = Skip(
     "private", "It leads to a private address; set `allow_private: true` to follow such links"
 )
-_ROBOTS = Skip("robots", "robots.txt does not allow it")
 _ABANDONED = Skip("abandoned", "Nobody awaits it any more")
 _SESSION_RECHECK = 5.0  # a rest can be lifted early
 
@@ -31,7 +30,7 @@ class Rules(Struct):
     settings: Settings
     scope: Scope
     pool: Pool
-    decide: Callable[[Task, Fate], None]  # takes the fate of a request that is not in flight
+    decide: Callable[[Task, Decision], None]  # takes the fate of a request that is not in flight
 
 
 class Permit(Struct, eq=False):
@@ -53,6 +52,7 @@ class Permit(Struct, eq=False):
     inquiry: Inquiry | None = None
     waiting: bool = False
     left: bool = False
+    early: Decision | None = None
 
 
 class Gate:
@@ -60,7 +60,7 @@ class Gate:
         self._rules = rules
         self._pool = rules.pool
 
-    def pick(self, domain: Domain, now: float, errands_only: bool = False) -> Permit | float:
+    def pick(self, domain: Domain, now: float, transient_only: bool = False) -> Permit | float:
         """The domain's next request, or the time at which to ask again."""
         if domain.state.down and not self._revived(domain, domain.state.down, now):
             return math.inf
@@ -72,11 +72,11 @@ class Gate:
             domain.state.figures.waiting = "identities"
             return at
         if domain.state.breaker.state != "closed":
-            permit = self._probe(domain, now, errands_only)
+            permit = self._probe(domain, now, transient_only)
         else:
             permit = self._inquire(domain, now) if domain.inquiries else None
-        permit = permit or self._first_clear(domain, domain.errands, now)
-        if permit is None and not errands_only:
+        permit = permit or self._first_clear(domain, domain.transient, now)
+        if permit is None and not transient_only:
             permit = self._first_clear(domain, domain.head, now)
         return self._issue(permit, now) if permit else math.inf
 
@@ -111,7 +111,7 @@ class Gate:
         domain.in_flight += 1
         if state.breaker.state != "closed":
             permit.probe = state.breaker.probing = True
-        if task.purpose == "page" and not permit.origin.state.answered:
+        if task.role.for_spider and not permit.origin.state.answered:
             permit.first_contact = permit.origin.busy = True
         identity = permit.identity
         if identity.faults:
@@ -129,7 +129,7 @@ class Gate:
             domain.state.down = None
             domain.state.breaker.down_since = now
             for task in waiting:
-                (domain.enqueue if task.id else domain.errands.append)(task)
+                (domain.enqueue if task.id else domain.transient.append)(task)
             return True
         for task in waiting:
             self._rules.decide(task, _given_up(task, down))
@@ -157,14 +157,14 @@ class Gate:
                 self._rules.decide(task, verdict)
         return None
 
-    def _clear(self, domain: Domain, task: Task, now: float) -> Permit | Fate | None:
+    def _clear(self, domain: Domain, task: Task, now: float) -> Permit | Decision | None:
         """A permit for the task or for its robots.txt, or its fate; None if it must wait here."""
         if task.is_abandoned:
             return _ABANDONED
         url = task.url
         name, host = urls.locate(url)
         origin = domain.origin(name)
-        if task.purpose == "page":
+        if task.role.for_spider:
             state, settings = origin.state, self._rules.settings
             if state.down:
                 if state.down.covers(task, now):
@@ -181,15 +181,15 @@ class Gate:
                 if origin.needs_robots(now):
                     task = _robots_errand(origin, task)
                 elif not origin.allows(url, settings.agent_token):
-                    return _ROBOTS
+                    return DISALLOWED
         identity = self._identity(domain, task, now) if domain.route.proxies else self._pool.direct
         if not isinstance(identity, Identity):
             return identity
-        if task.purpose == "robots" and not task.hops:
+        if task.role is ROBOTS and not task.hops:
             origin.busy = True
         return self._permit(domain, task, identity, now, (origin, host))
 
-    def _identity(self, domain: Domain, task: Task, now: float) -> Identity | Fate:
+    def _identity(self, domain: Domain, task: Task, now: float) -> Identity | Decision:
         pool = self._pool
         if pinned := pool.pinned(domain, task):
             if (free_at := pool.free_at(domain, pinned)) <= now:
@@ -201,12 +201,12 @@ class Gate:
             return Requeue(min(free_at, deadline, now + _SESSION_RECHECK))
         return pool.choose(domain, task, now) or no_identity_left(task)
 
-    def _probe(self, domain: Domain, now: float, errands_only: bool) -> Permit | None:
+    def _probe(self, domain: Domain, now: float, transient_only: bool) -> Permit | None:
         """A probe that costs no request an attempt. Failing that, a normal try must serve."""
         failed = domain.state.breaker.failed_probes
         # Now and then an untried page again, in case the good pages have broken since.
-        wants_good_page = domain.doubts or errands_only or (failed >= 2 and failed % 4 != 1)
-        if not (wants_good_page and domain.good_pages) and not errands_only:
+        wants_good_page = domain.doubts or transient_only or (failed >= 2 and failed % 4 != 1)
+        if not (wants_good_page and domain.good_pages) and not transient_only:
             # From the far end: the failures came from the near one.
             for task in reversed(domain.head):
                 if task.safe and not task.attempts and not task.probed:
@@ -219,7 +219,7 @@ class Gate:
         if not domain.good_pages:
             return None
         domain.good_pages.rotate()
-        task = Task(domain.good_pages[0], trusted=domain.state.private, purpose="canary")
+        task = Task(domain.good_pages[0], trusted=domain.state.private, role=PROBE)
         identity = self._pool.pinned(domain, task)
         if identity is None or self._pool.free_at(domain, identity) > now:
             identity = self._pool.choose(domain, task, now)
@@ -237,7 +237,7 @@ class Gate:
             session = inquiry.task.spec.session
             pages = [page for page in domain.good_pages if page.session == session]
             page = (pages or domain.good_pages)[-1]
-            task = Task(page, trusted=domain.state.private, purpose="canary")
+            task = Task(page, trusted=domain.state.private, role=PROBE)
             permit = self._canary(domain, task, identity, now)
             inquiry.asked, permit.inquiry = True, inquiry
             return permit
@@ -262,10 +262,10 @@ class Gate:
 def _robots_errand(origin: Origin, page: Task) -> Task:
     missed_by = origin.state.failures[-1].identity if origin.state.failures else None
     spec = Spec(f"{origin.name}/robots.txt")
-    return Task(spec, trusted=page.trusted, missed_by=missed_by, purpose="robots")
+    return Task(spec, trusted=page.trusted, missed_by=missed_by, role=ROBOTS)
 
 
-def _given_up(task: Task, down: Down) -> Fate:
+def _given_up(task: Task, down: Down) -> Decision:
     if down.reason == "private":
         return PRIVATE
     task.attempts = task.attempts or down.attempts

@@ -9,8 +9,8 @@ from crawler.policy.breaker import RAMP
 from crawler.policy.domain import Domain
 from crawler.policy.gate import Permit, Rules
 from crawler.policy.origins import DOWN_FOR, Down
-from crawler.policy.outcomes import AGAIN, Dead, Fate, Kind, Listener, Outcome, describe
-from crawler.task import Attempt, Task
+from crawler.policy.outcomes import AGAIN, Dead, Decision, Kind, Listener, Outcome, describe
+from crawler.task import ROBOTS, Attempt, Task
 
 _FAILURES = (Kind.TRANSIENT, Kind.NO_ROUTE, Kind.BLOCKED)
 _BREATHER = 0.25  # after a rate cut, for the site's own bucket to refill
@@ -27,7 +27,7 @@ class Health:
         breaker = state.breaker
         failed = outcome.kind in _FAILURES or outcome.retry_after is not None
         # A page that always fails says nothing new the second time; robots.txt has its own rule.
-        telling = task.purpose == "page" and not (failed and task.failed_at is not None)
+        telling = task.role.for_spider and not (failed and task.failed_at is not None)
         if outcome.retry_after is not None:
             why = f"{outcome.words} with Retry-After" if outcome.error is None else outcome.words
             self.pause(domain, now + outcome.retry_after, why, now)
@@ -75,7 +75,7 @@ class Health:
             breaker.open(now, domain.limits.breaker, domain.limits.give_up_after)
             self._opened(domain, why)
 
-    def out_of_attempts(self, domain: Domain, task: Task, now: float) -> Fate | None:
+    def out_of_attempts(self, domain: Domain, task: Task, now: float) -> Decision | None:
         """Call a request exhausted, unless the site may be down. None while that is asked."""
         state = domain.state
         served_since = task.failed_at is not None and state.served_sent_at > task.failed_at
@@ -90,7 +90,7 @@ class Health:
 
     def _served(self, permit: Permit, outcome: Outcome, now: float) -> None:
         domain, task, state = permit.domain, permit.task, permit.domain.state
-        if task.purpose == "robots" or outcome.status is None:
+        if task.role is ROBOTS or outcome.status is None:
             return
         figures, gap = state.figures, permit.sent_at - state.served_sent_at
         figures.served += 1
@@ -102,7 +102,7 @@ class Health:
         if is_clean:
             figures.clean_seconds += max(gap, 0.0)
             figures.clean_served += 1
-        if outcome.kind is Kind.OK and task.purpose == "page" and task.safe:
+        if outcome.kind is Kind.OK and task.role.for_spider and task.safe:
             page = task.spec
             if task.hops:
                 page = replace(page, url=task.url, method=task.method, body=b"")
@@ -173,7 +173,7 @@ def _take_doubts(domain: Domain) -> list[Task]:
     return doubts
 
 
-def _spare(task: Task) -> Fate:
+def _spare(task: Task) -> Decision:
     task.used -= 1
     task.spared += 1
     return AGAIN

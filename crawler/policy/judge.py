@@ -16,7 +16,7 @@ from crawler.policy.outcomes import (
     AGAIN,
     DELIVER,
     Dead,
-    Fate,
+    Decision,
     Kind,
     Listener,
     Outcome,
@@ -25,7 +25,7 @@ from crawler.policy.outcomes import (
 )
 from crawler.policy.redirects import MAX_REDIRECTS, next_hop
 from crawler.policy.retry import backoff, retry_settings
-from crawler.task import Attempt, Task
+from crawler.task import PROBE, ROBOTS, Attempt, Task
 
 _OUR_FAULTS = (Kind.RECALLED, Kind.LOCAL_FAULT, Kind.PROXY_FAULT)
 _UNREACHED = (Kind.TRANSIENT, Kind.NO_ROUTE)
@@ -47,7 +47,7 @@ class Judge:
         self.blocks = Blocks(rules, self.health, listener)
         self.contact = Contact(rules, listener, chance, changed)
 
-    def settle(self, permit: Permit, outcome: Outcome, now: float, defer: bool) -> Fate | None:
+    def settle(self, permit: Permit, outcome: Outcome, now: float, defer: bool) -> Decision | None:
         """The request's fate; None if the domain keeps it for now, or it was the rules' own.
 
         With `defer` the domain hears of the answer, and a page's own fate is left to `page`.
@@ -66,16 +66,16 @@ class Judge:
             return AGAIN
         if outcome.status is not None or (origin.state.answered and outcome.kind in _UNREACHED):
             self.health.hear(permit, outcome, now)
-        elif task.purpose == "canary":
+        elif task.role is PROBE:
             # Whatever went wrong, it did not show that the site is up.
             self.health.hear(permit, Outcome(Kind.TRANSIENT, error=outcome.error), now)
         else:
             self.health.abandon(permit)
             domain.state.silent = not domain.state.answered and outcome.cause == "timeout"
 
-        if task.purpose == "page":
+        if task.role.for_spider:
             return None if defer else self.page(permit, outcome, now)
-        if task.purpose == "robots":
+        if task.role is ROBOTS:
             return self.contact.robots(permit, outcome, now)
         if permit.inquiry:
             self.blocks.answered(permit, permit.inquiry, outcome, now)
@@ -83,7 +83,7 @@ class Judge:
             self.blocks.rest(domain, permit.identity.name, task.url, outcome.words, now)
         return None
 
-    def follow(self, task: Task, outcome: Outcome) -> Fate:
+    def follow(self, task: Task, outcome: Outcome) -> Decision:
         """Take a request on to where it was redirected."""
         hop = next_hop(task, outcome.status or 0, outcome.location or "")
         if hop is None:
@@ -97,7 +97,7 @@ class Judge:
         self._listener.count("redirects")
         return AGAIN
 
-    def replay(self, task: Task, outcome: Outcome, now: float) -> Fate:
+    def replay(self, task: Task, outcome: Outcome, now: float) -> Decision:
         """The fate of a request that the cache has answered."""
         if outcome.kind is Kind.OK or outcome.wanted:
             return DELIVER
@@ -106,14 +106,14 @@ class Judge:
         task.attempts += (Attempt(now, outcome.status, None, "cache"),)
         return Dead("terminal", f"{outcome.words}, from the cache")
 
-    def reject(self, task: Task, outcome: Outcome, identity: str, now: float) -> Fate:
+    def reject(self, task: Task, outcome: Outcome, identity: str, now: float) -> Decision:
         """The fate of a request whose callback raised Retry. Its domain may have moved on."""
         settings = self._rules.settings
         limits = settings.limits(settings.domain_of(urls.locate(task.url)[1]))
         task.attempts += (Attempt(now, outcome.status, outcome.error, identity),)
         return self._charge(task, outcome, limits, now) or exhausted(task)
 
-    def page(self, permit: Permit, outcome: Outcome, now: float) -> Fate | None:
+    def page(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
         domain, task, kind = permit.domain, permit.task, outcome.kind
         if kind in (Kind.OK, Kind.REDIRECT) and domain.misses:
             self.blocks.got_through(permit, now)
@@ -125,9 +125,9 @@ class Judge:
         attempt = Attempt(now, outcome.status, outcome.error, permit.identity.name)
         if kind is Kind.REDIRECT:
             task.via = permit.identity.name if permit.identity.proxy else None
-            fate = self.follow(task, outcome)
-            task.attempts += (attempt,) * isinstance(fate, Dead)
-            return fate
+            decision = self.follow(task, outcome)
+            task.attempts += (attempt,) * isinstance(decision, Dead)
+            return decision
         if spared:
             if kind is Kind.BLOCKED:
                 self.blocks.rest(domain, permit.identity.name, task.url, outcome.words, now)
@@ -143,22 +143,24 @@ class Judge:
                 return self.blocks.refused(permit, outcome, now)
         return self._retry(permit, outcome, attempt)
 
-    def _retry(self, permit: Permit, outcome: Outcome, attempt: Attempt) -> Fate | None:
+    def _retry(self, permit: Permit, outcome: Outcome, attempt: Attempt) -> Decision | None:
         domain, task, origin, now = permit.domain, permit.task, permit.origin, attempt.at
         if outcome.kind in _UNREACHED and permit.identity.proxy:
             self.blocks.missed(permit)
         if not origin.state.answered and outcome.kind in _UNREACHED:
             self.contact.failed(domain, origin, attempt, answered=False)
-        fate = self._charge(task, outcome, domain.limits, now)
-        if isinstance(fate, Dead):
-            return fate
+        decision = self._charge(task, outcome, domain.limits, now)
+        if isinstance(decision, Dead):
+            return decision
         if down := origin.state.down or domain.state.down:
             return Dead("host_down", down.why)
-        if fate:
+        if decision:
             domain.state.figures.retries += outcome.retry_after is None
             # One wait, not the longer of two draws.
             return (
-                fate if origin.state.answered or task.spec.retry else Requeue(origin.state.next_at)
+                decision
+                if origin.state.answered or task.spec.retry
+                else Requeue(origin.state.next_at)
             )
         if outcome.kind is Kind.BLOCKED:
             return Dead("forbidden", exhausted(task).explanation)
@@ -168,7 +170,7 @@ class Judge:
 
     def _charge(
         self, task: Task, outcome: Outcome, limits: DomainSettings, now: float
-    ) -> Fate | None:
+    ) -> Decision | None:
         """Use up an attempt, and say when the next is due. None if it was the last."""
         if not task.repeatable and outcome.sent and outcome.status != 429:
             why = (
@@ -199,7 +201,7 @@ class Judge:
     def _reroute(self, permit: Permit, now: float) -> bool:
         """Give a request one free move, to tell a proxy with no route from an outage."""
         task, name = permit.task, permit.identity.name
-        if task.rerouted or task.spec.session or task.purpose == "canary" or permit.probe:
+        if task.rerouted or task.spec.session or task.role is PROBE or permit.probe:
             return False
         if not self._rules.pool.has_other(permit.domain, (name, *task.refused_by), now):
             return False
@@ -207,7 +209,7 @@ class Judge:
         self.blocks.missed(permit)
         return True
 
-    def _not_sent(self, permit: Permit, outcome: Outcome, now: float) -> Fate | None:
+    def _not_sent(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
         """Nothing reached the site, so nothing is charged to it or to the request."""
         self.health.abandon(permit)
         if outcome.kind is Kind.PROXY_FAULT:
@@ -218,6 +220,6 @@ class Judge:
         if permit.inquiry:
             permit.inquiry.asked = False
         permit.task.probed &= not permit.free
-        if permit.task.purpose == "canary":
+        if permit.task.role is PROBE:
             return None
         return Requeue(now + _OUT_OF_SOCKETS_WAIT) if outcome.kind is Kind.LOCAL_FAULT else AGAIN

@@ -98,10 +98,11 @@ class Dead(Struct, frozen=True):
     traceback: str | None = None
 
 
-Fate = Deliver | Requeue | Skip | Dead
+Decision = Deliver | Requeue | Skip | Dead
 
 DELIVER = Deliver()
 AGAIN = Requeue()
+DISALLOWED = Skip("robots", "robots.txt does not allow it")
 
 
 class Listener(Protocol):

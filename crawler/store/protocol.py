@@ -11,9 +11,9 @@ from crawler.errors import CrawlError
 
 FORMAT = 1
 
-# A shelf is a named map of text to text: a domain's state, a site's cookies, the job's own facts.
-Shelf = dict[str, str]
-ShelfChanges = dict[str, dict[str, str | None]]  # None removes
+# A namespace is a named map of text to text: a domain's state, a site's cookies, facts.
+Namespace = dict[str, str]
+NamespaceChanges = dict[str, dict[str, str | None]]  # None removes
 
 # A request that comes back to the queue goes ahead of those of its priority that are in a head.
 RETURNING = 0.5
@@ -36,10 +36,10 @@ class Claim(NamedTuple):
     id: int
     data: str
     crashes: int
-    marked: bool
+    maybe_sent: bool
 
 
-class Harvest(Struct):
+class CallbackOutput(Struct):
     """One call's output. If its `key` has been seen, all of it is dropped as a duplicate."""
 
     key: str | None = None
@@ -52,26 +52,26 @@ class Harvest(Struct):
 class Batch(Struct):
     """What is committed together, or not at all."""
 
-    harvests: list[Harvest] = field(default_factory=list)
+    outputs: list[CallbackOutput] = field(default_factory=list)
     finished: list[int] = field(default_factory=list)
     requeued: list[tuple[int, Row]] = field(default_factory=list)
-    marked: list[int] = field(default_factory=list)  # about to be sent
+    maybe_sent: list[int] = field(default_factory=list)  # about to be sent
     released: list[tuple[str, float]] = field(default_factory=list)  # domains, and when to wake
-    shelves: ShelfChanges = field(default_factory=dict)
+    namespaces: NamespaceChanges = field(default_factory=dict)
     counts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     events: list[str] = field(default_factory=list)
     durable: bool = False  # it must outlast a power cut too
 
     def __bool__(self) -> bool:
-        queue = self.harvests or self.finished or self.requeued or self.marked
-        return bool(queue or self.released or self.shelves or self.counts or self.events)
+        queue = self.outputs or self.finished or self.requeued or self.maybe_sent
+        return bool(queue or self.released or self.namespaces or self.counts or self.events)
 
 
 class Work(Struct):
     """The answer to `lease`."""
 
-    leases: dict[str, Shelf] = field(default_factory=dict)  # domains that are now ours
-    news: dict[str, float] = field(default_factory=dict)  # top priority of what has been added
+    leases: dict[str, Namespace] = field(default_factory=dict)  # domains that are now ours
+    new_priorities: dict[str, float] = field(default_factory=dict)  # the top one added, by domain
     next_due: float | None = None
     finished: bool = False
     contested: set[str] = field(default_factory=set)  # ours, and wanted by another process
@@ -95,8 +95,8 @@ class Store(Protocol):
     async def join(self, process: str) -> None:
         """Start running the job, and take back what crashed processes left."""
 
-    async def leave(self, shelves: ShelfChanges | None = None) -> None:
-        """Stop running the job. `shelves` are saved for the domains that are still held."""
+    async def leave(self, namespaces: NamespaceChanges | None = None) -> None:
+        """Stop running the job. `namespaces` are saved for the domains that are still held."""
 
     async def take_role(self, role: str) -> bool:
         """Become the one live process that does something."""
@@ -110,11 +110,11 @@ class Store(Protocol):
         """Take the first requests of some domains' queues."""
 
     async def note(self, fact: str, value: str) -> None:
-        """Put something on the job's own shelf, without having joined."""
+        """Store a fact about the job, without having joined."""
 
     async def seen(self, key: str) -> bool: ...
 
-    async def shelves(self, *names: str) -> list[Shelf]: ...
+    async def namespaces(self, *names: str) -> list[Namespace]: ...
 
     async def counts(self, group: str = "total") -> dict[str, int]: ...
 
@@ -145,7 +145,7 @@ class Catalog(Protocol):
     async def names(self) -> dict[str, float]:
         """Each job, and when it was last started."""
 
-    async def open(self, name: str, facts: Shelf | None = None) -> Store:
+    async def open(self, name: str, facts: Namespace | None = None) -> Store:
         """Open a job. With `facts` it is opened to be run, and is created if need be."""
 
     async def remove(self, name: str) -> None:
@@ -154,7 +154,7 @@ class Catalog(Protocol):
     async def close(self) -> None: ...
 
 
-def domain_shelf(name: str) -> str:
+def domain_namespace(name: str) -> str:
     return f"domain:{name}"
 
 

@@ -64,7 +64,7 @@ local function release(process, domain, wake)
   if call('EXISTS', P .. 'ready:' .. domain) == 1 then call('ZADD', P .. 'free', wake, domain) end
 end
 
-local function shelve(name, changes)
+local function save(name, changes)
   for key, value in pairs(changes) do
     if value == null then call('HDEL', P .. 'shelf:' .. name, key)
     else call('HSET', P .. 'shelf:' .. name, key, value) end
@@ -118,7 +118,7 @@ end
 
 function steps.leave()
   for name, changes in pairs(input) do
-    if call('HGET', P .. 'owner', name:sub(#'domain:' + 1)) == me then shelve(name, changes) end
+    if call('HGET', P .. 'owner', name:sub(#'domain:' + 1)) == me then save(name, changes) end
   end
   dismiss(me, false)
   return true
@@ -132,19 +132,19 @@ function steps.take_role()
 end
 
 function steps.commit()
-  for _, id in ipairs(input.marked) do call('HSET', P .. 'claims:' .. me, whole(id), 1) end
-  for _, harvest in ipairs(input.harvests) do
-    local pages = harvest.is_page and 1 or 0
-    if is_new(harvest.key) then
+  for _, id in ipairs(input.maybe_sent) do call('HSET', P .. 'claims:' .. me, whole(id), 1) end
+  for _, output in ipairs(input.outputs) do
+    local pages = output.is_page and 1 or 0
+    if is_new(output.key) then
       add(totals, 'pages', pages)
-      for _, keyed in ipairs(harvest.rows) do
+      for _, keyed in ipairs(output.rows) do
         if is_new(keyed[1]) then enqueue_new(keyed[2]) else add(totals, 'skip:duplicate', 1) end
       end
-      for _, item in ipairs(harvest.items) do
+      for _, item in ipairs(output.items) do
         call('HSET', P .. 'items', call('HINCRBY', P .. 'serials', 'items', 1), item)
         add(totals, 'items', 1)
       end
-      for _, letter in ipairs(harvest.letters) do
+      for _, letter in ipairs(output.letters) do
         local id = call('HINCRBY', P .. 'serials', 'letters', 1)
         call('HSET', P .. 'letters', id, letter[2])
         call('ZADD', P .. 'letter_ids', id, id)
@@ -162,7 +162,7 @@ function steps.commit()
     local row = unclaim(whole(moved[1]))
     if row then enqueue(whole(moved[1]), moved[2], row.crashes, RETURNING) end
   end
-  for name, changes in pairs(input.shelves) do shelve(name, changes) end
+  for name, changes in pairs(input.namespaces) do save(name, changes) end
   for _, released in ipairs(input.released) do release(me, released[1], released[2]) end
   for group, counts in pairs(input.counts) do
     for name, amount in pairs(counts) do call('HINCRBY', P .. 'counts:' .. group, name, whole(amount)) end
@@ -181,7 +181,7 @@ function steps.lease()
   end
   publish()
 
-  local work = {now = now, leases = {}, news = {}, contested = {}}
+  local work = {now = now, leases = {}, new_priorities = {}, contested = {}}
   local asked, entries = {}, call('HGETALL', P .. 'asked')
   for i = 1, #entries, 2 do
     local domain, deadline, process = entries[i], entries[i + 1]:match('^(%S+) (.*)$')
@@ -236,7 +236,7 @@ function steps.lease()
   end
 
   local news = call('ZRANGE', P .. 'news:' .. me, 0, -1, 'WITHSCORES')
-  for i = 1, #news, 2 do work.news[news[i]] = tonumber(news[i + 1]) end
+  for i = 1, #news, 2 do work.new_priorities[news[i]] = tonumber(news[i + 1]) end
   if #news > 0 then call('DEL', P .. 'news:' .. me) end
   work.next_due = tonumber(call('ZRANGE', P .. 'delayed', 0, 0, 'WITHSCORES')[2])
   work.finished = call('EXISTS', P .. 'rows') == 0 and call('HEXISTS', P .. 'shelf:job', 'started') == 1

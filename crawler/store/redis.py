@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from redis import exceptions
 
 from crawler.errors import CrawlError, UsageError
-from crawler.store.protocol import Batch, Claim, Lost, Row, Shelf, ShelfChanges, Work
+from crawler.store.protocol import Batch, Claim, Lost, Namespace, NamespaceChanges, Row, Work
 from crawler.task import encode
 
 # A lease lasts 10 s. Sending stops long before, so that two holders can never overlap.
@@ -70,19 +70,19 @@ class RedisStore:
         self._process = process
         self._epoch = await self._step("join") - time.monotonic()
 
-    async def leave(self, shelves: ShelfChanges | None = None) -> None:
+    async def leave(self, namespaces: NamespaceChanges | None = None) -> None:
         self._sure_until = 0.0
-        await self._step("leave", shelves or {})
+        await self._step("leave", namespaces or {})
 
     async def take_role(self, role: str) -> bool:
         return bool(await self._step("take_role", role))
 
     async def commit(self, batch: Batch) -> None:
-        harvests = [
+        outputs = [
             replace(one, key=_short(one.key), rows=[(_short(key), row) for key, row in one.rows])
-            for one in batch.harvests
+            for one in batch.outputs
         ]
-        await self._step("commit", replace(batch, harvests=harvests))
+        await self._step("commit", replace(batch, outputs=outputs))
 
     async def lease(self, room: int, wanted: list[str]) -> Work:
         asked_at = time.monotonic()
@@ -103,7 +103,7 @@ class RedisStore:
     async def seen(self, key: str) -> bool:
         return bool(await self._ask("sismember", "seen", _short(key)))
 
-    async def shelves(self, *names: str) -> list[Shelf]:
+    async def namespaces(self, *names: str) -> list[Namespace]:
         with explained(self._address):
             pipeline = self._redis.pipeline(transaction=False)
             for name in names:

@@ -13,7 +13,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from crawler.errors import UsageError
-from crawler.store.protocol import FORMAT, Shelf, check_format
+from crawler.store.protocol import FORMAT, Namespace, check_format
 from crawler.store.redis import RedisStore, explained, key_prefix
 
 _JOBS = "crawl:jobs"
@@ -58,7 +58,7 @@ class RedisCatalog:
         with explained(self._address):
             return dict(await self._redis.zrange(_JOBS, 0, -1, withscores=True))
 
-    async def open(self, name: str, facts: Shelf | None = None) -> RedisStore:
+    async def open(self, name: str, facts: Namespace | None = None) -> RedisStore:
         key = f"{key_prefix(name)}shelf:job"
         with explained(self._address):
             check_format(name, int(await self._redis.hget(key, "format") or 0))

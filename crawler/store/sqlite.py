@@ -20,11 +20,11 @@ from crawler.store.protocol import (
     RETURNING,
     Batch,
     Claim,
+    Namespace,
+    NamespaceChanges,
     Row,
-    Shelf,
-    ShelfChanges,
     Work,
-    domain_shelf,
+    domain_namespace,
 )
 
 KEPT_EVENTS = 2000
@@ -87,9 +87,9 @@ class SqliteStore:
             db.execute("DELETE FROM shelves WHERE shelf = 'processes'")
             db.execute("INSERT INTO shelves VALUES ('processes', ?, '')", (process,))
 
-    async def leave(self, shelves: ShelfChanges | None = None) -> None:
+    async def leave(self, namespaces: NamespaceChanges | None = None) -> None:
         with self._transaction() as db:
-            self._shelve(shelves or {})
+            self._save(namespaces or {})
             db.execute("DELETE FROM shelves WHERE shelf = 'processes'")
 
     async def take_role(self, role: str) -> bool:
@@ -98,13 +98,13 @@ class SqliteStore:
     async def commit(self, batch: Batch) -> None:
         with self._transaction(batch.durable) as db:
             total = Counter(batch.counts.get("total", ()))
-            if batch.marked:
+            if batch.maybe_sent:
                 db.execute(
-                    f"UPDATE queue SET due = -2 WHERE id IN {_IDS}", [json.dumps(batch.marked)]
+                    f"UPDATE queue SET due = -2 WHERE id IN {_IDS}", [json.dumps(batch.maybe_sent)]
                 )
-            rows = self._harvest(batch, total)
+            rows = self._store_outputs(batch, total)
             self._enqueue(rows, batch.finished, batch.requeued, total)
-            self._shelve(batch.shelves)
+            self._save(batch.namespaces)
             db.executemany(
                 f"""UPDATE domains SET held = 0, top = NULL, wake = iif({_HAS_READY}, ?2, NULL)
                     WHERE name = ?1""",
@@ -130,21 +130,21 @@ class SqliteStore:
                 tops[domain] = max(priority + RETURNING, tops.get(domain, priority))
             self._notify(tops)
             news = "FROM domains WHERE held = 1 AND wake NOT NULL"
-            work.news = dict(db.execute(f"SELECT name, coalesce(top, 0) {news}"))
+            work.new_priorities = dict(db.execute(f"SELECT name, coalesce(top, 0) {news}"))
             free = db.execute(
                 "SELECT name FROM domains WHERE held = 0 AND wake <= ? ORDER BY wake LIMIT ?",
                 (now, room),
             )
             for name in (*(name for (name,) in free), *wanted):
-                work.leases[name] = self._shelf(domain_shelf(name))
+                work.leases[name] = self._namespace(domain_namespace(name))
             db.executemany(
                 """INSERT INTO domains (name, held) VALUES (?, 1)
                    ON CONFLICT DO UPDATE SET held = 1, wake = NULL, top = NULL""",
-                zip((*work.news, *work.leases)),
+                zip((*work.new_priorities, *work.leases)),
             )
             (work.next_due,) = db.execute("SELECT min(due) FROM queue WHERE due > 0").fetchone()
             if not db.execute("SELECT 1 FROM queue LIMIT 1").fetchone():
-                work.finished = "started" in self._shelf("job")
+                work.finished = "started" in self._namespace("job")
         return work
 
     async def claim(self, amounts: dict[str, int]) -> dict[str, list[Claim]]:
@@ -166,13 +166,13 @@ class SqliteStore:
 
     async def note(self, fact: str, value: str) -> None:
         with self._transaction():
-            self._shelve({"job": {fact: value}})
+            self._save({"job": {fact: value}})
 
     async def seen(self, key: str) -> bool:
         return bool(self._read("SELECT 1 FROM seen WHERE key = ?", key))
 
-    async def shelves(self, *names: str) -> list[Shelf]:
-        return [self._shelf(name) for name in names]
+    async def namespaces(self, *names: str) -> list[Namespace]:
+        return [self._namespace(name) for name in names]
 
     async def counts(self, group: str = "total") -> dict[str, int]:
         return dict(self._read("SELECT name, n FROM counts WHERE kind = ?", group))
@@ -181,7 +181,7 @@ class SqliteStore:
         return [data for (data,) in self._read("SELECT data FROM events ORDER BY id")]
 
     async def processes(self) -> list[str]:
-        return list(self._shelf("processes")) if self._is_running() else []
+        return list(self._namespace("processes")) if self._is_running() else []
 
     async def domains(self, limit: int) -> list[tuple[str, int]]:
         query = "SELECT name, queued FROM domains {} ORDER BY queued DESC, total DESC LIMIT ?"
@@ -238,24 +238,24 @@ class SqliteStore:
         with explained(self.name, self._path):
             return self._db.execute(query, values).fetchall()
 
-    def _shelf(self, name: str) -> Shelf:
+    def _namespace(self, name: str) -> Namespace:
         return dict(self._read("SELECT key, value FROM shelves WHERE shelf = ?", name))
 
-    def _harvest(self, batch: Batch, total: Counter[str]) -> list[Row]:
+    def _store_outputs(self, batch: Batch, total: Counter[str]) -> list[Row]:
         """Store items and letters, and give the requests that are not duplicates."""
         execute, see = self._db.cursor().execute, "INSERT OR IGNORE INTO seen VALUES (?)"
         rows: list[Row] = []
         items: list[str] = []
-        for harvest in batch.harvests:
-            if harvest.key and not execute(see, (harvest.key,)).rowcount:
-                total["skip:duplicate"] += harvest.is_page
+        for output in batch.outputs:
+            if output.key and not execute(see, (output.key,)).rowcount:
+                total["skip:duplicate"] += output.is_page
                 continue
-            total["pages"] += harvest.is_page
-            new = [row for key, row in harvest.rows if not key or execute(see, (key,)).rowcount]
-            total["skip:duplicate"] += len(harvest.rows) - len(new)
+            total["pages"] += output.is_page
+            new = [row for key, row in output.rows if not key or execute(see, (key,)).rowcount]
+            total["skip:duplicate"] += len(output.rows) - len(new)
             rows += new
-            items += harvest.items
-            for letter in harvest.letters:
+            items += output.items
+            for letter in output.letters:
                 execute("INSERT INTO letters (reason, data) VALUES (?, ?)", letter)
                 total[f"dead:{letter[0]}"] += 1
         self._db.executemany("INSERT INTO items (data) VALUES (?)", zip(items))
@@ -303,8 +303,12 @@ class SqliteStore:
             [(domain, top, now) for domain, top in tops.items()],
         )
 
-    def _shelve(self, shelves: ShelfChanges) -> None:
-        changes = [(name, *change) for name, shelf in shelves.items() for change in shelf.items()]
+    def _save(self, namespaces: NamespaceChanges) -> None:
+        changes = [
+            (name, *change)
+            for name, namespace in namespaces.items()
+            for change in namespace.items()
+        ]
         self._db.executemany(
             "INSERT INTO shelves VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET value = ?3",
             [change for change in changes if change[2] is not None],

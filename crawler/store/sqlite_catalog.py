@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from crawler.errors import CrawlError, UsageError
-from crawler.store.protocol import FORMAT, Shelf, check_format
+from crawler.store.protocol import FORMAT, Namespace, check_format
 from crawler.store.sqlite import SqliteStore, explained
 
 _APPLICATION_ID = 0x6372776C  # "crwl"
@@ -54,7 +54,7 @@ class SqliteCatalog:
             jobs[path.stem] = (lock if lock.exists() else path).stat().st_mtime
         return dict(sorted(jobs.items(), key=lambda job: job[1]))
 
-    async def open(self, name: str, facts: Shelf | None = None) -> SqliteStore:
+    async def open(self, name: str, facts: Namespace | None = None) -> SqliteStore:
         path = self._folder / f"{name}.sqlite"
         with explained(name, path), _closed_on_error() as opened:
             if facts is not None:
@@ -110,7 +110,7 @@ class SqliteCatalog:
         return False
 
 
-def _prepare(db: sqlite3.Connection, name: str, facts: Shelf | None) -> None:
+def _prepare(db: sqlite3.Connection, name: str, facts: Namespace | None) -> None:
     (version,) = db.execute("PRAGMA user_version").fetchone()
     (application,) = db.execute("PRAGMA application_id").fetchone()
     is_new = not db.execute("SELECT 1 FROM sqlite_master").fetchone()

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from crawler.engine.dispatcher import Dispatcher
-from crawler.engine.holdings import MAX_HELD, Holdings
 from crawler.engine.journal import COMMIT_EVERY
+from crawler.engine.leases import MAX_HELD, Leases
 from crawler.engine.parts import Parts
 from crawler.engine.state import SpiderState
 from crawler.fetch.jar import Jar
+from crawler.policy.crashes import after_crash
 from crawler.store.history import ProxyState
 from crawler.store.protocol import Claim, Work
 from crawler.task import Task, decode_task, encode
@@ -21,19 +22,19 @@ _NEW_DOMAINS = 128  # in one round, while slots are free
 _MAX_BACKLOG = 512
 
 
-class Feeder:
+class Frontier:
     def __init__(
         self,
         parts: Parts,
         dispatcher: Dispatcher,
-        holdings: Holdings,
+        leases: Leases,
         jar: Jar,
         state: SpiderState,
         on_round: Callable[[Work], None],
     ) -> None:
         self._parts = parts
         self._dispatcher = dispatcher
-        self._holdings = holdings
+        self._leases = leases
         self._jar = jar
         self._state = state
         self._on_round = on_round
@@ -56,23 +57,23 @@ class Feeder:
 
     async def hand_back(self) -> None:
         """The last commit: everything that was claimed and not finished returns to the queue."""
-        self._holdings.release_all(self._parts.store.now())
-        self._dispatcher.settle_fates()
+        self._leases.release_all(self._parts.store.now())
+        self._dispatcher.carry_out_decisions()
         await self._commit()
 
     async def _round(self) -> float:
         """Says how long the next round can wait."""
         parts, store, dispatcher = self._parts, self._parts.store, self._dispatcher
-        self._holdings.review(store.now(), len(dispatcher.busy) >= dispatcher.capacity)
-        dispatcher.settle_fates()
+        self._leases.review(store.now(), len(dispatcher.busy) >= dispatcher.capacity)
+        dispatcher.carry_out_decisions()
         await self._commit()
-        self._holdings.run_callbacks()
+        self._leases.run_callbacks()
 
         work = self._work = await store.lease(self._room(), list(parts.scheduler.wanted))
         if work.leases and store.shared:
             await self._read_sessions()
             self._jar.forget(work.leases)
-        self._holdings.take(work, store.now())
+        self._leases.take(work, store.now())
         claimed = dispatcher.open and dispatcher.backlog < _MAX_BACKLOG and await self._claim()
         parts.wake()
         self._on_round(work)
@@ -92,19 +93,19 @@ class Feeder:
         )
         pool = scheduler.pool
         for domain in scheduler.changed:
-            self._holdings.save(domain, now)
+            self._leases.save(domain, now)
         for identity in pool.changed:
             state = ProxyState(identity.dead_until, identity.last_fault if identity.faults else "")
-            journal.shelve("proxies", identity.name, encode(state))
+            journal.save("proxies", identity.name, encode(state))
         for session in pool.changed_sessions:
-            journal.shelve("sessions", session, pool.sessions.get(session))
+            journal.save("sessions", session, pool.sessions.get(session))
         for changes in scheduler.changed, pool.changed, pool.changed_sessions:
             changes.clear()
         self._state.save(self._parts)
         await journal.commit()
 
     def _room(self) -> int:
-        dispatcher, scheduler, held = self._dispatcher, self._parts.scheduler, len(self._holdings)
+        dispatcher, scheduler, held = self._dispatcher, self._parts.scheduler, len(self._leases)
         in_callbacks = len(dispatcher.busy) - scheduler.in_flight
         if not dispatcher.open or (self._work.scarce and in_callbacks > dispatcher.capacity // 8):
             return 0
@@ -114,11 +115,14 @@ class Feeder:
         return max(0, min(wanted, MAX_HELD - held))
 
     async def _claim(self) -> bool:
-        parts, wishes = self._parts, self._holdings.wishes()
-        claims = await parts.store.claim(wishes) if wishes else {}
+        parts, claim_sizes = self._parts, self._leases.claim_sizes()
+        claims = await parts.store.claim(claim_sizes) if claim_sizes else {}
         for name, found in claims.items():
             tasks = [_task(claim) for claim in found]
-            domain = self._holdings.claimed(name, wishes[name], [t.spec.priority for t in tasks])
+            domain = self._leases.claimed(name, claim_sizes[name], [t.spec.priority for t in tasks])
+            judged = [(task, after_crash(task, parts.store.now())) for task in tasks]
+            parts.scheduler.decisions += ((task, dead) for task, dead in judged if dead)
+            tasks = [task for task, dead in judged if not dead]
             if parts.cache:
                 is_cached = [self._dispatcher.is_cached(task) for task in tasks]
                 self._dispatcher.cached += (
@@ -130,11 +134,11 @@ class Feeder:
 
     async def _read_sessions(self) -> None:
         if self._parts.scheduler.settings.proxies:
-            (sessions,) = await self._parts.store.shelves("sessions")
+            (sessions,) = await self._parts.store.namespaces("sessions")
             self._parts.scheduler.pool.sessions.update(sessions)
 
 
 def _task(claim: Claim) -> Task:
     task = decode_task(claim.data)
-    task.id, task.crashes, task.marked = claim.id, claim.crashes, bool(claim.marked)
+    task.id, task.crashes, task.maybe_sent = claim.id, claim.crashes, bool(claim.maybe_sent)
     return task

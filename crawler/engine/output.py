@@ -14,7 +14,7 @@ from crawler.engine.journal import RecentKeys
 from crawler.engine.parts import Caller, Parts
 from crawler.items import InvalidItem, describe, encode_item, is_item, outputs, validated
 from crawler.request import DeadLink, Download, Request, clean_url, request_key, to_spec
-from crawler.store.protocol import Harvest, Row
+from crawler.store.protocol import CallbackOutput, Row
 from crawler.task import Task, encode
 
 _BREATHE_EVERY = 2000  # outputs
@@ -22,9 +22,9 @@ _BREATHE_EVERY = 2000  # outputs
 Slice = tuple[int, int | None]
 
 
-class Gathering:
+class OutputBuffer:
     def __init__(self, parts: Parts, caller: Caller, only: Slice | None = None) -> None:
-        self.harvest = Harvest()
+        self.output = CallbackOutput()
         self.invalid: list[tuple[Slice, str, str | None]] = []  # which items, why, and the item
         self._parts = parts
         self._caller = caller
@@ -59,8 +59,8 @@ class Gathering:
 
     def keep(self) -> None:
         journal = self._parts.journal
-        journal.add(self.harvest)
-        if self.harvest.key is None:  # or the job may yet drop all of it
+        journal.add(self.output)
+        if self.output.key is None:  # or the job may yet drop all of it
             journal.recent.update(self._keys)
         if self._duplicates:
             journal.count("skip:duplicate", self._duplicates)
@@ -99,7 +99,7 @@ class Gathering:
         task = Task(spec, caller.depth, caller.referer, start is not None, caller.trusted)
         due = spec.delay and parts.store.now() + spec.delay
         row = Row(parts.scheduler.settings.domain_of(host), spec.priority, due, encode(task))
-        self.harvest.rows.append((key, row))
+        self.output.rows.append((key, row))
         if key and not request.dont_filter:
             self._keys.add(key)
         return None
@@ -113,7 +113,7 @@ class Gathering:
         spec = to_spec(request, url, None, self._parts.spider)
         task = Task(spec, self._caller.depth, self._caller.referer, invalid=True)
         key = f"{start_key or ''}invalid:{url}" if start_key or not request.dont_filter else None
-        self.harvest.rows.append((key, Row("", 0, 0, encode(task))))
+        self.output.rows.append((key, Row("", 0, 0, encode(task))))
 
     def _skip(self, reason: str, url: str, counted: RecentKeys) -> None:
         """Count a URL once, though many pages link to it."""
@@ -141,7 +141,7 @@ class Gathering:
                 if not is_item(item):
                     raise TypeError(f"a pipeline returned a {type(item).__name__}, not an item")
                 item = validated(item, None)
-            self.harvest.items.append(encode_item(item))
+            self.output.items.append(encode_item(item))
         except (InvalidItem, ValidationError) as error:
             why = describe(error) if isinstance(error, ValidationError) else str(error)
             self.invalid.append(((number, number + 1), why, _as_text(given)))

@@ -12,13 +12,13 @@ from random import Random
 from typing import Any, Literal
 
 from crawler.engine import reloading
+from crawler.engine.decisions import Decisions
 from crawler.engine.dispatcher import Dispatcher
-from crawler.engine.draining import Drain, OutputDrain, SinkDrain
-from crawler.engine.fates import Fates
-from crawler.engine.feeder import Feeder
-from crawler.engine.holdings import Holdings
+from crawler.engine.exporters import Drain, OutputDrain, SinkDrain
+from crawler.engine.frontier import Frontier
 from crawler.engine.journal import Journal
-from crawler.engine.parts import CALLER, Caller, Parts, Plan
+from crawler.engine.leases import Leases
+from crawler.engine.parts import CALLER, Caller, Parts, RunOptions
 from crawler.engine.starting import run_start
 from crawler.engine.state import SpiderState
 from crawler.engine.worker import Worker
@@ -26,28 +26,34 @@ from crawler.errors import CrawlError, SpiderError, one_line
 from crawler.fetch.cache import Cache
 from crawler.policy.scope import Scope
 from crawler.scheduler import Scheduler
-from crawler.store.protocol import Lost, Shelf, ShelfChanges, Store, Work, domain_shelf
+from crawler.store.protocol import Lost, Namespace, NamespaceChanges, Store, Work, domain_namespace
+from crawler.task import SET_UP
 
 Ending = Literal["finished", "max_pages", "interrupted"]
 
 _INLINE_GRACE = 3.0  # for callbacks that wait on a domain which is paused
 
 
-class Shift:
+class Engine:
     def __init__(
-        self, plan: Plan, store: Store, facts: Shelf, state: SpiderState, cache: Cache | None
+        self,
+        plan: RunOptions,
+        store: Store,
+        facts: Namespace,
+        state: SpiderState,
+        cache: Cache | None,
     ) -> None:
         spider, loop = plan.spider, asyncio.get_running_loop()
         journal = Journal(store, float(facts["created"]))
         scope = Scope(spider.allowed_domains, spider._site)
         scheduler = Scheduler(plan.settings, scope, journal, Random())
         parts = Parts(plan, spider, scope, store, journal, scheduler, cache, self._fail)
-        fates, holdings = Fates(parts), Holdings(parts)
+        decisions, leases = Decisions(parts), Leases(parts)
         self.parts = parts
-        self._worker = Worker(parts, fates, holdings.end_of_turn)
-        self._dispatcher = Dispatcher(parts, self._worker, fates)
-        jar = self._worker.sender.jar
-        self._feeder = Feeder(parts, self._dispatcher, holdings, jar, state, self._after_round)
+        self._worker = Worker(parts, decisions, leases.end_of_turn)
+        self._dispatcher = Dispatcher(parts, self._worker, decisions)
+        jar = self._worker.jar
+        self._frontier = Frontier(parts, self._dispatcher, leases, jar, state, self._after_round)
         self._drains: list[Drain] = [OutputDrain(parts, o) for o in plan.outputs if o.streams]
         if spider.sinks:
             self._drains.append(SinkDrain(parts, facts["id"]))
@@ -69,7 +75,7 @@ class Shift:
     async def run(self, is_first: bool) -> Ending:
         parts = self.parts
         await parts.store.join(f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}")
-        feeding = self._watched(self._feeder.run())
+        feeding = self._watched(self._frontier.run())
         try:
             drains = [self._help(drain.run()) for drain in self._drains]
             self._help(reloading.watch(parts))
@@ -94,9 +100,9 @@ class Shift:
             raise self._failure.result()
         return self._ending.result()
 
-    def domain_states(self) -> ShelfChanges:
+    def domain_states(self) -> NamespaceChanges:
         now, domains = self.parts.store.now(), self.parts.scheduler.domains
-        return {domain_shelf(name): domain.changes(now) for name, domain in domains.items()}
+        return {domain_namespace(name): domain.changes(now) for name, domain in domains.items()}
 
     async def _until(self, *events: asyncio.Future[Any]) -> None:
         """Wait for the first of some events, unless the run fails."""
@@ -121,11 +127,11 @@ class Shift:
             helper.cancel()
         try:
             await self._dispatcher.close()
-            self._feeder.stop()
+            self._frontier.stop()
             await asyncio.wait([feeding, *self._helpers])
             is_lost = self._failure.done() and isinstance(self._failure.result(), Lost)
             if not (is_lost or feeding.cancelled() or feeding.exception()):
-                await self._feeder.hand_back()
+                await self._frontier.hand_back()
                 await self.parts.store.leave()
         finally:
             self.parts.journal.alarm.cancel()
@@ -161,7 +167,7 @@ class Shift:
 
 async def _call(method: Callable[[], Awaitable[None] | None]) -> None:
     # A login must reach the site, or its cookies would be missing.
-    CALLER.set(Caller(may_use_cache=False))
+    CALLER.set(Caller(role=SET_UP))
     try:
         if result := method():
             await result

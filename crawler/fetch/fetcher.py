@@ -3,55 +3,63 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 
 from multidict import CIMultiDict
 
 from crawler import urls
-from crawler.engine.parts import Parts
-from crawler.fetch.client import Answer, Client, Order
+from crawler.config.settings import Settings
+from crawler.fetch.client import Client, RawRequest, RawResponse
 from crawler.fetch.decoding import ACCEPT_ENCODING
 from crawler.fetch.download import Downloads
 from crawler.fetch.flight import Flight
-from crawler.fetch.jar import Jar, Purse
+from crawler.fetch.jar import Cookies, Jar
 from crawler.policy.cookies import Cookie
 from crawler.policy.gate import Permit
 from crawler.policy.origins import ROBOTS_MAX_SIZE
 from crawler.policy.outcomes import Kind, Outcome
 from crawler.policy.redirects import headers_for_hop, referer
 from crawler.request import Request
-from crawler.spider import overrides
-
-_SLOW_PACE = 1.0  # requests a second
+from crawler.task import ROBOTS
 
 
-class Sender:
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
-        self._client = Client(parts.scheduler.settings.config.concurrency)
+class Fetcher:
+    def __init__(
+        self,
+        concurrency: int,
+        jar: Jar,
+        now: Callable[[], float],
+        wants_body: Callable[[Mapping[str, str]], bool] | None,
+    ) -> None:
+        self._client = Client(concurrency)
         self._folder = Downloads()
-        self.jar = Jar(lambda names: parts.store.shelves(*names), parts.journal.shelve)
-        self._wants_body = (
-            parts.spider._wants_body if overrides(parts.spider, "_wants_body") else None
-        )
+        self._jar = jar
+        self._now = now
+        self._wants_body = wants_body
 
     async def close(self) -> None:
         await self._client.close()
 
-    async def send(
-        self, permit: Permit, changed: Request | None, conditions: dict[str, str] | None
-    ) -> tuple[Answer | Outcome, bool]:
-        """The answer, and whether it came from a private address. `changed` is the hook's work."""
-        parts, task, config = self._parts, permit.task, self._parts.scheduler.settings.config
-        if committed := self._record_first(permit):
-            await committed
-        purse = await self.purse(permit)
-        order = self._order(permit, changed, purse)
+    async def fetch(
+        self,
+        permit: Permit,
+        settings: Settings,
+        changed: Request | None,
+        conditions: dict[str, str] | None,
+        acquire: Callable[[], float | None],
+    ) -> RawResponse | Outcome:
+        """The answer, or the outcome of an attempt that got none. `changed` is the hook's work.
+
+        `acquire` is asked as the request is about to be written: 0 to go, a wait, None to stop.
+        """
+        task, config = permit.task, settings.config
+        held_cookies = await self._cookies(permit)
+        order = self._order(permit, settings, changed, held_cookies)
         order.is_first_contact = not permit.origin.state.answered
         if conditions:
             order.headers.update(conditions)
-        if task.purpose == "robots":
+        if task.role is ROBOTS:
             order.first_bytes = ROBOTS_MAX_SIZE
         elif task.spec.save_as is None:
             order.wants_body = self._wants_body
@@ -61,50 +69,41 @@ class Sender:
                     config.downloads, task.spec.save_as, task.spec.url
                 )
             except ValueError as error:
-                return Outcome(Kind.TERMINAL, error=f"invalid: {error}", sent=False), False
+                return Outcome(Kind.TERMINAL, error=f"invalid: {error}", sent=False)
 
         async def depart() -> bool:
-            while parts.store.may_send() and not task.is_abandoned:
-                had_to_wait = permit.waiting
-                if not (wait := parts.scheduler.depart(permit, parts.store.now())):
-                    if had_to_wait:
-                        parts.wake()
-                    return wait is not None
+            while wait := acquire():
                 wait = max(wait, 0.001)
                 flight.deadline.reschedule(flight.deadline.when() + wait)
                 await asyncio.sleep(wait)
-            return False
+            return wait is not None
 
         guarded = not (task.trusted or config.allow_private)
         flight = Flight(depart, guarded, direct=permit.identity.proxy is None)
         answer = await self._client.fetch(order, flight)
-        if isinstance(answer, Answer) and "Set-Cookie" in answer.headers:
-            purse.take(answer.headers.getall("Set-Cookie"), task.url, parts.store.now())
-        return answer, flight.private
+        if isinstance(answer, RawResponse) and "Set-Cookie" in answer.headers:
+            held_cookies.take(answer.headers.getall("Set-Cookie"), task.url, self._now())
+        if isinstance(answer, RawResponse):
+            answer.private = flight.private
+        return answer
 
-    async def purse(self, permit: Permit) -> Purse:
+    async def forget_cookies(self, permit: Permit) -> None:
+        (await self._cookies(permit)).clear()
+
+    async def _cookies(self, permit: Permit) -> Cookies:
         name, session = permit.identity.name, permit.task.spec.session
-        return await self.jar.open(permit.host, f"{name} {session}" if session else name)
+        return await self._jar.open(permit.host, f"{name} {session}" if session else name)
 
-    def _record_first(self, permit: Permit) -> Awaitable[None] | None:
-        """Commit before sending, wherever a crash just after it would matter."""
-        task, journal = permit.task, self._parts.journal
-        if task.id and (task.crashes or not task.repeatable):
-            task.marked = True
-            journal.batch.marked.append(task.id)
-            return journal.committed(durable=not task.repeatable)
-        if permit.probe or permit.domain.rate(permit.sent_at) < _SLOW_PACE:
-            return journal.committed()  # or a restart loop would beat the pace
-        return None
-
-    def _configured_headers(self, permit: Permit) -> dict[str, str]:
+    def _configured_headers(self, permit: Permit, settings: Settings) -> dict[str, str]:
         """An entry's credentials are for all of its hosts, but a redirect takes no others along."""
         task, headers = permit.task, permit.domain.limits.headers
-        has_entry = permit.domain.name in self._parts.scheduler.settings.entries
+        has_entry = permit.domain.name in settings.entries
         is_downgrade = task.spec.url.startswith("https:") and task.url.startswith("http:")
         return headers_for_hop(task, headers) if is_downgrade or not has_entry else headers
 
-    def _order(self, permit: Permit, changed: Request | None, purse: Purse) -> Order:
+    def _order(
+        self, permit: Permit, settings: Settings, changed: Request | None, held_cookies: Cookies
+    ) -> RawRequest:
         task, spec, domain, proxy = (
             permit.task,
             permit.task.spec,
@@ -120,23 +119,23 @@ class Sender:
                 url, body, stored = changed.url, changed.body, spec.cookies or {}
                 cookies = {n: v for n, v in changed.cookies.items() if stored.get(n) != v}
 
-        headers = _usual_headers(self._parts.scheduler.settings.config.user_agent).copy()
+        headers = _usual_headers(settings.config.user_agent).copy()
         if task.referer and (source := referer(task.referer, permit.origin.name)):
             headers["Referer"] = source
         if domain.limits.headers:
-            headers.update(self._configured_headers(permit))
+            headers.update(self._configured_headers(permit, settings))
         if proxy and proxy.headers:
             headers.update(proxy.headers)
         if spec.idempotency_key:
             headers["Idempotency-Key"] = spec.idempotency_key
         if own:
             headers.update(headers_for_hop(task, own) if task.hops else own)
-        if spec.cookies and not task.hops and task.purpose == "page":
+        if spec.cookies and not task.hops and task.role.for_spider:
             for name, value in spec.cookies.items():
-                purse.put(Cookie(name, value, permit.host), now)
-        if held := purse.header(url, domain.limits.cookies, cookies, now):
+                held_cookies.put(Cookie(name, value, permit.host), now)
+        if held := held_cookies.header(url, domain.limits.cookies, cookies, now):
             headers["Cookie"] = f"{headers['Cookie']}; {held}" if "Cookie" in headers else held
-        return Order(
+        return RawRequest(
             method,
             url,
             permit.origin.name,

@@ -84,7 +84,7 @@ class SinkDrain(Drain):
         parts, store = self._parts, self._parts.store
         if self._position is None:
             is_ours = await store.take_role("sinks")
-            position = int((await store.shelves("job"))[0].get("sunk", 0))
+            position = int((await store.namespaces("job"))[0].get("sunk", 0))
             if not is_ours:
                 return await self._watch(position)
             self._position = position
@@ -102,7 +102,7 @@ class SinkDrain(Drain):
                     "the job, and it gets them when the job is resumed"
                 ) from error
         self._position = page[-1][0]
-        parts.journal.shelve("job", "sunk", str(self._position))
+        parts.journal.save("job", "sunk", str(self._position))
         await parts.journal.committed()
         if not parts.plan.settings.config.keep_items:
             await store.drop_items(self._position)

@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from crawler.engine.parts import Parts
 from crawler.policy.domain import Domain
 from crawler.policy.outcomes import AGAIN
-from crawler.store.protocol import Shelf, Work, domain_shelf
+from crawler.store.protocol import Namespace, Work, domain_namespace
 
 MAX_HELD = 1024
 
@@ -26,7 +26,7 @@ _LONGEST_HOLD_IN_CROWD = 60.0
 _TURN = 1.0  # in a fleet, or ten round trips if that is longer
 
 
-class Holding(Struct):
+class Lease(Struct):
     domain: Domain
     since: float
     active_at: float
@@ -41,10 +41,10 @@ class Holding(Struct):
         return max(_TURN, 10 * self.domain.state.figures.latency)
 
 
-class Holdings:
+class Leases:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        self._held: dict[str, Holding] = {}
+        self._held: dict[str, Lease] = {}
         self._work = Work()
         self._released_callbacks: list[asyncio.Future[None]] = []
 
@@ -53,49 +53,49 @@ class Holdings:
 
     def take(self, work: Work, now: float) -> None:
         self._work = work
-        for name, shelf in work.leases.items():
-            self._hold(name, shelf, now)
-        for name, top in work.news.items():
-            if holding := self._held.get(name):
-                head = holding.domain.head
-                holding.more = True
-                holding.urgent |= bool(head) and top > head[-1].spec.priority
+        for name, namespace in work.leases.items():
+            self._hold(name, namespace, now)
+        for name, top in work.new_priorities.items():
+            if lease := self._held.get(name):
+                head = lease.domain.head
+                lease.more = True
+                lease.urgent |= bool(head) and top > head[-1].spec.priority
 
-    def wishes(self) -> dict[str, int]:
+    def claim_sizes(self) -> dict[str, int]:
         """How many requests to claim for each domain."""
-        wishes = {}
-        for name, holding in self._held.items():
-            if not holding.more or holding.domain.closing:
+        claim_sizes = {}
+        for name, lease in self._held.items():
+            if not lease.more or lease.domain.closing:
                 continue
-            domain, length = holding.domain, len(holding.domain.head)
+            domain, length = lease.domain, len(lease.domain.head)
             least = max(2 * domain.limits.concurrency, min(32, 4096 // len(self._held)))
             # A head is to last from one commit to the next, however fast its domain is.
-            if holding.head_size and length < holding.head_size // 4:
-                holding.head_size = min(2 * holding.head_size, _LARGEST_HEAD)
-            holding.head_size = max(holding.head_size, min(least, _LARGEST_HEAD))
-            if length <= holding.head_size // 2:
-                wishes[name] = holding.head_size - length
-            elif holding.urgent:
-                wishes[name] = _FOR_PRIORITY
-        return wishes
+            if lease.head_size and length < lease.head_size // 4:
+                lease.head_size = min(2 * lease.head_size, _LARGEST_HEAD)
+            lease.head_size = max(lease.head_size, min(least, _LARGEST_HEAD))
+            if length <= lease.head_size // 2:
+                claim_sizes[name] = lease.head_size - length
+            elif lease.urgent:
+                claim_sizes[name] = _FOR_PRIORITY
+        return claim_sizes
 
     def claimed(self, name: str, wished: int, priorities: list[int]) -> Domain:
-        holding = self._held[name]
-        head = holding.domain.head
-        holding.more = len(priorities) == wished
-        holding.urgent = holding.more and bool(head) and priorities[-1] > head[-1].spec.priority
-        if not holding.more:
-            holding.head_size = len(head) + len(priorities)
-        while len(head) > 2 * max(holding.head_size, _FOR_PRIORITY):
-            self._parts.scheduler.fates.append((head.pop(), AGAIN))
-        return holding.domain
+        lease = self._held[name]
+        head = lease.domain.head
+        lease.more = len(priorities) == wished
+        lease.urgent = lease.more and bool(head) and priorities[-1] > head[-1].spec.priority
+        if not lease.more:
+            lease.head_size = len(head) + len(priorities)
+        while len(head) > 2 * max(lease.head_size, _FOR_PRIORITY):
+            self._parts.scheduler.decisions.append((head.pop(), AGAIN))
+        return lease.domain
 
     def end_of_turn(self, domain: Domain) -> Awaitable[None] | None:
         """Where processes share one site, callbacks wait until the next process can fetch."""
-        holding = self._held.get(domain.name) if self._work.scarce else None
-        if holding is None:
+        lease = self._held.get(domain.name) if self._work.scarce else None
+        if lease is None:
             return None
-        holding.waiting_callbacks.append(waiter := asyncio.get_running_loop().create_future())
+        lease.waiting_callbacks.append(waiter := asyncio.get_running_loop().create_future())
         if not domain.in_flight:
             self._parts.journal.alarm.ring_in(0.002)
         return waiter
@@ -105,34 +105,34 @@ class Holdings:
         crowded, shared = len(self._held) > _CROWDED, self._parts.store.shared
         idle_for = _IDLE_IN_CROWD if crowded else _IDLE_IN_FLEET if shared else _IDLE_FOR
         surplus = self._work.surplus - sum(h.domain.closing for h in self._held.values())
-        for holding in list(self._held.values()):
-            domain = holding.domain
-            if domain.in_flight or domain.has_work or holding.more:
-                holding.active_at = now
-            if now - holding.active_at > idle_for:
-                self.release(holding, now, now)
+        for lease in list(self._held.values()):
+            domain = lease.domain
+            if domain.in_flight or domain.has_work or lease.more:
+                lease.active_at = now
+            if now - lease.active_at > idle_for:
+                self.release(lease, now, now)
             elif crowded and (wake_at := self._parked_until(domain, now)):
-                self.release(holding, now, wake_at)
+                self.release(lease, now, wake_at)
             elif crowded or shared:
                 was_closing = domain.closing
-                self._share(holding, now, is_full, surplus > 0 or self._overstays(holding, now))
+                self._share(lease, now, is_full, surplus > 0 or self._overstays(lease, now))
                 surplus -= domain.closing and not was_closing
 
-    def release(self, holding: Holding, now: float, wake_at: float) -> None:
-        domain, journal = holding.domain, self._parts.journal
+    def release(self, lease: Lease, now: float, wake_at: float) -> None:
+        domain, journal = lease.domain, self._parts.journal
         del self._held[domain.name]
-        self._parts.scheduler.release(domain)
+        self._parts.scheduler.let_go(domain)
         self.save(domain, now)
         journal.batch.released.append((domain.name, wake_at))
-        self._released_callbacks += holding.waiting_callbacks
+        self._released_callbacks += lease.waiting_callbacks
 
     def release_all(self, now: float) -> None:
-        for holding in list(self._held.values()):
-            self.release(holding, now, now)
+        for lease in list(self._held.values()):
+            self.release(lease, now, now)
 
     def save(self, domain: Domain, now: float) -> None:
-        shelves = self._parts.journal.batch.shelves
-        shelves.setdefault(domain_shelf(domain.name), {}).update(domain.changes(now))
+        namespaces = self._parts.journal.batch.namespaces
+        namespaces.setdefault(domain_namespace(domain.name), {}).update(domain.changes(now))
 
     def run_callbacks(self) -> None:
         """Called once a release is committed."""
@@ -141,46 +141,46 @@ class Holdings:
                 waiter.set_result(None)
         self._released_callbacks.clear()
 
-    def _hold(self, name: str, shelf: Shelf, now: float) -> None:
-        self._held[name] = Holding(self._parts.scheduler.hold(name, shelf, now), now, now)
+    def _hold(self, name: str, namespace: Namespace, now: float) -> None:
+        self._held[name] = Lease(self._parts.scheduler.hold(name, namespace, now), now, now)
 
     def _parked_until(self, domain: Domain, now: float) -> float | None:
-        if domain.in_flight or domain.errands:
+        if domain.in_flight or domain.transient:
             return None
         if self._parts.scheduler.waits_for_slow_lane(domain):
             return now + _LONG_WAIT
         return domain.wake_at if now + _LONG_WAIT < domain.wake_at < math.inf else None
 
-    def _overstays(self, holding: Holding, now: float) -> bool:
-        return len(self._held) >= MAX_HELD and now - holding.since > _LONGEST_HOLD_IN_CROWD
+    def _overstays(self, lease: Lease, now: float) -> bool:
+        return len(self._held) >= MAX_HELD and now - lease.since > _LONGEST_HOLD_IN_CROWD
 
     @staticmethod
-    def _awaits_robots(holding: Holding, now: float) -> bool:
+    def _awaits_robots(lease: Lease, now: float) -> bool:
         """Its robots.txt may have led to another domain, and the next holder would start again."""
-        domain = holding.domain
-        if domain.closing or domain.in_flight or now - holding.since > 2 * domain.limits.timeout:
+        domain = lease.domain
+        if domain.closing or domain.in_flight or now - lease.since > 2 * domain.limits.timeout:
             return False
         return any(origin.busy for origin in domain.origins.values())
 
-    def _share(self, holding: Holding, now: float, is_full: bool, must_go: bool) -> None:
-        domain, waiting = holding.domain, holding.waiting_callbacks
-        if self._awaits_robots(holding, now):
+    def _share(self, lease: Lease, now: float, is_full: bool, must_go: bool) -> None:
+        domain, waiting = lease.domain, lease.waiting_callbacks
+        if self._awaits_robots(lease, now):
             self._released_callbacks += waiting
             waiting.clear()
             return
-        had_its_turn = now - holding.since > holding.turn
-        drained = not (domain.has_work or holding.more or domain.in_flight)
+        had_its_turn = now - lease.since > lease.turn
+        drained = not (domain.has_work or lease.more or domain.in_flight)
         wanted = must_go or domain.name in self._work.contested or bool(waiting)
         if not domain.closing and ((wanted and had_its_turn) or (waiting and (is_full or drained))):
-            domain.closing, holding.closing_since = True, now
+            domain.closing, lease.closing_since = True, now
         if not domain.closing:
             return
         if not domain.in_flight:
             waits_until = max(domain.state.paused_until, domain.state.breaker.until)
-            self.release(holding, now, now if domain.errands else max(now, waits_until))
-        elif now - holding.closing_since > holding.turn:
+            self.release(lease, now, now if domain.transient else max(now, waits_until))
+        elif now - lease.closing_since > lease.turn:
             # One hung request must not stop the domain for everyone.
-            domain.closing, holding.since = False, now
+            domain.closing, lease.since = False, now
             self._parts.scheduler.wake(domain)
             self._released_callbacks += waiting
             waiting.clear()
