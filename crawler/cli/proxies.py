@@ -13,8 +13,9 @@ from crawler.cli.options import sources_of
 from crawler.cli.terminal import print_table, say
 from crawler.config.proxy_list import Proxy
 from crawler.errors import UsageError
-from crawler.fetch.client import Client, RawRequest, RawResponse
+from crawler.fetch.client import Client
 from crawler.fetch.flight import Flight
+from crawler.fetch.transport import RawRequest, RawResponse
 from crawler.policy.identities import Identity
 from crawler.policy.outcomes import Kind, classify
 from crawler.spiders.loading import checked_url

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from crawler.engine.parts import Parts
-from crawler.fetch.client import RawResponse
+from crawler.fetch.transport import RawResponse
 from crawler.policy.outcomes import Kind, Outcome, classify
 from crawler.policy.retry import retry_settings
 from crawler.request import from_spec

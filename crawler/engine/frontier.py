@@ -9,7 +9,7 @@ from crawler.engine.journal import COMMIT_EVERY
 from crawler.engine.leases import MAX_HELD, Leases
 from crawler.engine.parts import Parts
 from crawler.engine.state import SpiderState
-from crawler.fetch.jar import Jar
+from crawler.fetch.cookies import Jar
 from crawler.policy.crashes import after_crash
 from crawler.store.history import ProxyState
 from crawler.store.protocol import Claim, Work

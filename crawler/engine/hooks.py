@@ -9,7 +9,7 @@ from crawler.engine.answers import classified
 from crawler.engine.decisions import Decisions
 from crawler.engine.delivery import caller_of
 from crawler.engine.parts import CALLER, Caller, Parts, is_ours
-from crawler.fetch.client import RawResponse
+from crawler.fetch.transport import RawResponse
 from crawler.policy.gate import Permit
 from crawler.policy.outcomes import AGAIN, NOT_SENT, Decision, Kind, Outcome
 from crawler.request import Request, clean_url, from_spec, to_spec

@@ -10,8 +10,8 @@ from crawler.engine.decisions import Decisions
 from crawler.engine.delivery import Delivery
 from crawler.engine.hooks import Hooks
 from crawler.engine.parts import Parts
+from crawler.fetch.cookies import Jar
 from crawler.fetch.fetcher import Fetcher
-from crawler.fetch.jar import Jar
 from crawler.masking import mask_text
 from crawler.policy.domain import Domain
 from crawler.policy.gate import Permit

@@ -14,7 +14,7 @@ from msgspec import Struct
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from crawler.errors import CrawlError
-from crawler.fetch.client import RawResponse
+from crawler.fetch.transport import RawResponse
 from crawler.policy.outcomes import Kind, Outcome
 from crawler.request import request_key
 from crawler.task import Task

@@ -9,17 +9,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping
-from pathlib import Path
+from collections.abc import Awaitable, Callable
 from urllib.parse import unquote
 
 import aiohttp
 from aiohttp.connector import Connection
 from aiohttp.http import StreamWriter
-from msgspec import Struct
-from multidict import CIMultiDict, CIMultiDictProxy
+from multidict import CIMultiDict
 
-from crawler.config.models import DomainSettings
 from crawler.config.proxy_list import Proxy
 from crawler.config.units import format_size
 from crawler.errors import CrawlError
@@ -28,8 +25,8 @@ from crawler.fetch.decoding import BadEncoding, Decoder
 from crawler.fetch.download import PartFile
 from crawler.fetch.faults import BAD_CREDENTIALS, TooLarge, outcome_of, tunnel_status
 from crawler.fetch.flight import FLIGHT, Flight, PrivateAddress, Recalled
+from crawler.fetch.transport import RawRequest, RawResponse
 from crawler.policy import scope
-from crawler.policy.identities import Identity
 from crawler.policy.outcomes import REDIRECTS, Kind, Outcome
 from crawler.task import SAFE_METHODS
 
@@ -37,39 +34,6 @@ _MAX_HEADER_SIZE = 2**18
 _MAX_HEADERS = 1000
 _WAIT_FOR_AN_EXCUSE = 0.25
 _WORTH_DRAINING = 2**14  # reading this much of an unwanted body is cheaper than reconnecting
-
-
-class RawRequest(Struct):
-    """A request as it goes on the wire."""
-
-    method: str
-    url: str
-    origin: str
-    host: str
-    headers: CIMultiDict[str]
-    body: bytes
-    identity: Identity
-    rotating: bool
-    limits: DomainSettings
-    timeout: float
-    wants_body: Callable[[Mapping[str, str]], bool] | None = None
-    first_bytes: int | None = None  # read this much, and leave the rest
-    save_to: Path | None = None
-    is_first_contact: bool = False
-
-    @property
-    def is_relayed(self) -> bool:
-        """Whether an HTTP proxy reads it and passes it on, with no tunnel."""
-        proxy = self.identity.proxy
-        return proxy is not None and not proxy.socks and self.url.startswith("http:")
-
-
-class RawResponse(Struct):
-    status: int
-    headers: CIMultiDictProxy[str]
-    body: bytes = b""
-    path: Path | None = None
-    private: bool = False  # it came from a private address
 
 
 class Client:

@@ -10,15 +10,16 @@ from multidict import CIMultiDict
 
 from crawler import urls
 from crawler.config.settings import Settings
-from crawler.fetch.client import Client, RawRequest, RawResponse
+from crawler.fetch.client import Client
+from crawler.fetch.cookies import Cookies, Jar
 from crawler.fetch.decoding import ACCEPT_ENCODING
 from crawler.fetch.download import Downloads
 from crawler.fetch.flight import Flight
-from crawler.fetch.jar import Cookies, Jar
+from crawler.fetch.transport import RawRequest, RawResponse
 from crawler.policy.cookies import Cookie
-from crawler.policy.gate import Permit
 from crawler.policy.origins import ROBOTS_MAX_SIZE
 from crawler.policy.outcomes import Kind, Outcome
+from crawler.policy.permit import Permit
 from crawler.policy.redirects import headers_for_hop, referer
 from crawler.request import Request
 from crawler.task import ROBOTS
