@@ -1,311 +1,353 @@
-"""Which domain may send now. It schedules domains, not URLs; it does no I/O and reads no clock."""
+"""Calls the rules in order: `next`, `acquire`, `release`, `decide`. No I/O, and no clock."""
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections import deque
 from collections.abc import Iterable
-from heapq import heappop, heappush
 from random import Random
+
+from msgspec.structs import replace
 
 from crawler import urls
 from crawler.config.settings import Settings
-from crawler.policy.domain import Domain
-from crawler.policy.gate import Gate, Permit, Rules
+from crawler.config.units import format_duration
+from crawler.policy.attempts import charge, exhausted, may_resend
+from crawler.policy.bans import Bans
+from crawler.policy.domain import Domain, Down
+from crawler.policy.health import Health
 from crawler.policy.identities import Identity, Pool
-from crawler.policy.judge import Judge
-from crawler.policy.outcomes import AGAIN, Dead, Decision, Kind, Listener, Outcome, Requeue
+from crawler.policy.limiter import OUT_OF_SOCKETS_WAIT, Limiter
+from crawler.policy.outcomes import (
+    AGAIN,
+    DELIVER,
+    FAILURES,
+    OUR_FAULTS,
+    PRIVATE,
+    UNREACHED,
+    Dead,
+    Decision,
+    Kind,
+    Listener,
+    Outcome,
+    Requeue,
+    Skip,
+)
+from crawler.policy.permit import Permit
+from crawler.policy.queues import Queues
+from crawler.policy.redirects import follow
+from crawler.policy.robots import Robots, allows, given_up
 from crawler.policy.scope import Scope
-from crawler.task import ROBOTS, Attempt, Task
+from crawler.task import PROBE, ROBOTS, Attempt, Task
 
 # When there are more domains than slots, a host's first try is this short. One that stays
-# silent gets its other tries in full, but in half of the slots, so live hosts are not held up.
-GLANCE = 1.5
+# silent gets its other tries in full, but in half of the slots (the slow lane).
+FIRST_TRY_TIMEOUT = 1.5
+_ABANDONED = Skip("abandoned", "Nobody awaits it any more")
 
 
 class Scheduler:
     def __init__(
         self, settings: Settings, scope: Scope, listener: Listener, chance: Random
     ) -> None:
-        self.domains: dict[str, Domain] = {}
-        self.changed: set[Domain] = set()  # since their state was last saved
-        self.wanted: dict[str, list[Task]] = {}  # errands for domains that are not held yet
-        self.decisions: deque[tuple[Task, Decision]] = deque()  # of requests that are not in flight
-        self.pool = Pool()
-        self.in_flight = 0
-        self._rules = Rules(settings, scope, self.pool, self._decide)
-        self._gate = Gate(self._rules)
-        self.judge = Judge(self._rules, listener, chance, self._revisit)
-        self._listener = listener
-        self._chance = chance
-        self._heap: list[tuple[float, int, Domain]] = []
-        self._sleeping_errands: list[tuple[float, int, Task]] = []
-        self._with_errands: set[Domain] = set()
-        self._slow_lane: dict[Domain, None] = {}
+        self._scope, self._listener, self._chance = scope, listener, chance
+        self._queues = queues = Queues(settings)
+        self._limiter = Limiter(listener)
+        self._pool = Pool(listener)
+        self._health = Health(queues, listener)
+        self._bans = Bans(queues, self._pool, self._health, listener)
+        self._robots = Robots(queues, self._limiter, listener, chance)
         self._in_slow_lane = 0
-        self._order = itertools.count()
-        self._now = 0.0
+        self._now = 0.0  # as `next` was last told
+        # The engine uses these as they are.
+        self.domains, self.wanted, self.decisions = queues.domains, queues.wanted, queues.decisions
+        self.domain_name, self.submit, self.place = queues.domain_name, queues.submit, queues.place
+        self.trim, self.restore_sessions = queues.trim, self._pool.restore_sessions
 
     @property
     def settings(self) -> Settings:
-        return self._rules.settings
+        return self._queues.settings
+
+    @property
+    def in_flight(self) -> int:
+        return self._limiter.in_flight
+
+    @property
+    def hopeless(self) -> str | None:
+        return self._pool.hopeless
 
     @property
     def has_free_slots(self) -> bool:
         """Whether slots stand empty for want of a domain that may send."""
-        due = self._heap and self._heap[0][0] <= self._now
-        return self.in_flight < self.settings.config.concurrency and not due
-
-    def domain_name(self, task: Task) -> str:
-        return "" if task.invalid else self.settings.domain_of(urls.locate(task.url)[1])
+        is_due = self._queues.wake_at <= self._now
+        return self.in_flight < self.settings.config.concurrency and not is_due
 
     def hold(self, name: str, namespace: dict[str, str], now: float) -> Domain:
         """Take charge of a domain, with the state that it was left in."""
-        self._now = now
         domain = Domain(name, self.settings.limits(name), self.settings.route(name))
         domain.restore(namespace)
-        domain.turn = self._chance.randrange(1 << 16)
-        self.domains[name] = domain
-        for task in self.wanted.pop(name, ()):
-            self.submit(task, now)
+        self._health.restore(domain)
+        self._pool.start_rotation(domain, self._chance)
+        self._queues.add(domain, now)
         return domain
 
     def let_go(self, domain: Domain) -> None:
         """Let go of a domain that has nothing in flight. Its requests go back to the job."""
-        del self.domains[domain.name]
-        domain.closing = True
-        self.changed.discard(domain)
-        self._with_errands.discard(domain)
-        self._slow_lane.pop(domain, None)
-        for task in domain.take_all():
-            # Whoever holds the domain next asks for robots.txt again.
-            if task.role.for_spider or task.hops:
-                self._decide(task, AGAIN)
+        self._queues.remove(domain)
+        self._hand_back(domain, self._now)
 
     def load(self, domain: Domain, tasks: Iterable[Task], now: float) -> None:
         """Put requests from the job at the head of a domain's queue."""
         self._now = now
         for task in tasks:
             if task.invalid:
-                self.decisions.append((task, Dead("terminal", "It is not an http or https URL")))
+                self._resolve(task, Dead("terminal", "It is not an http or https URL"), now)
             elif self.domain_name(task) != domain.name:
-                self._move(domain, task)
+                self._queues.move(domain, task, now)
             else:
                 if task.pause_until:
-                    self.pause(domain, task.pause_until, now)
+                    self._pause(domain, task.pause_until, now)
                     task.pause_until = None
-                domain.enqueue(task)
-        self.wake(domain)
+                self._queues.put(domain, task)
+        self._queues.wake(domain, now)
 
-    def submit(self, task: Task, now: float) -> None:
-        """Queue a request that lives in memory only, ahead of the job's."""
-        self._now = now
-        name = self.domain_name(task)
-        if domain := self.domains.get(name):
-            domain.transient.append(task)
-            self._with_errands.add(domain)
-            self.wake(domain)
-        else:
-            self.wanted.setdefault(name, []).append(task)
+    def set_closing(self, domain: Domain, closing: bool) -> None:
+        """A closing domain sends no more, so that it can be let go."""
+        self._queues.set_closing(domain, closing, self._now)
+
+    def take_changes(self) -> tuple[list[Domain], list[Identity], dict[str, str | None]]:
+        """The domains, proxies and pinned sessions that have changed since the last call."""
+        return self._queues.take_changes(), *self._pool.take_changes()
+
+    def reconfigure(self, settings: Settings, now: float) -> None:
+        self._pool.forget_routes()
+        self._queues.reconfigure(settings, now)
+
+    def waits_for_slow_lane(self, domain: Domain) -> bool:
+        return domain in self._queues.slow_lane
+
+    def robots_allow(self, permit: Permit, url: str) -> bool:
+        """Whether robots.txt allows another URL of the permit's origin."""
+        settings = self.settings
+        return not settings.config.robots or allows(permit.origin, url, settings.agent_token)
 
     def next(self, now: float, transient_only: bool = False) -> Permit | float:
         """A request that may go now, or the time at which to ask again."""
-        self._now = now
-        while self._sleeping_errands and self._sleeping_errands[0][0] <= now:
-            self.submit(heappop(self._sleeping_errands)[2], now)
-        if self.in_flight >= self.settings.config.concurrency:
+        self._now, queues = now, self._queues
+        queues.submit_due(now)
+        slots = queues.settings.config.concurrency
+        if self._limiter.in_flight >= slots:
             return math.inf
-        picked = self._next_errand(now) if transient_only else self._next_in_turn(now)
-        if not isinstance(picked, Permit):
-            return min(self._sleeping_errands[0][0], picked) if self._sleeping_errands else picked
-        self.in_flight += 1
-        domain = picked.domain
-        self.changed.add(domain)
-        if not domain.state.answered:
-            self._ration(picked)
-        return picked
+        if transient_only:
+            wake_at = math.inf
+            for held in queues.with_transient():
+                if isinstance(picked := self._pick(held, now, transient_only), Permit):
+                    return picked
+                wake_at = min(wake_at, picked)
+            return min(wake_at, queues.submit_due(now))
+        slow_lane_full = self._in_slow_lane >= (slots // 2 or 1)
+        while domain := queues.pop_due(now):
+            if domain.state.silent and slow_lane_full and not domain.closing:
+                queues.join_slow_lane(domain)
+            elif isinstance(picked := self._pick(domain, now, transient_only), Permit):
+                return picked
+            else:
+                queues.wake(domain, picked)
+        if queues.slow_lane and not slow_lane_full:
+            queues.admit_slow(now)
+            return now
+        return min(queues.submit_due(now), queues.wake_at)
 
     def acquire(self, permit: Permit, now: float) -> float | None:
         """Asked as the request is about to be written: 0 to go, a time to wait, None to stop."""
-        self._now, waited = now, permit.waiting
-        wait = self._gate.depart(permit, now)
-        if waited and wait == 0:
-            self.wake(permit.domain)
+        state, waited = permit.domain.state, permit.waiting
+        stale = permit.generation != state.breaker.generation and state.breaker.state != "closed"
+        if stale or state.down or now < state.paused_until:
+            return None
+        wait = self._limiter.acquire(permit, now)
+        if waited and not wait:
+            self._queues.wake(permit.domain, now)
         return wait
 
     def release(self, permit: Permit, outcome: Outcome, now: float) -> None:
-        """Free an attempt's slot, and tell the rules how it went. `decide` must follow."""
-        permit.early = self._land(permit, outcome, now, defer=True)
+        """Free an attempt's slot, and tell the rules what it showed about the site."""
+        domain, task, identity, kind = permit.domain, permit.task, permit.identity, outcome.kind
+        self._now = now
+        self._limiter.release(permit, outcome, now)
+        self._robots.release(permit, outcome)
+        if permit.slow_lane:
+            self._in_slow_lane -= 1
+            self._queues.admit_slow(now)
+        if identity.proxy:
+            if identity.faults and kind is not Kind.PROXY_FAULT:
+                for held in self.domains.values():  # any of them may be waiting for this proxy
+                    self._queues.wake(held, now)
+            self._pool.release(domain, task, identity, permit.trial, outcome, now)
+            if kind is Kind.NO_ROUTE:
+                self._bans.reroute(permit, now)
+
+        if kind in OUR_FAULTS or permit.rerouted:
+            self._health.ignore(permit)
+            task.probed &= not permit.free
+        elif outcome.status is not None or (permit.origin.state.answered and kind in UNREACHED):
+            self._record(permit, outcome, now)
+        elif task.role is PROBE:
+            # Whatever went wrong, it did not show that the site is up.
+            self._record(permit, Outcome(Kind.TRANSIENT, error=outcome.error), now)
+        else:
+            self._health.ignore(permit)
+            self._robots.unanswered(domain, outcome)
+
+        if permit.ban_check:
+            self._bans.finish_check(domain, permit.ban_check, outcome, now)
+        elif task.role is PROBE and kind is Kind.BLOCKED:
+            self._bans.blocked(permit, outcome, now)
+        self._queues.touch(domain, now, not task.id)
 
     def decide(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
-        """What the caller is to do with the request; None if the scheduler keeps it."""
-        self._now, domain, decision = now, permit.domain, permit.early
-        if decision is None and permit.task.role.for_spider:
-            decision = self.judge.page(permit, outcome, now)
-            if self.domains.get(domain.name) is domain:
-                self._look_again(permit)
-            else:
-                for task in domain.take_all():
-                    self._decide(task, AGAIN)
-        return decision and self.place(permit.task, decision, now)
+        """What the caller is to do with a released request; None if the scheduler keeps it."""
+        domain, task = permit.domain, permit.task
+        if task.role is PROBE:
+            return None
+        if outcome.kind in OUR_FAULTS or permit.rerouted:
+            decision = self._resend(task, outcome, permit.identity.name, permit, now)
+        elif task.role is ROBOTS:
+            decision = self._decide_robots(permit, outcome, now)
+        else:
+            decision = self._decide_page(permit, outcome, now)
+        if self.domains.get(domain.name) is domain:
+            self._queues.touch(domain, now, not task.id)
+        else:
+            self._hand_back(domain, now)  # it was let go while a hook ran
+        return decision and self.place(task, decision, now)
 
     def decide_cached(self, task: Task, outcome: Outcome, now: float) -> Decision:
         """`decide` for an answer from the cache. After a redirect it gives AGAIN, unplaced."""
-        return self.judge.replay(task, outcome, now)
+        if outcome.kind is Kind.OK or outcome.wanted:
+            return DELIVER
+        if outcome.kind is Kind.REDIRECT:
+            return self._follow(task, outcome)
+        task.attempts += (Attempt(now, outcome.status, None, "cache"),)
+        return Dead("terminal", f"{outcome.words}, from the cache")
 
     def reject(
         self, task: Task, outcome: Outcome, identity: str, pause_domain: bool, now: float
     ) -> Decision | None:
         """`decide` for a request for which the spider raised Retry."""
-        decision = self.judge.reject(task, outcome, identity, now)
+        decision = self._resend(task, outcome, identity, None, now) or exhausted(task)
         if pause_domain:
             wait = outcome.retry_after or 0
             until = decision.due if isinstance(decision, Requeue) else now + wait
             if domain := self.domains.get(self.domain_name(task)):
-                self.pause(domain, until, now)
+                self._pause(domain, until, now)
             elif task.id:
                 task.pause_until = until
         return self.place(task, decision, now)
 
-    def robots_allow(self, permit: Permit, url: str) -> bool:
-        """Whether robots.txt allows another URL of the permit's origin."""
-        settings = self.settings
-        return not settings.config.robots or permit.origin.allows(url, settings.agent_token)
+    def _pick(self, domain: Domain, now: float, transient_only: bool) -> Permit | float:
+        """The domain's next request, or the time at which to ask again."""
+        state = domain.state
+        if state.down:
+            self._revive_or_empty(domain, state.down, now)
+        if domain.closing or not domain.has_work:
+            return math.inf
+        if now < state.paused_until:
+            return state.paused_until
+        probing = state.breaker.state != "closed"
+        if probing and (at := state.breaker.ready_at(now)) > now:
+            return at
+        if (at := self._limiter.ready_at(domain, now)) > now:
+            is_full = at == math.inf and not domain.awaiting_token
+            state.figures.waiting = "concurrency" if is_full else "rate"
+            return at
+        if domain.route.proxies and (at := self._pool.ready_at(domain, now)) > now:
+            state.figures.waiting = "identities"
+            return at
 
-    def set_closing(self, domain: Domain, closing: bool) -> None:
-        """A closing domain sends no more, so that it can be let go."""
-        domain.closing = closing
-        if not closing:
-            self.wake(domain)
+        permit = None
+        if probing:
+            permit = self._probe(domain, now, transient_only)
+        elif domain.ban_checks and (started := self._bans.start_check(domain, now)):
+            permit = self._probe_permit(domain, started[1], started[2], now)
+            permit.ban_check = started[0]
+        if permit is None and domain.transient:
+            permit = self._first_ready(domain, domain.transient, now)
+        if permit is None and not transient_only:
+            permit = self._first_ready(domain, domain.head, now)
+        if permit is None:
+            return math.inf
 
-    def trim(self, domain: Domain, size: int) -> None:
-        """Give back to the job what a domain's head holds beyond a size."""
-        while len(domain.head) > size:
-            self.decisions.append((domain.head.pop(), AGAIN))
+        self._limiter.reserve(domain, now)
+        self._robots.reserve(permit)
+        if probing:
+            permit.probe = True
+            state.breaker.start_probe()
+        if permit.identity.proxy:
+            permit.trial = self._pool.reserve(domain, permit.task, permit.identity, now)
+        if not state.answered:
+            self._limit_first_try(permit)
+        self._queues.touch(domain, now)
+        return permit
 
-    def take_changes(self) -> tuple[list[Domain], list[Identity], dict[str, str | None]]:
-        """The domains, proxies and pinned sessions that have changed since the last call."""
-        pool = self.pool
-        sessions = {name: pool.sessions.get(name) for name in pool.changed_sessions}
-        changes = list(self.changed), list(pool.changed), sessions
-        for changed in self.changed, pool.changed, pool.changed_sessions:
-            changed.clear()
-        return changes
-
-    def restore_sessions(self, pinned: dict[str, str]) -> None:
-        self.pool.sessions.update(pinned)
-
-    @property
-    def hopeless(self) -> str | None:
-        """Why no proxy will ever work, once that is certain."""
-        return self.judge.blocks.hopeless
-
-    def _land(self, permit: Permit, outcome: Outcome, now: float, defer: bool) -> Decision | None:
-        self._now = now
-        self.in_flight -= 1
-        identity = permit.identity
-        if permit.slow_lane:
-            self._in_slow_lane -= 1
-            self._admit_slow()
-        if identity.faults or not identity.worked:
-            self._try_out(permit, outcome)
-        decision = self.judge.settle(permit, outcome, now, defer)
-        self._look_again(permit)
-        return decision
-
-    def _look_again(self, permit: Permit) -> None:
-        self.changed.add(permit.domain)
-        self.wake(permit.domain)
-        if not permit.task.id:
-            self._with_errands.add(permit.domain)  # it may be waiting there for a probe
-
-    def place(self, task: Task, decision: Decision, now: float) -> Decision | None:
-        """Keep a request that is to be sent again, if the job need not hear of it."""
-        if not isinstance(decision, Requeue):
-            return decision
-        if not task.id:
-            if decision.due > now:
-                heappush(self._sleeping_errands, (decision.due, next(self._order), task))
+    def _first_ready(self, domain: Domain, queue: list[Task], now: float) -> Permit | None:
+        index = 0
+        while index < len(queue):
+            task = queue[index]
+            result = self._permit(domain, task, now)
+            if isinstance(result, Permit):
+                return result
+            if result is None:
+                index += 1
             else:
-                self.submit(task, now)
-            return None
-        domain = self.domains.get(self.domain_name(task))
-        if domain is None or decision.due > now or task.maybe_sent or task.pause_until:
-            return decision
-        domain.enqueue(task)
-        self.wake(domain)
+                self._queues.take(domain, task)
+                self._resolve(task, result, now)
         return None
 
-    def pause(self, domain: Domain, until: float, now: float) -> None:
-        self.judge.health.pause(domain, until, "the spider asked for it", now)
-        self.changed.add(domain)
-        self.wake(domain)
+    def _permit(self, domain: Domain, queued: Task, now: float) -> Permit | Decision | None:
+        """A permit for a queued request or for its robots.txt; None if the request must wait."""
+        if queued.is_abandoned:
+            return _ABANDONED
+        url = queued.url
+        name, host = urls.locate(url)
+        origin = domain.origin(name)
+        task = self._robots.check(origin, queued, url, now) if queued.role.for_spider else queued
+        if not isinstance(task, Task):
+            if task is None or isinstance(task, Requeue):
+                domain.state.figures.waiting = (
+                    "robots" if self.settings.config.robots else "contact"
+                )
+            return task
+        pool = self._pool
+        identity = pool.assign(domain, task, now) if domain.route.proxies else pool.direct
+        if not isinstance(identity, Identity):
+            return identity
+        if task is queued:
+            self._queues.take(domain, task)
+        generation = domain.state.breaker.generation
+        return Permit(task, domain, origin, host, identity, generation, domain.limits.timeout, now)
 
-    def reconfigure(self, settings: Settings, now: float) -> None:
-        self._rules.settings, self._now = settings, now
-        self.pool.forget_routes()
-        for domain in self.domains.values():
-            domain.limits, domain.route = settings.limits(domain.name), settings.route(domain.name)
-            head, domain.head = domain.head, []
-            for task in head:
-                if self.domain_name(task) == domain.name:
-                    domain.head.append(task)
-                else:
-                    self._move(domain, task)
-            self.changed.add(domain)
-            self.wake(domain)
+    def _probe(self, domain: Domain, now: float, transient_only: bool) -> Permit | None:
+        """A probe that costs no request an attempt. Failing that, a normal try must serve."""
+        for task in () if transient_only else self._health.untried_pages(domain):
+            if isinstance(permit := self._permit(domain, task, now), Permit):
+                permit.free = task.probed = permit.task is task
+                return permit
+        if not domain.good_pages:
+            return None
+        task = self._health.good_page(domain)
+        identity = self._pool.pinned(domain, task)
+        if identity is None or self._pool.free_at(domain, identity) > now:
+            identity = self._pool.choose(domain, task, now)
+        return self._probe_permit(domain, task, identity, now) if identity else None
 
-    def wake(self, domain: Domain, at: float | None = None) -> None:
-        at = self._now if at is None else at
-        if at < domain.wake_at and domain.has_work:
-            domain.wake_at = at
-            heappush(self._heap, (at, next(self._order), domain))
+    def _probe_permit(self, domain: Domain, task: Task, identity: Identity, now: float) -> Permit:
+        if task.spec.session and identity.proxy and self._pool.pinned(domain, task) is not identity:
+            # A session's credentials never travel through another identity.
+            task.spec = replace(task.spec, session=None, headers=None)
+        name, host = urls.locate(task.url)
+        origin, generation = domain.origin(name), domain.state.breaker.generation
+        return Permit(task, domain, origin, host, identity, generation, domain.limits.timeout, now)
 
-    def waits_for_slow_lane(self, domain: Domain) -> bool:
-        return domain in self._slow_lane
-
-    def _next_in_turn(self, now: float) -> Permit | float:
-        heap = self._heap
-        while heap and heap[0][0] <= now:
-            at, _, domain = heappop(heap)
-            if at != domain.wake_at:
-                continue  # it was woken sooner
-            domain.wake_at = math.inf
-            if domain.state.silent and self._slow_lane_full() and not domain.closing:
-                self._slow_lane[domain] = None
-                continue
-            picked = self._gate.pick(domain, now)
-            if isinstance(picked, Permit):
-                self.wake(domain)
-                return picked
-            self.wake(domain, picked)
-        if self._slow_lane and not self._slow_lane_full():
-            self._admit_slow()
-            return now
-        return heap[0][0] if heap else math.inf
-
-    def _next_errand(self, now: float) -> Permit | float:
-        wake_at = math.inf
-        for domain in list(self._with_errands):
-            if not domain.has_transient:
-                self._with_errands.discard(domain)
-                continue
-            picked = self._gate.pick(domain, now, transient_only=True)
-            if isinstance(picked, Permit):
-                return picked
-            wake_at = min(wake_at, picked)
-        return wake_at
-
-    def _slow_lane_full(self) -> bool:
-        return self._in_slow_lane >= max(1, self.settings.config.concurrency // 2)
-
-    def _admit_slow(self) -> None:
-        if domain := next(iter(self._slow_lane), None):
-            del self._slow_lane[domain]
-            self.wake(domain)
-
-    def _ration(self, permit: Permit) -> None:
+    def _limit_first_try(self, permit: Permit) -> None:
         domain = permit.domain
         if domain.state.silent:
             permit.slow_lane = True
@@ -316,42 +358,154 @@ class Scheduler:
             and not permit.task.spec.retry
             and permit.origin.state.tries + 1 < domain.limits.retry.attempts
         ):
-            permit.timeout = min(permit.timeout, GLANCE)
+            permit.timeout = min(permit.timeout, FIRST_TRY_TIMEOUT)
 
-    def _try_out(self, permit: Permit, outcome: Outcome) -> None:
-        """Note that a proxy which was new or dead has carried a request."""
-        identity = permit.identity
-        if outcome.kind is Kind.PROXY_FAULT:
-            return
-        was_dead = bool(identity.faults)
-        if outcome.status is not None:
-            if was_dead:
-                self._listener.announce("proxy", identity.name, "works again")
-            self.pool.works(identity)
-        elif permit.trial:
-            identity.dead_until = 0.0  # it proved nothing, so the next request tries it
-        if was_dead:
-            for domain in self.domains.values():
-                self.wake(domain)
+    def _record(self, permit: Permit, outcome: Outcome, now: float) -> None:
+        """Tell the limiter and the breaker of an answer or a failure that is the site's own."""
+        task, state = permit.task, permit.domain.state
+        failed = outcome.kind in FAILURES
+        # A page that always fails says nothing new the second time; robots.txt has its own rule.
+        counts = task.role.for_spider and not (failed and task.failed_at is not None)
+        if outcome.retry_after is not None:
+            why = f"{outcome.words} with Retry-After" if outcome.error is None else outcome.words
+            self._pause(permit.domain, now + outcome.retry_after, now, why)
+            failed, counts = True, False
+        if outcome.status in (429, 503):
+            state.figures.refusals += 1
+            if counts and not permit.probe:
+                self._limiter.slow_down(permit, outcome, now)
+        elif not failed and task.role is not ROBOTS:
+            self._health.served(permit, outcome, now)
+            if state.pace.rate and not permit.probe:
+                self._limiter.speed_up(permit, now)
+        self._health.record(permit, outcome, failed, counts, now)
 
-    def _move(self, domain: Domain, task: Task) -> None:
-        """A new entry in the config has given the request another domain. A pause goes along."""
-        state = domain.state
-        until = max(state.paused_until, state.breaker.until, task.pause_until or 0)
-        task.pause_until = until if until > self._now else None
-        self.decisions.append((task, AGAIN))
+    def _decide_robots(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
+        task = permit.task
+        if outcome.kind is Kind.REDIRECT and follow(task, outcome, scope=None) is AGAIN:
+            return AGAIN
+        if outcome.kind is Kind.BLOCKED and not task.refused_by:
+            task.refused_by = (permit.identity.name,)
+            if self._pool.has_other(permit.domain, task.refused_by, now):
+                return AGAIN
+        attempt = Attempt(now, outcome.status, outcome.error, permit.identity.name)
+        self._robots.finish(task, outcome, attempt, permit.origin.state.answered)
+        return None
 
-    def _revisit(self, host: str) -> Domain | None:
-        if domain := self.domains.get(self.settings.domain_of(host)):
-            self.changed.add(domain)
-            self.wake(domain)
-        return domain
+    def _decide_page(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
+        domain, task, kind, name = permit.domain, permit.task, outcome.kind, permit.identity.name
+        if domain.misses and kind in (Kind.OK, Kind.REDIRECT):
+            self._bans.got_through(permit, now)
+        if permit.free and kind in FAILURES:
+            return self._resend(task, outcome, name, permit, now)
+        if kind is Kind.OK or outcome.wanted:
+            return DELIVER
+        decision: Decision
+        match kind:
+            case Kind.PRIVATE:
+                return PRIVATE
+            case Kind.REDIRECT:
+                task.via = name if permit.identity.proxy else None
+                if not isinstance(decision := self._follow(task, outcome), Dead):
+                    return decision
+            case Kind.TERMINAL:
+                decision = Dead("terminal", f"{outcome.words}; trying again would not help")
+            case Kind.TOO_LARGE:
+                decision = Dead("too_large", outcome.words)
+            case Kind.BLOCKED if not domain.route.rotating and len(domain.route.proxies) < 2:
+                why = f"{outcome.words}, and there is no other identity to try"
+                decision = Dead("forbidden", why)
+            case _:
+                return self._resend(task, outcome, name, permit, now)
+        task.attempts += (Attempt(now, outcome.status, outcome.error, name),)
+        return decision
 
-    def _decide(self, task: Task, decision: Decision) -> None:
+    def _resend(
+        self, task: Task, outcome: Outcome, identity: str, permit: Permit | None, now: float
+    ) -> Decision | None:
+        """The only way back into a queue for a request that failed. `reject` has no permit."""
+        kind, allowed = outcome.kind, may_resend(task, outcome)
+        attempt = Attempt(now, outcome.status, outcome.error, identity)
+        if permit and kind is Kind.BLOCKED and (permit.free or not allowed):
+            self._bans.blocked(permit, outcome, now)
+        is_free = permit and (
+            kind in OUR_FAULTS or permit.rerouted or (permit.free and kind in FAILURES)
+        )
+        if allowed and is_free:
+            return Requeue(now + OUT_OF_SOCKETS_WAIT) if kind is Kind.LOCAL_FAULT else AGAIN
+        task.attempts += (attempt,)
+        if permit and not is_free:
+            task.failed_at = task.failed_at or now
+            if kind in UNREACHED and permit.identity.proxy:
+                self._bans.missed(permit)
+            if kind in UNREACHED and not permit.origin.state.answered:
+                self._robots.failed(permit.domain, permit.origin, attempt, answered=False)
+        if not allowed:
+            why = f"The {task.method} may have been acted on ({outcome.words})"
+            return Dead("unsafe", f"{why}, so it was not resent")
+        if permit and kind is Kind.BLOCKED and not permit.domain.route.rotating:
+            return self._bans.refused(permit, outcome, now)
+
+        limits = self.settings.limits(self.domain_name(task))
+        if retry := charge(task, outcome, limits.retry, self._chance, now):
+            asked = outcome.retry_after is not None and kind is not Kind.REJECTED
+            self._listener.count("retry_after" if asked else f"retry:{outcome.cause}")
+        if permit is None:
+            return retry
+        domain, origin = permit.domain, permit.origin.state
+        if down := origin.down or domain.state.down:
+            return Dead("host_down", down.why)
+        if retry:
+            domain.state.figures.retries += outcome.retry_after is None
+            # An origin that never answered has drawn a wait too. The request takes only that one.
+            return retry if origin.answered or task.spec.retry else Requeue(origin.next_at)
+        if kind is Kind.BLOCKED:
+            return Dead("forbidden", exhausted(task).explanation)
+        return (
+            self._health.out_of_attempts(domain, task, now) if origin.answered else exhausted(task)
+        )
+
+    def _follow(self, task: Task, outcome: Outcome) -> Decision:
+        if (decision := follow(task, outcome, self._scope)) is AGAIN:
+            self._listener.count("redirects")
+        return decision
+
+    def _pause(
+        self, domain: Domain, until: float, now: float, why: str = "the spider asked for it"
+    ) -> None:
+        if self._limiter.pause(domain, until, why, now) and until - now > domain.limits.max_pause:
+            wait = format_duration(until - now)
+            why = f"The site asked for a wait of {wait}, more than max_pause ({why})"
+            self._health.give_up(domain, Down(now, until, why))
+        self._queues.touch(domain, now)
+
+    def _revive_or_empty(self, domain: Domain, down: Down, now: float) -> None:
+        """Give up the domain's requests, unless a replay or the time has earned it a new try."""
+        waiting = self._take_all(domain)
+        is_paused = domain.state.paused_until - now > domain.limits.max_pause
+        if is_paused or all(down.covers(task, now) for task in waiting):
+            for task in waiting:
+                self._resolve(task, given_up(task, down), now)
+        else:
+            self._health.revive(domain, now)
+            for task in waiting:
+                self._queues.put(domain, task)
+
+    def _take_all(self, domain: Domain) -> list[Task]:
+        waiting = self._health.take_waiting(domain) + self._bans.take_waiting(domain)
+        return waiting + self._queues.take_all(domain)
+
+    def _hand_back(self, domain: Domain, now: float) -> None:
+        for task in self._take_all(domain):
+            # Whoever holds the domain next asks for robots.txt again.
+            if task.role.for_spider or task.hops:
+                self._resolve(task, AGAIN, now)
+
+    def _resolve(self, task: Task, decision: Decision, now: float) -> None:
         if task.role is ROBOTS and isinstance(decision, Dead):
             # It was redirected to a domain that is given up, or has no identity left to try.
             kind = Kind.BLOCKED if decision.reason == "forbidden" else Kind.TRANSIENT
-            attempt = Attempt(self._now, None, f"{decision.reason}: {decision.explanation}", "")
-            self.judge.contact.end_robots(task, Outcome(kind), attempt, answered=False)
-        elif kept := self.place(task, decision, self._now):
-            self.decisions.append((task, kept))
+            attempt = Attempt(now, None, f"{decision.reason}: {decision.explanation}", "")
+            self._robots.finish(task, Outcome(kind), attempt, answered=False)
+        else:
+            self._queues.resolve(task, decision, now)

@@ -9,8 +9,8 @@ from random import Random
 
 from crawler.config.settings import Sources
 from crawler.policy.bucket import TIMER_SLACK
-from crawler.policy.gate import Permit
 from crawler.policy.outcomes import Kind, Outcome, Requeue, classify
+from crawler.policy.permit import Permit
 from crawler.policy.scope import Scope
 from crawler.scheduler import Scheduler
 from crawler.task import Spec, Task
@@ -63,7 +63,7 @@ class World:
 
     def __init__(self, chance, proxies):
         self.chance = chance
-        kinds = ["500", "503", "429", "refused", "timeout", "pause", "slow", "wall"]
+        kinds = ["500", "503", "429", "refused", "timeout", "pause", "slow", "wall", "no_route"]
         self.spells = [
             (start := BEGINNING + chance.uniform(0, 20), start + chance.expovariate(0.1), kind)
             for kind in chance.choices(kinds, k=chance.randint(0, 4))
@@ -78,6 +78,12 @@ class World:
             if kind in ("refused", "timeout"):
                 sent = kind == "timeout"
                 return Outcome(Kind.TRANSIENT, error=f"{kind}: {kind}", sent=sent), 10 * sent
+            if kind == "no_route":
+                if identity == "direct":
+                    continue
+                # A proxy can fail to connect, or answer with its own error after it has forwarded.
+                status = self.chance.choice([None, 502])
+                return Outcome(Kind.NO_ROUTE, status, "no_route: no route", bool(status)), took
             if kind == "pause":
                 status, headers = 429, {"Retry-After": str(self.chance.choice([1, 7, 7, 30, 500]))}
             elif kind == "slow":
@@ -101,7 +107,7 @@ class Simulation:
         self.worlds = {host: World(chance, self.proxies) for host in hosts}
         self.dead_proxy = chance.choice([None, *self.proxies[1:]])
         self.agenda, self.order = [], itertools.count()
-        self.departures, self.in_flight = defaultdict(list), Counter()
+        self.sent_at, self.in_flight = defaultdict(list), Counter()
         self.paused_until, self.open_until, self.rests = Counter(), Counter(), Counter()
         self.sends, self.acted, self.endings, self.refusals = Counter(), Counter(), Counter(), set()
         self.seen = Counter()
@@ -156,43 +162,45 @@ class Simulation:
         self.in_flight[host] += 1
         require(self.in_flight[host] <= self.limits.concurrency, "concurrency")
         require(self.in_flight.total() <= self.settings.config.concurrency, "concurrency")
-        require(permit.inquiry or self.rests[host, name] <= self.now, "rest")
+        require(permit.ban_check or self.rests[host, name] <= self.now, "rest")
         require((permit.task.id, name) not in self.refusals, "same identity")
         require(not self.proxies or name != "direct", "never direct")
         if name == self.dead_proxy:
             fault = Outcome(Kind.PROXY_FAULT, error="proxy: down", sent=False)
-            self.plan(self.now + 0.01, self.land, permit, fault)
+            self.plan(self.now + 0.01, self.release, permit, fault)
         else:
             # Connections take their time, so requests can pile up behind a slow one.
-            self.plan(self.now + self.chance.choice([0, 0, 0.01, 2]), self.depart, permit)
+            self.plan(self.now + self.chance.choice([0, 0, 0.01, 2]), self.acquire, permit)
 
-    def depart(self, permit):
+    def acquire(self, permit):
         wait = self.scheduler.acquire(permit, self.now)
         if wait is None:
-            return self.land(permit, Outcome(Kind.RECALLED, error="recalled", sent=False))
+            return self.release(permit, Outcome(Kind.RECALLED, error="recalled", sent=False))
         if wait:
-            return self.plan(self.now + wait, self.depart, permit)
-        self.check_departure(permit)
+            return self.plan(self.now + wait, self.acquire, permit)
+        self.check_send(permit)
         path = "/" + permit.task.url.split("/", 3)[3]
         outcome, took = self.worlds[permit.host].answer(path, permit.identity.name, self.now)
+        if outcome.kind is Kind.NO_ROUTE:
+            self.seen["no route, sent" if outcome.sent else "no route, unsent"] += 1
         if permit.task.method == "POST" and outcome.sent and outcome.status != 429:
             self.acted[permit.task.id] += 1
             require(self.acted[permit.task.id] == 1, "unsafe")
-        return self.plan(self.now + took, self.land, permit, outcome)
+        return self.plan(self.now + took, self.release, permit, outcome)
 
-    def check_departure(self, permit):
+    def check_send(self, permit):
         host, limits, task = permit.host, self.limits, permit.task
         require(self.now >= self.paused_until[host], "pause")
         require(self.now >= self.open_until[host], "breaker")
-        self.departures[host].append(self.now)
-        for count, at in enumerate(reversed(self.departures[host][-12:]), 1):
+        self.sent_at[host].append(self.now)
+        for count, at in enumerate(reversed(self.sent_at[host][-12:]), 1):
             require(count <= limits.burst + (self.now - at + 2 * TIMER_SLACK) * limits.rate, "rate")
         if task.id:
             self.sends[task.id] += 1
             most = limits.retry.attempts + FREE_SENDS + len(self.proxies)
             require(task.used < limits.retry.attempts and self.sends[task.id] <= most, "attempts")
 
-    def land(self, permit, outcome):
+    def release(self, permit, outcome):
         host, task = permit.host, permit.task
         self.in_flight[host] -= 1
         if outcome.retry_after:

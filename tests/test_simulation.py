@@ -4,12 +4,12 @@ import pytest
 from simulation import Broken, Simulation
 
 from crawler.config.models import RetrySettings
-from crawler.policy import judge
+from crawler.policy import attempts
 from crawler.policy.breaker import Breaker
 from crawler.policy.bucket import Bucket
-from crawler.policy.health import Health
 from crawler.policy.identities import Pool
-from crawler.scheduler import Scheduler
+from crawler.policy.limiter import Limiter
+from crawler.policy.queues import Queues
 from crawler.task import Task
 
 
@@ -23,7 +23,7 @@ def test_no_schedule_of_troubles_breaks_a_rule(first):
             pytest.fail(f"seed {seed} broke the rule: {rule}")
     events = {"open", "closed", "pause", "cut", "down", "rest", "lifted", "proxy"}
     endings = {"delivered", "exhausted", "terminal", "forbidden", "unsafe", "host_down"}
-    assert seen.keys() >= events | endings
+    assert seen.keys() >= events | endings | {"no route, sent", "no route, unsent"}
 
 
 def reopening_at_once(self, now):
@@ -37,10 +37,10 @@ def forgetting_requeues(self, task, decision, now):
 
 SABOTAGE = {
     "rate": (Bucket, "ready_at", lambda self, now, rate: now),
-    "pause": (Health, "pause", lambda *_: None),
+    "pause": (Limiter, "pause", lambda *_: None),
     "breaker": (Breaker, "ready_at", reopening_at_once),
-    "attempts": (judge, "retry_settings", lambda *_: RetrySettings(max_attempts=50)),
-    "ends once": (Scheduler, "place", forgetting_requeues),
+    "attempts": (attempts, "retry_settings", lambda *_: RetrySettings(max_attempts=50)),
+    "ends once": (Queues, "place", forgetting_requeues),
     "unsafe": (Task, "repeatable", property(lambda self: True)),
     "rest": (Pool, "free_at", lambda self, domain, identity: identity.dead_until),
     "last identity": (Pool, "has_other", lambda *_: True),

@@ -16,8 +16,8 @@ from crawler.engine.parts import CALLER, Caller, Parts
 from crawler.engine.worker import Worker
 from crawler.errors import CrawlError, Failure
 from crawler.policy.crashes import ALONE_AFTER
-from crawler.policy.gate import Permit
 from crawler.policy.outcomes import NOT_SENT, Requeue
+from crawler.policy.permit import Permit
 from crawler.request import Request, clean_url, to_spec
 from crawler.response import Response
 from crawler.task import Task

@@ -91,16 +91,14 @@ class Frontier:
             self._parts.scheduler,
             self._parts.store.now(),
         )
-        pool = scheduler.pool
-        for domain in scheduler.changed:
+        domains, identities, sessions = scheduler.take_changes()
+        for domain in domains:
             self._leases.save(domain, now)
-        for identity in pool.changed:
+        for identity in identities:
             state = ProxyState(identity.dead_until, identity.last_fault if identity.faults else "")
             journal.save("proxies", identity.name, encode(state))
-        for session in pool.changed_sessions:
-            journal.save("sessions", session, pool.sessions.get(session))
-        for changes in scheduler.changed, pool.changed, pool.changed_sessions:
-            changes.clear()
+        for session, pinned in sessions.items():
+            journal.save("sessions", session, pinned)
         self._state.save(self._parts)
         await journal.commit()
 
@@ -135,7 +133,7 @@ class Frontier:
     async def _read_sessions(self) -> None:
         if self._parts.scheduler.settings.proxies:
             (sessions,) = await self._parts.store.namespaces("sessions")
-            self._parts.scheduler.pool.sessions.update(sessions)
+            self._parts.scheduler.restore_sessions(sessions)
 
 
 def _task(claim: Claim) -> Task:

@@ -10,8 +10,8 @@ from crawler.engine.decisions import Decisions
 from crawler.engine.delivery import caller_of
 from crawler.engine.parts import CALLER, Caller, Parts, is_ours
 from crawler.fetch.transport import RawResponse
-from crawler.policy.gate import Permit
 from crawler.policy.outcomes import AGAIN, NOT_SENT, Decision, Kind, Outcome
+from crawler.policy.permit import Permit
 from crawler.request import Request, clean_url, from_spec, to_spec
 from crawler.response import Response
 from crawler.spider import overrides

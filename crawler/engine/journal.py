@@ -8,8 +8,8 @@ from collections import Counter
 
 from crawler.engine.alarm import Alarm
 from crawler.masking import mask_text
-from crawler.policy.gate import Permit
 from crawler.policy.outcomes import Kind, Outcome
+from crawler.policy.permit import Permit
 from crawler.store.history import Event, latency_band, outcome_name, time_slot
 from crawler.store.protocol import Batch, CallbackOutput, Store
 from crawler.task import encode

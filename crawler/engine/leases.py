@@ -180,7 +180,7 @@ class Leases:
             self.release(lease, now, now if domain.transient else max(now, waits_until))
         elif now - lease.closing_since > lease.turn:
             # One hung request must not stop the domain for everyone.
-            domain.closing, lease.since = False, now
-            self._parts.scheduler.wake(domain)
+            lease.since = now
+            self._parts.scheduler.set_closing(domain, False)
             self._released_callbacks += waiting
             waiting.clear()

@@ -14,8 +14,8 @@ from crawler.fetch.cookies import Jar
 from crawler.fetch.fetcher import Fetcher
 from crawler.masking import mask_text
 from crawler.policy.domain import Domain
-from crawler.policy.gate import Permit
 from crawler.policy.outcomes import AGAIN, DELIVER, Decision, Kind, Outcome
+from crawler.policy.permit import Permit
 from crawler.spider import overrides
 from crawler.task import ROBOTS, Task
 

@@ -17,10 +17,10 @@ from crawler.fetch.download import Downloads
 from crawler.fetch.flight import Flight
 from crawler.fetch.transport import RawRequest, RawResponse
 from crawler.policy.cookies import Cookie
-from crawler.policy.origins import ROBOTS_MAX_SIZE
 from crawler.policy.outcomes import Kind, Outcome
 from crawler.policy.permit import Permit
 from crawler.policy.redirects import headers_for_hop, referer
+from crawler.policy.robots import ROBOTS_MAX_SIZE
 from crawler.request import Request
 from crawler.task import ROBOTS
 

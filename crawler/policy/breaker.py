@@ -92,9 +92,21 @@ class Breaker(Struct, omit_defaults=True):
             self.down_since = now
         doubled = min(2 * self.cooldown, settings.max_cooldown)
         self.cooldown = max(settings.cooldown, doubled if self.state == "half_open" else 0)
-        # The last probe goes when patience ends, not a whole cool-down later.
+        # The last probe goes at `give_up_after`, not a whole cool-down later.
         self.until = max(now, min(now + self.cooldown, self.down_since + give_up_after))
         self._become("open")
+
+    def start_probe(self) -> None:
+        self.probing = True
+
+    def cancel_probe(self) -> None:
+        self.probing = False
+
+    def probe_failed(self) -> None:
+        self.failed_probes += 1
+
+    def restart_outage(self, now: float) -> None:
+        self.down_since = now
 
     def probe_passed(self, now: float, settings: BreakerSettings) -> bool:
         """True if that closes the breaker."""

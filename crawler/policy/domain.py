@@ -1,23 +1,61 @@
-"""One domain: its stored state, its short head of the queue, and when it may next send."""
+"""One domain: its stored state, its origins, and the requests that wait for it."""
 
 from __future__ import annotations
 
 import math
-from bisect import insort
 from collections import deque
 
 import msgspec
 from msgspec import Struct, field
+from protego import Protego
 
 from crawler.config.models import DomainSettings
 from crawler.config.settings import Route
 from crawler.policy.breaker import Breaker
 from crawler.policy.bucket import Bucket
-from crawler.policy.origins import Down, Origin, OriginState
 from crawler.policy.pace import Pace
-from crawler.task import Spec, Task, encode
+from crawler.task import Attempt, Spec, Task, encode
 
+DOWN_FOR = 600.0  # after this, links to a host that was given up get a new chance
 _MAX_ORIGINS = 1000
+
+
+class Down(Struct, omit_defaults=True):
+    """A domain or an origin that has been given up."""
+
+    at: float
+    until: float
+    why: str
+    reason: str = "host_down"
+    attempts: tuple[Attempt, ...] = ()
+
+    def covers(self, task: Task, now: float) -> bool:
+        if self.reason == "private" and task.trusted:
+            return False
+        return now < self.until and (task.replayed_at or 0) <= self.at
+
+
+class OriginState(Struct, omit_defaults=True):
+    answered: bool = False
+    robots: str | None = None
+    robots_at: float = 0.0
+    crawl_delay: float = 0.0
+    # Failures of robots.txt, or of any request while the origin has never answered.
+    failures: tuple[Attempt, ...] = ()
+    tries: int = 0
+    failing_since: float = 0.0
+    last_wait: float = 0.0
+    next_at: float = 0.0
+    down: Down | None = None
+
+
+class Origin(Struct, eq=False):
+    """One scheme, host and port. Only robots.py changes it."""
+
+    name: str
+    state: OriginState
+    busy: bool = False  # robots.txt or a first contact is under way, and its pages wait
+    parsed: Protego | None = None
 
 
 class Rest(Struct, gc=False):
@@ -29,7 +67,7 @@ class Rest(Struct, gc=False):
 
 
 class Figures(Struct, omit_defaults=True, gc=False):
-    """For status and reports; no rule reads them but the length of a fleet's turns."""
+    """Measurements for status and reports. The rules read only `latency` and `waiting`."""
 
     sent: int = 0
     served: int = 0
@@ -73,16 +111,12 @@ decode_state = msgspec.json.Decoder(DomainState).decode
 decode_origin = msgspec.json.Decoder(OriginState).decode
 
 
-class Inquiry(Struct):
+class BanCheck(Struct):
     """A page that a second identity was refused. Is the page forbidden, or the identity?"""
 
     task: Task
     identity: str
-    asked: bool = False
-
-
-def queue_order(task: Task) -> tuple[int, int]:
-    return -task.spec.priority, task.id
+    sent: bool = False
 
 
 class Domain(Struct, eq=False):
@@ -93,19 +127,23 @@ class Domain(Struct, eq=False):
     origins: dict[str, Origin] = field(default_factory=dict)
     changed_origins: set[str] = field(default_factory=set)
 
-    head: list[Task] = field(default_factory=list)
-    transient: list[Task] = field(default_factory=list)
-    doubts: list[Task] = field(default_factory=list)  # out of attempts, unless the site is down
-    inquiries: list[Inquiry] = field(default_factory=list)
-    good_pages: deque[Spec] = field(default_factory=lambda: deque(maxlen=3))
-    sends: deque[float] = field(default_factory=lambda: deque(maxlen=32))
-    misses: dict[str, int] = field(default_factory=dict)  # failures in a row, by identity
-
-    in_flight: int = 0
-    at_wire: int = 0  # requests that are connected and waiting for their token
+    # Each group of fields is changed by one file. This one is changed by queues.py.
+    head: list[Task] = field(default_factory=list)  # the next few requests from the job
+    transient: list[Task] = field(default_factory=list)  # requests that live in memory only
     closing: bool = False  # it is being handed back, and sends no more
-    turn: int = 0  # in the rotation of identities
     wake_at: float = math.inf
+    # limiter.py
+    in_flight: int = 0
+    awaiting_token: int = 0  # requests that are connected already
+    sends: deque[float] = field(default_factory=lambda: deque(maxlen=32))
+    # health.py
+    awaiting_probe: list[Task] = field(default_factory=list)  # exhausted, unless the site is down
+    good_pages: deque[Spec] = field(default_factory=lambda: deque(maxlen=3))
+    # bans.py
+    ban_checks: list[BanCheck] = field(default_factory=list)
+    misses: dict[str, int] = field(default_factory=dict)  # failures in a row, by identity
+    # identities.py
+    turn: int = 0  # in the rotation of identities
 
     def restore(self, namespace: dict[str, str]) -> None:
         for key, value in namespace.items():
@@ -113,9 +151,6 @@ class Domain(Struct, eq=False):
                 self.state = decode_state(value)
             else:
                 self.origins[key] = Origin(key, decode_origin(value))
-        self.state.breaker.probing = False
-        if self.state.worked:
-            self.good_pages.append(self.state.worked)
 
     def changes(self, now: float) -> dict[str, str | None]:
         """What `restore` needs, as far as it may have changed."""
@@ -132,11 +167,11 @@ class Domain(Struct, eq=False):
 
     @property
     def has_work(self) -> bool:
-        return bool(self.head or self.transient or self.doubts or self.inquiries)
+        return bool(self.head or self.transient or self.awaiting_probe or self.ban_checks)
 
     @property
     def has_transient(self) -> bool:
-        waiting = (*self.doubts, *(inquiry.task for inquiry in self.inquiries))
+        waiting = (*self.awaiting_probe, *(check.task for check in self.ban_checks))
         return bool(self.transient) or any(not task.id for task in waiting)
 
     @property
@@ -152,16 +187,8 @@ class Domain(Struct, eq=False):
     def awaits_robots(self) -> bool:
         return any(origin.busy for origin in self.origins.values())
 
-    def enqueue(self, task: Task) -> None:
-        insort(self.head, task, key=queue_order)
-
-    def take_all(self) -> list[Task]:
-        """Everything that is waiting here."""
-        for task in self.doubts:
-            task.used -= 1  # the question stays open, so the last attempt is not charged
-        tasks = [*self.doubts, *(i.task for i in self.inquiries), *self.transient, *self.head]
-        self.head, self.transient, self.doubts, self.inquiries = [], [], [], []
-        return tasks
+    def save_origin(self, name: str) -> None:
+        self.changed_origins.add(name)
 
     def origin(self, name: str) -> Origin:
         origin = self.origins.get(name)
@@ -187,9 +214,6 @@ class Domain(Struct, eq=False):
             rate = state.breaker.limit(now, rate)
         return min(rate, state.pace.rate) if state.pace.rate and self.limits.adaptive else rate
 
-    def burst(self, rate: float) -> int:
-        return 1 if rate < self.limits.rate or self.state.crawl_delay else self.limits.burst
-
     def measured_rate(self, now: float) -> float:
         """Requests a second, over the last few that were sent."""
         sends = self.sends
@@ -201,21 +225,6 @@ class Domain(Struct, eq=False):
         # Requests that left together still took a round trip.
         span = max(recent[-1] - recent[0], now - recent[1], self.state.figures.latency, 0.001)
         return (len(recent) - 1) / span
-
-    def ready_at(self, now: float) -> float:
-        """When the domain's own rules next let a request go."""
-        state = self.state
-        if now < state.paused_until:
-            return state.paused_until
-        if state.breaker.state != "closed" and (at := state.breaker.ready_at(now)) > now:
-            return at
-        if self.in_flight >= self.limits.concurrency or self.at_wire:
-            state.figures.waiting = "rate" if self.at_wire else "concurrency"
-            return math.inf
-        at = state.handed.ready_at(now, self.rate(now))
-        if at > now:
-            state.figures.waiting = "rate"
-        return at
 
     def resting(self, identity: str, now: float) -> bool:
         rest = self.state.rests.get(identity)

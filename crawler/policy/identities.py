@@ -1,22 +1,23 @@
-"""The pool of identities: which one goes next, and which ones rest."""
+"""The pool of identities: which one goes next, and which proxies are dead."""
 
 from __future__ import annotations
 
 import math
+from random import Random
 
 from msgspec import Struct
 
 from crawler.config.proxy_list import Proxy
 from crawler.config.settings import Route
-from crawler.policy.domain import Domain, Rest
+from crawler.policy.domain import Domain
+from crawler.policy.outcomes import Dead, Decision, Kind, Listener, Outcome, Requeue
 from crawler.task import Task
 
 # A busy crawl rotates through a window of the list, which slides on every so often. Going
 # round the whole of a long list would open a new connection for every request.
 _WINDOW = 16
 _SLIDE_EVERY = 0.4
-_MAX_DOUBLINGS = 6
-_FORGIVEN_AFTER = 86400.0
+_SESSION_RECHECK = 5.0  # a rest can be lifted early
 
 
 class Identity(Struct, eq=False):
@@ -29,9 +30,11 @@ class Identity(Struct, eq=False):
 
 
 class Pool:
-    def __init__(self) -> None:
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self.hopeless: str | None = None  # why no proxy will ever work, once that is certain
         self.direct = Identity("direct", worked=True)
-        self.known: dict[str, Identity] = {}
+        self._known: dict[str, Identity] = {}
         self.sessions: dict[str, str] = {}  # the identity that each is pinned to
         self.changed: set[Identity] = set()
         self.changed_sessions: set[str] = set()
@@ -49,7 +52,7 @@ class Pool:
         self._members.clear()
 
     def _identity(self, proxy: Proxy) -> Identity:
-        identity = self.known.setdefault(proxy.name, Identity(proxy.name))
+        identity = self._known.setdefault(proxy.name, Identity(proxy.name))
         if identity.proxy and identity.proxy != proxy:
             identity.faults, identity.dead_until = 0, 0.0  # its credentials were mended
         identity.proxy = proxy
@@ -62,19 +65,34 @@ class Pool:
         session = task.spec.session
         return self.member(domain, self.sessions.get(session)) if session else None
 
-    def pin(self, session: str, identity: Identity | None) -> None:
-        if identity:
-            self.sessions.setdefault(session, identity.name)
-        else:
-            self.sessions.pop(session, None)
-        self.changed_sessions.add(session)
+    def restore_sessions(self, pinned: dict[str, str]) -> None:
+        self.sessions.update(pinned)
+
+    def take_changes(self) -> tuple[list[Identity], dict[str, str | None]]:
+        changes = list(self.changed), {s: self.sessions.get(s) for s in self.changed_sessions}
+        self.changed, self.changed_sessions = set(), set()
+        return changes
+
+    def start_rotation(self, domain: Domain, chance: Random) -> None:
+        domain.turn = chance.randrange(1 << 16)
 
     def free_at(self, domain: Domain, identity: Identity) -> float:
         rest = domain.state.rests.get(identity.name)
         return max(identity.dead_until, rest.until if rest else 0.0)
 
-    def any_free_at(self, domain: Domain) -> float:
-        return min(self.free_at(domain, identity) for identity in self.members(domain.route))
+    def ready_at(self, domain: Domain, now: float) -> float:
+        members = self.members(domain.route)
+        if any(self.free_at(domain, identity) <= now for identity in members):
+            return now
+        return min(self.free_at(domain, identity) for identity in members)
+
+    def assign(self, domain: Domain, task: Task, now: float) -> Identity | Decision:
+        """The identity for a request, or what becomes of it if there is none."""
+        if not (pinned := self.pinned(domain, task)):
+            return self.choose(domain, task, now) or no_identity_left(task)
+        if (free_at := self.free_at(domain, pinned)) <= now:
+            return pinned
+        return await_session(domain, task, pinned.name, min(free_at, now + _SESSION_RECHECK), now)
 
     def choose(self, domain: Domain, task: Task, now: float) -> Identity | None:
         """The next identity that is free and has not been refused this page."""
@@ -108,39 +126,68 @@ class Pool:
             for identity in self.members(domain.route)
         )
 
-    def rest(
-        self, domain: Domain, name: str, cause: str, cooldown: float, now: float
-    ) -> float | None:
-        """Rest an identity on a domain, unless it is the last. Says until when, if it is new."""
-        rests = domain.state.rests
-        last = rests.get(name)
-        if last and last.until > now:
-            last.causes += (cause,)  # it was already on its way, so this is no repeat
-            return None
-        if not self.has_other(domain, (name,), now):
-            return None
-        strikes = last.strikes if last and now - last.until < _FORGIVEN_AFTER else 0
-        until: float = now + cooldown * 2 ** min(strikes, _MAX_DOUBLINGS)
-        rests[name] = Rest(until, strikes + 1, (cause,))
-        return until
+    def reserve(self, domain: Domain, task: Task, identity: Identity, now: float) -> bool:
+        """Pin a new session to the proxy. True if the request is the trial of a dead proxy."""
+        if (session := task.spec.session) and session not in self.sessions:
+            self.sessions[session] = identity.name
+            self.changed_sessions.add(session)
+        if identity.faults:
+            identity.dead_until = now + domain.limits.timeout  # one trial at a time
+        return bool(identity.faults)
 
-    def lift(self, domain: Domain, task: Task, now: float) -> list[str]:
-        """Undo the rests that a forbidden page caused. Names the identities that are back."""
-        back = []
-        for name, rest in domain.state.rests.items():
-            if task.url in rest.causes:
-                rest.causes = tuple(cause for cause in rest.causes if cause != task.url)
-                if not rest.causes:
-                    rest.until, rest.strikes = min(rest.until, now), rest.strikes - 1
-                    back.append(name)
-        return back
+    def release(
+        self,
+        domain: Domain,
+        task: Task,
+        identity: Identity,
+        trial: bool,
+        outcome: Outcome,
+        now: float,
+    ) -> None:
+        if outcome.kind is Kind.PROXY_FAULT:
+            if (session := task.spec.session) and not identity.worked:
+                self.sessions.pop(session, None)  # nothing has gone through this proxy yet
+                self.changed_sessions.add(session)
+            if trial or not identity.faults:  # otherwise it left before the proxy was found dead
+                self._failed(domain, identity, outcome.words, now)
+        elif outcome.status is not None and (identity.faults or not identity.worked):
+            if identity.faults:
+                self._listener.announce("proxy", identity.name, "works again")
+            identity.worked, identity.faults, identity.dead_until = True, 0, 0.0
+            self.changed.add(identity)
+        elif trial and identity.faults:
+            identity.dead_until = 0.0  # the trial proved nothing, so the next request repeats it
 
-    def fault(self, identity: Identity, why: str, cooldown: float, now: float) -> None:
-        identity.dead_until = now + min(cooldown, math.ldexp(1, min(identity.faults, 30)))
+    def _failed(self, domain: Domain, identity: Identity, why: str, now: float) -> None:
+        wait = min(domain.route.cooldown, math.ldexp(1, min(identity.faults, 30)))
+        identity.dead_until, identity.last_fault = now + wait, why
         identity.faults += 1
-        identity.last_fault = why
         self.changed.add(identity)
+        if identity.faults == 1:
+            text = f"resting for all domains: {why}"
+            self._listener.announce("proxy", identity.name, text, identity.dead_until)
+        members = self.members(domain.route)
+        if not all(member.faults for member in members):
+            return
+        if any(member.worked for member in members):
+            until = min(member.dead_until for member in members)
+            text = f"every proxy is dead, so the crawl waits; the last error: {why}"
+            self._listener.announce("proxy", domain.name, text, until)
+        elif all(member.faults > 1 for member in members):
+            causes = "; ".join(f"{member.name}: {member.last_fault}" for member in members[:5])
+            self.hopeless = f"no proxy works ({causes}). Try them with `crawl proxies check URL`"
 
-    def works(self, identity: Identity) -> None:
-        identity.worked, identity.faults, identity.dead_until = True, 0, 0.0
-        self.changed.add(identity)
+
+def await_session(domain: Domain, task: Task, identity: str, until: float, now: float) -> Decision:
+    """Have a request wait for its session's identity, for at most `give_up_after` in all."""
+    task.waiting_since = task.waiting_since or now
+    deadline = task.waiting_since + domain.limits.give_up_after
+    if now < deadline:
+        return Requeue(min(until, deadline))
+    why = f'Session "{task.spec.session}" waited for {identity}, which stayed blocked or dead'
+    return Dead("forbidden", why)
+
+
+def no_identity_left(task: Task) -> Dead:
+    refused = ", ".join(dict.fromkeys(task.refused_by))
+    return Dead("forbidden", f"The site refused it to {refused}, and no other identity is usable")

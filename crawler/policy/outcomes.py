@@ -29,6 +29,11 @@ class Kind(Enum):
     REJECTED = auto()  # the spider raised Retry
 
 
+UNREACHED = (Kind.TRANSIENT, Kind.NO_ROUTE)
+FAILURES = (*UNREACHED, Kind.BLOCKED)
+OUR_FAULTS = (Kind.RECALLED, Kind.LOCAL_FAULT, Kind.PROXY_FAULT)
+
+
 class Outcome(Struct):
     kind: Kind
     status: int | None = None
@@ -103,6 +108,9 @@ Decision = Deliver | Requeue | Skip | Dead
 DELIVER = Deliver()
 AGAIN = Requeue()
 DISALLOWED = Skip("robots", "robots.txt does not allow it")
+PRIVATE = Skip(
+    "private", "It leads to a private address; set `allow_private: true` to follow such links"
+)
 
 
 class Listener(Protocol):

@@ -8,6 +8,8 @@ import can_ada
 
 from crawler import urls
 from crawler.masking import is_secret
+from crawler.policy.outcomes import AGAIN, Dead, Decision, Outcome, Skip
+from crawler.policy.scope import Scope
 from crawler.task import Hop, Task
 
 MAX_REDIRECTS = 20
@@ -24,6 +26,20 @@ def next_hop(task: Task, status: int, location: str) -> Hop | None:
     if (status == 303 and method != "HEAD") or (status in (301, 302) and method == "POST"):
         method = "GET"
     return Hop(status, url, method) if url else None
+
+
+def follow(task: Task, outcome: Outcome, scope: Scope | None) -> Decision:
+    """Take a request on to where it was redirected. AGAIN means that it has a new hop."""
+    hop = next_hop(task, outcome.status or 0, outcome.location or "")
+    if hop is None:
+        return Dead("terminal", "It redirects to something that is not an http or https URL")
+    if len(task.hops) >= MAX_REDIRECTS:
+        return Dead("redirect_loop", f"It still redirects after {MAX_REDIRECTS} hops")
+    if scope and not scope.allows(*urls.locate(hop.url)):
+        return Skip("offsite", f"It redirects to {hop.url}, which is off-site")
+    task.hops += (hop,)
+    task.trusted &= outcome.private
+    return AGAIN
 
 
 def headers_for_hop(task: Task, headers: dict[str, str]) -> dict[str, str]:

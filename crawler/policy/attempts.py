@@ -1,0 +1,48 @@
+"""A request's attempts: whether it may be sent again, and when it has had enough."""
+
+from __future__ import annotations
+
+from random import Random
+
+from crawler.config.models import RetrySettings
+from crawler.config.units import format_duration
+from crawler.policy.outcomes import Dead, Outcome, Requeue, describe
+from crawler.policy.retry import backoff, retry_settings
+from crawler.task import Attempt, Task
+
+
+def may_resend(task: Task, outcome: Outcome) -> bool:
+    """Whether sending it again cannot repeat an effect. Whose fault it was makes no difference."""
+    return task.repeatable or not outcome.sent or outcome.status == 429
+
+
+def charge(
+    task: Task, outcome: Outcome, shared: RetrySettings, chance: Random, now: float
+) -> Requeue | None:
+    """Use up an attempt, and say when the next is due. None if it was the last."""
+    task.used += 1
+    settings = retry_settings(task, shared)
+    if task.used >= settings.attempts:
+        return None
+    wait = outcome.retry_after
+    if wait is None:
+        wait = task.last_wait = backoff(settings, task.used - 1, task.last_wait, chance)
+    return Requeue(now + wait)
+
+
+def refund(task: Task, outage: bool) -> None:
+    task.used -= 1
+    task.spared += outage
+
+
+def gave_up(attempts: tuple[Attempt, ...], count: int, since: float) -> str:
+    last = attempts[-1]
+    words = describe(last.status, last.error)
+    if count == 1:
+        return f"Gave up after 1 attempt: {words}"
+    span = format_duration(last.at - since)
+    return f"Gave up after {count} attempts over {span}; the last was: {words}"
+
+
+def exhausted(task: Task) -> Dead:
+    return Dead("exhausted", gave_up(task.attempts, len(task.attempts), task.attempts[0].at))
