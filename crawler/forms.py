@@ -8,9 +8,10 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from selectolax.lexbor import LexborHTMLParser, LexborNode
+from selectolax.lexbor import LexborNode
 
 from crawler.request import Form, form_pairs
+from crawler.selector.lexbor import parse_html
 
 Fields = list[tuple[str, str]]
 
@@ -26,7 +27,7 @@ def fill(
     """The chosen form's `action`, `method` and `enctype`, and the fields that it sends."""
     given = list(values.items() if isinstance(values, Mapping) else values)
     names = {name for name, _ in given}
-    page = LexborHTMLParser(re.sub(r"(?i)(?=</form)", _END, html))
+    page = parse_html(re.sub(r"(?i)(?=</form)", _END, html))
     form = _choose(page, css, names)
     controls = [control for control in _controls(page, form) if not _disabled(control)]
     ticks = {
@@ -76,7 +77,7 @@ def submission(url: str, target: dict[str, str], fields: Fields, encoding: str) 
     return {"url": url, "method": "POST", "body": body, "headers": {"Content-Type": kind}}
 
 
-def _choose(root: LexborHTMLParser, css: str | None, names: set[str]) -> LexborNode:
+def _choose(root: LexborNode, css: str | None, names: set[str]) -> LexborNode:
     forms = [form for node in root.css(css or "form") if (form := _around(node, "form"))]
     if not forms:
         raise ValueError(f"no form matches {css!r}" if css else "the page has no form")
@@ -90,7 +91,7 @@ def _around(node: LexborNode | None, tag: str) -> LexborNode | None:
     return node
 
 
-def _controls(page: LexborHTMLParser, form: LexborNode) -> Iterator[LexborNode]:
+def _controls(page: LexborNode, form: LexborNode) -> Iterator[LexborNode]:
     open_form = None
     for node in page.css(_PARTS):
         if node.tag == "form" or "end-of-form" in node.attrs:

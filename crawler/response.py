@@ -204,7 +204,12 @@ class Response:
 
     @lazy
     def _decoded(self) -> tuple[str, str]:
-        return html_to_unicode(self.headers.get("Content-Type"), self.body)
+        content_type = self.headers.get("Content-Type")
+        if self.body[-5:].lower() != b"<meta":
+            return html_to_unicode(content_type, self.body)
+        # w3lib's search for a charset panics when this tag's name is the last thing in a page.
+        encoding, text = html_to_unicode(content_type, self.body + b" ")
+        return encoding, text.removesuffix(" ")
 
     @lazy
     def _is_xml(self) -> bool:

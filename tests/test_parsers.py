@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from crawler import urls
+from crawler import Response, urls
 from crawler.config.proxy_list import parse_proxy
 from crawler.config.units import (
     format_duration,
@@ -172,3 +172,16 @@ def test_remembered_links_resolve_as_fresh_ones_do(href):
     for page, encoding in ("one?q=1", "utf-8"), ("two", "cp1252"), ("", "utf-8"):
         base = can_ada.parse(f"http://a.example/folder/{page}")
         assert urls.resolve_all(base, [href], encoding) == [urls.resolve(base, href, encoding)]
+
+
+@pytest.mark.parametrize(
+    "tag",
+    ["<meta charset='utf-8'>", '<META http-equiv="x" content="a; b=c">', "<!-- a -->", "</p>"],
+)
+def test_a_page_that_ends_anywhere_in_a_tag_is_read(tag):
+    for length in range(len(tag)):
+        html = f"<title>café</title><form><input name=q></form>{tag[:length]}"
+        response = Response.from_html(html.encode())
+        assert response.text == html
+        assert response.css("title::text").get() == response.xpath("//title/text()").get() == "café"
+        assert response.form().url == "https://example.com/?q="
