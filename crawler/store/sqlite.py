@@ -78,19 +78,16 @@ class SqliteStore:
         with self._transaction() as db:
             # Only a request that has been in a crash is marked before it leaves, so the first
             # crash is held against all that were claimed.
-            crashed = db.execute(
-                """UPDATE queue SET crashes = crashes + (due = -2 OR crashes = 0),
-                   marked = marked OR due = -2, due = 0 WHERE due < 0 RETURNING domain"""
-            ).fetchall()
-            db.execute("UPDATE domains SET held = 0, wake = 0 WHERE held = 1")
-            self._notify(dict.fromkeys((domain for (domain,) in crashed), 0))
-            db.execute("DELETE FROM shelves WHERE shelf = 'processes'")
+            db.execute(
+                "UPDATE queue SET crashes = crashes + 1 WHERE due < 0 AND (due = -2 OR crashes = 0)"
+            )
+            self._dismiss()
             db.execute("INSERT INTO shelves VALUES ('processes', ?, '')", (process,))
 
     async def leave(self, namespaces: NamespaceChanges | None = None) -> None:
-        with self._transaction() as db:
+        with self._transaction():
             self._save(namespaces or {})
-            db.execute("DELETE FROM shelves WHERE shelf = 'processes'")
+            self._dismiss()
 
     async def take_role(self, role: str) -> bool:
         return True
@@ -129,8 +126,8 @@ class SqliteStore:
             ).fetchall():
                 tops[domain] = max(priority + RETURNING, tops.get(domain, priority))
             self._notify(tops)
-            news = "FROM domains WHERE held = 1 AND wake NOT NULL"
-            work.new_priorities = dict(db.execute(f"SELECT name, coalesce(top, 0) {news}"))
+            query = "SELECT name, coalesce(top, 0) FROM domains WHERE held = 1 AND wake NOT NULL"
+            work.new_priorities = dict(db.execute(query))
             free = db.execute(
                 "SELECT name FROM domains WHERE held = 0 AND wake <= ? ORDER BY wake LIMIT ?",
                 (now, room),
@@ -240,6 +237,15 @@ class SqliteStore:
 
     def _namespace(self, name: str) -> Namespace:
         return dict(self._read("SELECT key, value FROM shelves WHERE shelf = ?", name))
+
+    def _dismiss(self) -> None:
+        """Take back all that the job's process held. What it may have sent is still known so."""
+        returned = self._db.execute(
+            "UPDATE queue SET marked = marked OR due = -2, due = 0 WHERE due < 0 RETURNING domain"
+        ).fetchall()
+        self._db.execute("UPDATE domains SET held = 0, wake = 0 WHERE held = 1")
+        self._notify(dict.fromkeys((domain for (domain,) in returned), 0))
+        self._db.execute("DELETE FROM shelves WHERE shelf = 'processes'")
 
     def _store_outputs(self, batch: Batch, total: Counter[str]) -> list[Row]:
         """Store items and letters, and give the requests that are not duplicates."""

@@ -15,7 +15,8 @@ _APPLICATION_ID = 0x6372776C  # "crwl"
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
--- due: 0 ready, above 0 a time, -1 claimed by the run, -2 claimed and perhaps sent.
+-- due: 0 ready, above 0 a time, -1 claimed by the run, -2 claimed and maybe sent.
+-- marked: maybe sent by an earlier run.
 CREATE TABLE queue (
     id INTEGER PRIMARY KEY, domain TEXT NOT NULL, priority INTEGER NOT NULL, due REAL NOT NULL,
     data TEXT NOT NULL, crashes INTEGER NOT NULL DEFAULT 0, marked INTEGER NOT NULL DEFAULT 0
@@ -32,6 +33,7 @@ CREATE TABLE items (id INTEGER PRIMARY KEY AUTOINCREMENT, data TEXT NOT NULL);
 CREATE TABLE letters (
     id INTEGER PRIMARY KEY AUTOINCREMENT, reason TEXT NOT NULL, data TEXT NOT NULL
 );
+-- The namespaces: `shelf` is a namespace's name.
 CREATE TABLE shelves (shelf TEXT, key TEXT, value TEXT NOT NULL, UNIQUE (shelf, key));
 CREATE TABLE counts (
     kind TEXT, name TEXT, n INTEGER NOT NULL, PRIMARY KEY (kind, name)
