@@ -36,6 +36,10 @@ class Supervisor:
         self._stopped = False
 
     def stop(self) -> None:
+        self._crawl.stop()
+        self._stop_workers()
+
+    def _stop_workers(self) -> None:
         self._stopped = True
         for process in self._running:
             assert process.stdin
@@ -50,7 +54,7 @@ class Supervisor:
                 await self._export()
         finally:
             was_stopped = self._stopped
-            self.stop()
+            self._stop_workers()
             codes = await workers
         if failures := set(codes) - {0, INTERRUPTED}:
             raise (UsageError if 2 in failures else CrawlError)(
@@ -82,7 +86,7 @@ class Supervisor:
             if code in (0, INTERRUPTED):
                 return code
             if code in (1, 2) or deaths > _MOST_RESTARTS:
-                self.stop()
+                self._stop_workers()
                 return code
             log.warning("a worker died with status %s; starting another", code)
         return INTERRUPTED
@@ -98,7 +102,7 @@ class Supervisor:
         )
         self._running.add(process)
         if self._stopped:
-            self.stop()
+            self._stop_workers()
         assert process.stderr
         async for line in process.stderr:
             _relay(line.decode(errors="replace").rstrip())

@@ -37,6 +37,8 @@ class Crawl:
     def stop(self) -> None:
         """Let the requests in flight finish, and end."""
         self._stopped = True
+        for output in self.plan.outputs:
+            output.interrupt()
         if self._engine:
             self._engine.stop()
 

@@ -66,9 +66,10 @@ class OutputDrain(Drain):
     async def _step(self) -> bool:
         output = self._output
         page = await self._parts.store.items(output.position, PAGE)
-        self._set_behind(output.slows_the_crawl and len(page) == PAGE)
         if page:
+            self._set_behind(output.slows_the_crawl)  # for as long as the write has to wait
             await output.write(page)
+        self._set_behind(output.slows_the_crawl and len(page) == PAGE)
         return len(page) == PAGE
 
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
+import io
 import os
 import secrets
+import select
 import sqlite3
 import sys
 from collections.abc import Awaitable, Callable, Iterator
@@ -19,6 +22,7 @@ from crawler.store.protocol import Store
 Page = list[tuple[int, str]]
 
 _PAGE = 1000
+_READER_GRACE = 1.0  # how long a full pipe is waited for, once the run is interrupted
 
 
 class Output:
@@ -37,6 +41,9 @@ class Output:
 
     def start_over(self) -> None:
         """The job may have lost its last commits."""
+
+    def interrupt(self) -> None:
+        """The run is to end, so a reader that takes nothing is no longer waited for."""
 
     async def catch_up(self, store: Store) -> None:
         async for page in pages(store.items, _PAGE, self.position):
@@ -61,13 +68,53 @@ class Output:
 
 
 class Stdout(Output):
+    """A slow reader holds fetching back, and never blocks the event loop."""
+
     name = "standard output"
+    slows_the_crawl = True
+
+    def __init__(self) -> None:
+        self._unwritten = bytearray()
+        self._interrupted = False
+        self._abandoned = False
 
     async def write(self, page: Page) -> None:
-        with self._explained():
-            sys.stdout.buffer.write(formats.json_lines(page, for_terminal=sys.stdout.isatty()))
-            sys.stdout.buffer.flush()
         await super().write(page)
+        if not self._abandoned:
+            self._unwritten += formats.json_lines(page, for_terminal=sys.stdout.isatty())
+            await self._flush()
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+
+    async def finish(self, store: Store) -> None:
+        await self._flush()
+        await super().finish(store)
+
+    async def _flush(self) -> None:
+        # O_NONBLOCK would also change the pipe for whoever shares it. A pipe that has room takes
+        # PIPE_BUF bytes at once; they end with a line where they can.
+        with self._explained():
+            while self._unwritten and await self._wait_for_room():
+                size = self._unwritten.rfind(b"\n", 0, select.PIPE_BUF) + 1 or select.PIPE_BUF
+                sys.stdout.buffer.write(self._unwritten[:size])
+                sys.stdout.buffer.flush()
+                del self._unwritten[:size]
+
+    async def _wait_for_room(self) -> bool:
+        while not self._abandoned:
+            is_last_wait = self._interrupted
+            if _has_room(0) or await asyncio.to_thread(_has_room, _READER_GRACE):
+                return True
+            self._abandoned = is_last_wait
+        return False
+
+
+def _has_room(timeout: float) -> bool:
+    try:
+        return bool(select.select([], [sys.stdout], [], timeout)[1])
+    except io.UnsupportedOperation:  # it has been replaced by a stream in memory
+        return True
 
 
 class File(Output):

@@ -1,12 +1,13 @@
 -- Every change to a job in Redis: one call is one atomic step.
 -- ARGV: the job's key prefix, the step's name, the calling process, and the step's input as JSON.
 --
--- rows       id -> "priority crashes marked domain data", for every request not yet finished
+-- rows       id -> "priority crashes maybe_sent domain data", for every request not yet finished
 -- ready:D    a domain's ids that can be claimed        delayed   ids by due time
--- claims:P   a process's ids -> 1 if perhaps sent      procs     processes by deadline
+-- claims:P   a process's ids -> 1 if maybe sent        procs     processes by deadline
 -- owner      domain -> process                         held:P    a process's domains
 -- free       domains with work, by when to wake        news:P    domain -> top priority added
 -- asked      domain -> "deadline process", for the process that gets it next
+-- shelf:N    the keys and values of the namespace N
 
 local P, step, me, input = ARGV[1], ARGV[2], ARGV[3], cjson.decode(ARGV[4])
 local call, null = redis.call, cjson.null
@@ -23,14 +24,14 @@ local function whole(number) return string.format('%.0f', number) end
 local function read(id)
   local row = call('HGET', P .. 'rows', id)
   if not row then return end
-  local priority, crashes, marked, domain, data = row:match('^(%S+) (%d+) (%d) (%S*) (.*)$')
-  return {priority = tonumber(priority), crashes = tonumber(crashes), marked = tonumber(marked),
+  local priority, crashes, maybe_sent, domain, data = row:match('^(%S+) (%d+) (%d) (%S*) (.*)$')
+  return {priority = tonumber(priority), crashes = tonumber(crashes), maybe_sent = tonumber(maybe_sent),
           domain = domain, data = data}
 end
 
 local function write(id, row)
   call('HSET', P .. 'rows', id,
-       table.concat({whole(row.priority), row.crashes, row.marked, row.domain, row.data}, ' '))
+       table.concat({whole(row.priority), row.crashes, row.maybe_sent, row.domain, row.data}, ' '))
 end
 
 local function place(id, row, due, bonus)
@@ -40,7 +41,7 @@ local function place(id, row, due, bonus)
 end
 
 local function enqueue(id, given, crashes, bonus)
-  local row = {domain = given[1], priority = given[2], data = given[4], crashes = crashes, marked = 0}
+  local row = {domain = given[1], priority = given[2], data = given[4], crashes = crashes, maybe_sent = 0}
   write(id, row)
   place(id, row, given[3], bonus)
   add(queued, row.domain, 1)
@@ -99,7 +100,7 @@ local function dismiss(process, crashed)
     local id, sent = claims[i], claims[i + 1] == '1'
     local row = read(id)
     if crashed and (sent or row.crashes == 0) then row.crashes = row.crashes + 1 end
-    if sent then row.marked = 1 end
+    if sent then row.maybe_sent = 1 end
     write(id, row)
     place(id, row, 0, RETURNING)
   end
@@ -114,6 +115,11 @@ local steps, open_to_all = {}, {join = true, leave = true, remove_letters = true
 function steps.join()
   call('ZADD', P .. 'procs', now + LEASE, me)
   return now
+end
+
+function steps.renew()
+  call('ZADD', P .. 'procs', now + LEASE, me)
+  return true
 end
 
 function steps.leave()
@@ -205,9 +211,9 @@ function steps.lease()
     call('SADD', P .. 'held:' .. me, domain)
     call('ZREM', P .. 'free', domain)
     call('HDEL', P .. 'asked', domain)
-    local shelf, fields = {}, call('HGETALL', P .. 'shelf:domain:' .. domain)
-    for i = 1, #fields, 2 do shelf[fields[i]] = fields[i + 1] end
-    work.leases[domain], held = shelf, held + 1
+    local namespace, fields = {}, call('HGETALL', P .. 'shelf:domain:' .. domain)
+    for i = 1, #fields, 2 do namespace[fields[i]] = fields[i + 1] end
+    work.leases[domain], held = namespace, held + 1
     return true
   end
 
@@ -235,9 +241,11 @@ function steps.lease()
     end
   end
 
-  local news = call('ZRANGE', P .. 'news:' .. me, 0, -1, 'WITHSCORES')
-  for i = 1, #news, 2 do work.new_priorities[news[i]] = tonumber(news[i + 1]) end
-  if #news > 0 then call('DEL', P .. 'news:' .. me) end
+  local new_priorities = call('ZRANGE', P .. 'news:' .. me, 0, -1, 'WITHSCORES')
+  for i = 1, #new_priorities, 2 do
+    work.new_priorities[new_priorities[i]] = tonumber(new_priorities[i + 1])
+  end
+  if #new_priorities > 0 then call('DEL', P .. 'news:' .. me) end
   work.next_due = tonumber(call('ZRANGE', P .. 'delayed', 0, 0, 'WITHSCORES')[2])
   work.finished = call('EXISTS', P .. 'rows') == 0 and call('HEXISTS', P .. 'shelf:job', 'started') == 1
   return work
@@ -251,7 +259,7 @@ function steps.claim()
       local row = read(ids[i])
       call('HSET', P .. 'claims:' .. me, ids[i], 0)
       claims[domain] = claims[domain] or {}
-      table.insert(claims[domain], {tonumber(ids[i]), row.data, row.crashes, row.marked == 1})
+      table.insert(claims[domain], {tonumber(ids[i]), row.data, row.crashes, row.maybe_sent == 1})
     end
   end
   return claims

@@ -6,15 +6,16 @@ import base64
 import hashlib
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
-from redis import exceptions
+from redis import Redis, exceptions
 
 from crawler.errors import CrawlError, UsageError
+from crawler.store.heartbeat import Heartbeat
 from crawler.store.protocol import Batch, Claim, Lost, Namespace, NamespaceChanges, Row, Work
 from crawler.task import encode
 
@@ -50,15 +51,17 @@ def explained(address: str) -> Iterator[None]:
 class RedisStore:
     shared = True
 
-    def __init__(self, name: str, client: Any, address: str, server_time: float) -> None:
+    def __init__(self, name: str, client: Any, url: str, address: str, server_time: float) -> None:
         self.name = name
         self._redis = client
+        self._url = url
         self._address = address
         self._prefix = key_prefix(name)
         self._script = client.register_script((files(__package__) / "redis.lua").read_text())
         self._epoch = server_time - time.monotonic()
         self._process = ""
         self._sure_until = 0.0
+        self._heartbeat: Heartbeat | None = None
 
     def now(self) -> float:
         return self._epoch + time.monotonic()
@@ -69,9 +72,12 @@ class RedisStore:
     async def join(self, process: str) -> None:
         self._process = process
         self._epoch = await self._step("join") - time.monotonic()
+        self._stop_heartbeat()
+        self._heartbeat = Heartbeat(self._renew)
 
     async def leave(self, namespaces: NamespaceChanges | None = None) -> None:
         self._sure_until = 0.0
+        self._stop_heartbeat()
         await self._step("leave", namespaces or {})
 
     async def take_role(self, role: str) -> bool:
@@ -88,6 +94,8 @@ class RedisStore:
         asked_at = time.monotonic()
         work = await self._step("lease", {"room": room, "wanted": wanted})
         self._sure_until = asked_at + _SURE_FOR
+        if self._heartbeat:
+            self._heartbeat.loop_is_alive()
         # The server read its clock between our two readings. Follow it when ours has drifted.
         now = work.pop("now")
         self._epoch = min(max(self._epoch, now - time.monotonic()), now - asked_at)
@@ -150,7 +158,21 @@ class RedisStore:
             return sum(size or 0 for size in await pipeline.execute())
 
     async def close(self) -> None:
-        pass  # the connection is the catalog's
+        self._stop_heartbeat()  # the connection is the catalog's
+
+    def _renew(self) -> None:
+        """Runs in the heartbeat's thread. It gives no leave to send: only `lease` does."""
+        # The event loop meets the same fault at its next step, and reports it.
+        with (
+            suppress(exceptions.RedisError),
+            Redis.from_url(self._url, socket_timeout=3, socket_connect_timeout=3) as client,
+        ):
+            client.eval(self._script.script, 0, self._prefix, "renew", self._process, "null")
+
+    def _stop_heartbeat(self) -> None:
+        if self._heartbeat:
+            self._heartbeat.stop()
+        self._heartbeat = None
 
     async def _step(self, step: str, value: object = None) -> Any:
         try:

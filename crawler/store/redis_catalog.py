@@ -23,8 +23,9 @@ log = logging.getLogger("crawler")
 
 
 class RedisCatalog:
-    def __init__(self, client: Any, address: str) -> None:
+    def __init__(self, client: Any, url: str, address: str) -> None:
         self._redis = client
+        self._url = url
         self._address = address
 
     @classmethod
@@ -52,7 +53,7 @@ class RedisCatalog:
             if isinstance(error, TypeError):
                 raise UsageError(f"`store` has an unknown option; {_URL_FORM}") from None
             raise
-        return cls(client, address)
+        return cls(client, url, address)
 
     async def names(self) -> dict[str, float]:
         with explained(self._address):
@@ -71,7 +72,7 @@ class RedisCatalog:
                 for field, value in (facts | {"format": str(FORMAT)}).items():
                     creation.hsetnx(key, field, value)
                 await creation.zadd(_JOBS, {name: now}).execute()
-            return RedisStore(name, self._redis, self._address, now)
+            return RedisStore(name, self._redis, self._url, self._address, now)
 
     async def remove(self, name: str) -> None:
         prefix = key_prefix(name)
