@@ -145,17 +145,19 @@ def test_a_post_in_flight_at_a_clean_stop_is_not_sent_again(project, site):
 
 def test_a_request_does_not_leave_while_its_lease_is_in_doubt(project, site, new_redis):
     url, silences = new_redis().url, []
+    site.routes["/"] = page("/next")
 
     class Stalling(Walker):
         async def on_request(self, request):
-            if not silences:
+            # Not the host's first request, which would wait for its cookies from Redis anyway.
+            if site.hits and not silences:
                 time.sleep(3.1)
                 with redis_py.Redis.from_url(url) as client:
                     client.client_pause(2000)
                 silences.append(time.monotonic())
 
     project.run(starting_with(site.url(), base=Stalling), {"store": url, "robots": False})
-    (hit,) = site.hits
+    _, hit = site.hits
     assert hit.at - silences[0] > 1
 
 
