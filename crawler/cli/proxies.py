@@ -14,7 +14,6 @@ from crawler.cli.terminal import print_table, say
 from crawler.config.proxy_list import Proxy
 from crawler.errors import UsageError
 from crawler.fetch.client import Client
-from crawler.fetch.flight import Flight
 from crawler.fetch.transport import RawRequest, RawResponse
 from crawler.policy.identities import Identity
 from crawler.policy.outcomes import Kind, classify
@@ -41,13 +40,13 @@ async def check(options: Namespace) -> int:
         headers = CIMultiDict({"User-Agent": settings.config.user_agent})
         headers.update(limits.headers | dict(proxy.headers))
         identity = Identity(proxy.name, proxy)
-        order = RawRequest(
+        request = RawRequest(
             "GET", url, origin, host, headers, b"", identity, True, limits, limits.timeout
         )
-        order.wants_body = lambda _: False
+        request.wants_body = lambda _: False
         async with slots:
             began = time.monotonic()
-            answer = await client.fetch(order, Flight(_at_once, guarded=False, direct=False))
+            answer = await client.fetch(request)
             took = f"{(time.monotonic() - began) * 1000:,.0f} ms"
         if isinstance(answer, RawResponse):
             answer = classify(answer.status, answer.headers, None, time.time())
@@ -61,7 +60,3 @@ async def check(options: Namespace) -> int:
     working = sum(row[1] == "ok" for row in rows)
     say(f"{working} of {len(rows)} work")
     return 0 if working else 1
-
-
-async def _at_once() -> bool:
-    return True

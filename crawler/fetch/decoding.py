@@ -11,6 +11,9 @@ from collections.abc import Iterable, Iterator
 
 import brotli
 
+from crawler.fetch.transport import Fault
+from crawler.policy.outcomes import Kind
+
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
@@ -20,10 +23,6 @@ ACCEPT_ENCODING = "gzip, deflate, br, zstd"
 
 _PIECE = 2**18  # the most that is inflated before the size is checked again
 _MAX_CODINGS = 4
-
-
-class BadEncoding(Exception):
-    """The body is corrupt or cut off."""
 
 
 class _Zlib:
@@ -100,7 +99,7 @@ class Decoder:
         names = [name.strip().lower() for header in headers for name in header.split(",")]
         known = [name for name in reversed(names) if name in _DECODERS]
         if len(known) > _MAX_CODINGS:
-            raise BadEncoding(f"the body has {len(known)} layers of compression")
+            raise Fault(Kind.TRANSIENT, f"body: the body has {len(known)} layers of compression")
         self._stages = [_DECODERS[name]() for name in known]
         self._fed = False
 
@@ -109,11 +108,11 @@ class Decoder:
         try:
             yield from self._through(0, data)
         except (zlib.error, brotli.error, zstd.ZstdError):
-            raise BadEncoding("the compressed body is corrupt") from None
+            raise Fault(Kind.TRANSIENT, "body: the compressed body is corrupt") from None
 
     def finish(self) -> None:
         if self._fed and not all(stage.finished for stage in self._stages):
-            raise BadEncoding("the compressed body is cut off")
+            raise Fault(Kind.TRANSIENT, "body: the compressed body is cut off")
 
     def _through(self, index: int, data: bytes) -> Iterator[bytes]:
         if index == len(self._stages):

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from crawler.errors import CrawlError
+from crawler.fetch.transport import Fault
+from crawler.policy.outcomes import Kind
 
 _REMEMBERED = 20_000
 
@@ -48,7 +50,9 @@ class PartFile:
             yield
         except (IsADirectoryError, NotADirectoryError, FileExistsError):
             # This request's fault alone; any other error would hit every download.
-            raise ValueError(f"{self._path} clashes with another download") from None
+            raise Fault(
+                Kind.TERMINAL, f"invalid: {self._path} clashes with another download"
+            ) from None
         except OSError as error:
             raise CrawlError(f"cannot write {self._path}: {error.strerror}") from None
 

@@ -1,48 +1,61 @@
-"""Turns the libraries' exceptions into outcomes.
+"""Turns the libraries' exceptions into faults.
 
 No exception's own text is used where a proxy is involved, because it can hold the password.
 """
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import errno
 import os
 import ssl
 import sys
+import traceback
 
 import aiohttp
-from yarl import URL
 
 from crawler.config.proxy_list import Proxy
-from crawler.fetch.decoding import BadEncoding
-from crawler.fetch.flight import PrivateAddress, Recalled
-from crawler.policy.outcomes import Kind, Outcome
+from crawler.fetch.transport import BAD_CREDENTIALS, Fault, RawRequest
+from crawler.policy.outcomes import Kind
 
-BAD_CREDENTIALS = "proxy_auth: the proxy rejects our credentials"
+NETWORK_ERRORS = (
+    aiohttp.ClientError,
+    aiohttp.http.HttpProcessingError,
+    aiohttp.EofStream,
+    OSError,
+    EOFError,
+)
 
+_LIBRARIES = ("aiohttp", "aiohttp_socks", "python_socks", "asyncio", "uvloop")
 _OUT_OF_SOCKETS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.EADDRNOTAVAIL)
 _SOCKS_NO_ROUTE = (1, 2, 3, 4, 5, 6, 0x5B)
 
 
-class TooLarge(Exception):
-    pass
+def invalid(error: Exception, request: RawRequest) -> Fault:
+    why = "" if isinstance(error, aiohttp.InvalidURL) or request.identity.proxy else f" ({error})"
+    return Fault(Kind.TERMINAL, f"invalid: it cannot be sent{why}")
 
 
-def outcome_of(error: Exception, proxy: Proxy | None, sent: bool) -> Outcome:
-    kind, words = _read(error, proxy, sent)
-    return Outcome(kind, error=words, sent=sent)
+def connect_fault(error: Exception, request: RawRequest) -> Fault | None:
+    """None if neither the network nor the URL explains the error."""
+    if isinstance(error, aiohttp.InvalidURL | UnicodeError):
+        return invalid(error, request)
+    # A proxy that breaks its handshake makes the libraries raise errors of any type.
+    if isinstance(error, NETWORK_ERRORS) or (request.identity.proxy and _is_from_library(error)):
+        return exchange_fault(error, request, sent=False)
+    return None
 
 
-def _read(error: Exception, proxy: Proxy | None, sent: bool) -> tuple[Kind, str]:
+def exchange_fault(error: Exception, request: RawRequest, sent: bool) -> Fault:
+    return Fault(*_explain(error, request.identity.proxy, sent))
+
+
+def _is_from_library(error: Exception) -> bool:
+    *_, (frame, _line) = traceback.walk_tb(error.__traceback__)
+    return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
+
+
+def _explain(error: Exception, proxy: Proxy | None, sent: bool) -> tuple[Kind, str]:
     cause = _os_error(error)
-    if isinstance(error, Recalled):
-        return Kind.RECALLED, "recalled"
-    if isinstance(error, PrivateAddress):
-        return Kind.PRIVATE, "private"
-    if isinstance(error, TooLarge):
-        return Kind.TOO_LARGE, f"too_large: {error}"
     if not sent and cause and cause.errno in _OUT_OF_SOCKETS:
         return Kind.LOCAL_FAULT, f"sockets: {_words(cause)}"
     if proxy and not sent and (verdict := _proxy_fault(error, cause, proxy)):
@@ -58,20 +71,13 @@ def _read(error: Exception, proxy: Proxy | None, sent: bool) -> tuple[Kind, str]
         return Kind.TRANSIENT, f"tls: the TLS handshake failed ({cause.reason})"
     if isinstance(cause, ConnectionRefusedError) or (cause and cause.errno == errno.ECONNREFUSED):
         return Kind.TRANSIENT, "refused: connection refused"
-    if isinstance(error, BadEncoding):
-        return Kind.TRANSIENT, f"body: {error}"
     if isinstance(error, aiohttp.ClientPayloadError):
         return Kind.TRANSIENT, "body: the body was cut off"
     if isinstance(error, aiohttp.ClientResponseError | aiohttp.http.HttpProcessingError):
         return Kind.TRANSIENT, "protocol: the answer is not valid HTTP"
     if isinstance(error, aiohttp.ClientConnectorError):
         return Kind.TRANSIENT, f"connect: cannot connect ({_words(cause)})"
-    if isinstance(error, ValueError) and not isinstance(error, OSError):
-        why = "" if isinstance(error, aiohttp.InvalidURL) or proxy else f" ({error})"
-        return Kind.TERMINAL, f"invalid: it cannot be sent or saved{why}"
-    if isinstance(error, aiohttp.ClientError | OSError | EOFError):
-        return Kind.TRANSIENT, "reset: the connection was closed without an answer"
-    return Kind.TRANSIENT, f"error: {type(error).__name__}"
+    return Kind.TRANSIENT, "reset: the connection was closed without an answer"
 
 
 def _proxy_fault(error: Exception, cause: OSError | None, proxy: Proxy) -> tuple[Kind, str] | None:
@@ -88,7 +94,7 @@ def _proxy_fault(error: Exception, cause: OSError | None, proxy: Proxy) -> tuple
             if "auth" in str(error).lower() or error.error_code in (0x5C, 0x5D):
                 return Kind.PROXY_FAULT, BAD_CREDENTIALS
             return Kind.PROXY_FAULT, "proxy: the SOCKS handshake failed"
-        if isinstance(error, socks.ProxyTimeoutError):
+        if isinstance(error, socks.ProxyTimeoutError | TimeoutError):
             return Kind.NO_ROUTE, "timeout: timed out connecting through the proxy"
         unreachable = isinstance(error, socks.ProxyConnectionError)
     else:
@@ -99,7 +105,7 @@ def _proxy_fault(error: Exception, cause: OSError | None, proxy: Proxy) -> tuple
         )
     if unreachable:
         return Kind.PROXY_FAULT, f"proxy: cannot connect to the proxy ({_words(cause)})"
-    if isinstance(cause, ssl.SSLError) or isinstance(error, TimeoutError | ValueError):
+    if isinstance(cause, ssl.SSLError) or isinstance(error, TimeoutError):
         return None
     return Kind.NO_ROUTE, "no_route: the connection through the proxy was closed"
 
@@ -117,23 +123,3 @@ def _words(cause: OSError | None) -> str:
     if cause and cause.errno and cause.errno > 0:
         return os.strerror(cause.errno).lower()
     return (cause and cause.strerror) or "unknown cause"
-
-
-async def tunnel_status(proxy: Proxy, origin: str) -> int:
-    """What an HTTP proxy answers to CONNECT, or 0. Nothing is sent through the tunnel."""
-    url = URL(origin)
-    target = f"{url.host_subcomponent}:{url.port}"
-    lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
-    if proxy.user:
-        lines.append(
-            f"Proxy-Authorization: {aiohttp.encode_basic_auth(proxy.user, proxy.password)}"
-        )
-    try:
-        reader, writer = await asyncio.open_connection(
-            proxy.host.strip("[]"), proxy.port, ssl=proxy.scheme == "https" or None
-        )
-        with contextlib.closing(writer):
-            writer.write("\r\n".join([*lines, "", ""]).encode())
-            return int((await reader.readline()).split()[1])
-    except (OSError, ValueError, IndexError):
-        return 0

@@ -5,12 +5,17 @@ from __future__ import annotations
 import asyncio
 import socket
 import time
+from contextvars import ContextVar
 
 from aiohttp.abc import AbstractResolver, ResolveResult
 from aiohttp.resolver import AsyncResolver
 
-from crawler.fetch.flight import FLIGHT, PrivateAddress
+from crawler.fetch.transport import Fault, RawRequest
 from crawler.policy import scope
+from crawler.policy.outcomes import Kind
+
+# aiohttp passes nothing of ours to a connector or a resolver.
+CONNECTING: ContextVar[RawRequest] = ContextVar("connecting")
 
 _LIFETIME = 60.0
 _CACHED = 4096
@@ -22,7 +27,7 @@ def system_resolver() -> AbstractResolver:
 
 
 class Resolver(AbstractResolver):
-    """aiohttp's own cache would look up in another task, where the flight is not known."""
+    """aiohttp's own cache would look up in another task, where the request is not known."""
 
     def __init__(self) -> None:
         self._system: AbstractResolver | None = None
@@ -40,11 +45,11 @@ class Resolver(AbstractResolver):
             if len(self._cache) >= _CACHED:
                 self._cache.clear()
             self._cache[host, port] = time.monotonic() + _LIFETIME, found
-        flight = FLIGHT.get()
-        if flight.guarded and flight.direct:
+        request = CONNECTING.get()
+        if request.public_only and request.identity.proxy is None:
             found = [address for address in found if not scope.is_private(address["host"])]
             if not found:
-                raise PrivateAddress
+                raise Fault(Kind.PRIVATE, "private")
         return found
 
     async def close(self) -> None:

@@ -1,0 +1,46 @@
+"""A request's headers, apart from its cookies and those that the protocol adds."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from multidict import CIMultiDict
+
+from crawler.config.settings import Settings
+from crawler.fetch.decoding import ACCEPT_ENCODING
+from crawler.policy.permit import Permit
+from crawler.policy.redirects import headers_for_hop, referer
+
+
+def build_headers(
+    permit: Permit, settings: Settings, own: dict[str, str] | None
+) -> CIMultiDict[str]:
+    """Later sources win: ours, the domain's, the proxy's, and then the request's `own`."""
+    task, spec, proxy = permit.task, permit.task.spec, permit.identity.proxy
+    headers = _usual_headers(settings.config.user_agent).copy()
+    if task.referer and (source := referer(task.referer, permit.origin.name)):
+        headers["Referer"] = source
+    if permit.domain.limits.headers:
+        headers.update(_configured_headers(permit, settings))
+    if proxy and proxy.headers:
+        headers.update(proxy.headers)
+    if spec.idempotency_key:
+        headers["Idempotency-Key"] = spec.idempotency_key
+    if own:
+        headers.update(headers_for_hop(task, own) if task.hops else own)
+    return headers
+
+
+def _configured_headers(permit: Permit, settings: Settings) -> dict[str, str]:
+    """An entry's credentials are for all of its hosts, but a redirect takes no others along."""
+    task, headers = permit.task, permit.domain.limits.headers
+    has_entry = permit.domain.name in settings.entries
+    is_downgrade = task.spec.url.startswith("https:") and task.url.startswith("http:")
+    return headers_for_hop(task, headers) if is_downgrade or not has_entry else headers
+
+
+@lru_cache(maxsize=8)
+def _usual_headers(user_agent: str) -> CIMultiDict[str]:
+    return CIMultiDict(
+        {"User-Agent": user_agent, "Accept": "*/*", "Accept-Encoding": ACCEPT_ENCODING}
+    )
