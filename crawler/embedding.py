@@ -15,7 +15,7 @@ import msgspec
 from crawler.config.settings import Sources
 from crawler.engine.crawl import open_crawl
 from crawler.engine.loop import run_on_fastest_loop
-from crawler.engine.parts import RunOptions
+from crawler.engine.options import RunOptions
 from crawler.errors import UsageError
 from crawler.export.outputs import Output, Page, open_outputs
 from crawler.observe.expectations import verdict
@@ -74,10 +74,10 @@ class _Collection(Output):
 
 async def crawl(spider: type[Spider] | Spider, **options: Unpack[Options]) -> AsyncIterator[Item]:
     """Crawl in the running loop, and yield each of the job's items once it is committed."""
-    plan, handover = _plan(spider, options), _Handover()
-    plan.outputs.append(handover)
+    run_options, handover = _run_options(spider, options), _Handover()
+    run_options.outputs.append(handover)
     await _let_abandoned_crawls_end()
-    running = asyncio.create_task(_run(plan, []), name=_TASK_NAME)
+    running = asyncio.create_task(_run(run_options, []), name=_TASK_NAME)
     try:
         while not (running.done() and handover.pages.empty()):
             arrival = asyncio.create_task(handover.pages.get())
@@ -96,17 +96,17 @@ async def crawl(spider: type[Spider] | Spider, **options: Unpack[Options]) -> As
 
 def run(spider: type[Spider] | Spider, **options: Unpack[Options]) -> Result:
     """Crawl to the end, and block until then."""
-    plan, collection = _plan(spider, options), _Collection()
-    if not plan.outputs and not plan.spider.sinks:
-        plan.outputs.append(collection)
+    run_options, collection = _run_options(spider, options), _Collection()
+    if not run_options.outputs and not run_options.spider.sinks:
+        run_options.outputs.append(collection)
     try:
         asyncio.get_running_loop()
     except RuntimeError:
         pass
     else:  # as in a notebook
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(run_on_fastest_loop, _run(plan, collection.items)).result()
-    return run_on_fastest_loop(_run(plan, collection.items))
+            return thread.submit(run_on_fastest_loop, _run(run_options, collection.items)).result()
+    return run_on_fastest_loop(_run(run_options, collection.items))
 
 
 async def _let_abandoned_crawls_end() -> None:
@@ -117,17 +117,17 @@ async def _let_abandoned_crawls_end() -> None:
         await asyncio.wait(ending)
 
 
-async def _run(plan: RunOptions, items: list[Item]) -> Result:
-    async with open_crawl(plan) as job:
+async def _run(run_options: RunOptions, items: list[Item]) -> Result:
+    async with open_crawl(run_options) as job:
         ending = await job.run()
         status = await read_status(job.store)
-        if error := await verdict(job.store, status, plan.settings.config.expect):
+        if error := await verdict(job.store, status, run_options.settings.config.expect):
             raise error
     counts = status.skipped, status.dead_letters
     return Result(status.job, ending == "finished", status.pages, status.items, items, *counts)
 
 
-def _plan(given: type[Spider] | Spider, options: Options) -> RunOptions:
+def _run_options(given: type[Spider] | Spider, options: Options) -> RunOptions:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unknown option {min(unknown)!r}; give a spider's arguments to the spider")
     if options.get("cache") not in (None, "replay", "revalidate"):

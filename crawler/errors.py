@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import math
+import signal
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
@@ -38,6 +39,9 @@ class Retry(Exception):
     `after` is the wait in seconds; without it the normal backoff applies. `pause_domain` makes
     the whole domain wait as long.
     """
+
+    after: float | None = None
+    pause_domain = False
 
     def __init__(
         self, message: str = "", *, after: float | None = None, pause_domain: bool = False
@@ -77,8 +81,20 @@ def user_traceback(error: BaseException) -> str:
 
 
 def one_line(error: BaseException) -> str:
-    words = " ".join(str(error).split())[:500].encode(errors="replace").decode()
+    try:
+        words = " ".join(str(error).split())[:500].encode(errors="replace").decode()
+    except BaseException:  # its __str__ is users' code too
+        words = ""
     return f"{type(error).__name__}: {words}" if words else type(error).__name__
+
+
+def is_from_a_signal(error: BaseException) -> bool:
+    """Whether a signal handler of the host program raised it, in whatever code was running."""
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    if isinstance(error, KeyboardInterrupt) and signal.default_int_handler in handlers:
+        return True
+    codes = [getattr(getattr(one, "func", one), "__code__", None) for one in handlers]
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def suggestion(word: str, valid: Iterable[str]) -> str:

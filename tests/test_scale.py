@@ -5,7 +5,7 @@ from programs import free_port
 from project import Walker, starting_with
 from sites import HANG, Reply, numbered, page
 
-from crawler.engine import delivery, leases
+from crawler.engine import leases, worker
 
 
 def test_a_slow_callback_slows_fetching(project, site):
@@ -43,7 +43,7 @@ def test_a_slow_sink_slows_fetching(project, site):
 
 
 def test_a_deeply_nested_page_does_not_stall_other_domains(project, new_site, monkeypatch):
-    monkeypatch.setattr(delivery, "_PARSE_TIMEOUT", 0.3)
+    monkeypatch.setattr(worker, "PARSE_TIMEOUT", 0.3)
     deep, quick = new_site("127.0.0.2"), new_site()
     deep.routes["/"] = Reply(body="<div>" * 50_000)
     quick.routes["*"] = lambda hit: page(f"/{min(int(hit.path[1:]) + 1, 19)}")

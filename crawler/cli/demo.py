@@ -14,7 +14,7 @@ from crawler.cli.terminal import say
 from crawler.config.settings import Sources
 from crawler.demo.servers import serve_proxy, serve_shop
 from crawler.engine.crawl import open_crawl
-from crawler.engine.parts import RunOptions
+from crawler.engine.options import RunOptions
 from crawler.export.outputs import open_outputs
 from crawler.spiders.loading import load_spider
 
@@ -43,10 +43,10 @@ async def demo(options: Namespace) -> int:
         }
         sources = Sources(None, options.settings, given, spider.settings)
         options.output = options.output or ["demo.jsonl"]
-        plan = RunOptions(spider, sources, sources.load(), "demo", fresh=True)
-        plan.outputs = open_outputs(options.output, plan.settings.config.store)
+        run_options = RunOptions(spider, sources, sources.load(), "demo", fresh=True)
+        run_options.outputs = open_outputs(options.output, run_options.settings.config.store)
         say(
             f"Crawling a practice shop at {shop}/ through three proxies.\n"
             "It bans one, asks for a pause, goes down, and has a page that never works."
         )
-        return await attend(await stack.enter_async_context(open_crawl(plan)), options)
+        return await attend(await stack.enter_async_context(open_crawl(run_options)), options)

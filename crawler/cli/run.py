@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import functools
 import logging
-import os
-import signal
-import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -19,12 +14,13 @@ from crawler.cli import tuning
 from crawler.cli.main import INTERRUPTED
 from crawler.cli.options import job_flags, refuse_mistakes, resume_command, sources_of
 from crawler.cli.progress import showing_progress
-from crawler.cli.terminal import has_terminal, log, report_error, say
+from crawler.cli.stopping import stopping_on_signals
+from crawler.cli.terminal import report_error, say
 from crawler.cli.workers import Supervisor, stop_with_supervisor
 from crawler.config.units import format_duration
 from crawler.engine.crawl import Crawl, open_crawl
 from crawler.engine.engine import Ending
-from crawler.engine.parts import RunOptions
+from crawler.engine.options import RunOptions
 from crawler.errors import CrawlError, UsageError
 from crawler.export.outputs import open_outputs
 from crawler.observe import summary
@@ -34,7 +30,6 @@ from crawler.spiders.loading import load_spider
 from crawler.store.catalog import is_redis
 
 _HEADLINES = {"finished": "finished", "max_pages": "reached --max-pages", "interrupted": "stopped"}
-_SHOW_CURSOR = "\x1b[?25h"
 
 
 async def run(options: Namespace) -> int:
@@ -42,17 +37,21 @@ async def run(options: Namespace) -> int:
     tuning.settle_in()
     spider = load_spider(options.target, _arguments(options.arg))
     sources = sources_of(options, spider)
-    plan = RunOptions(spider, sources, sources.load(), options.job, options.fresh)
-    plan.max_pages, plan.max_depth, plan.cache = options.max_pages, options.max_depth, options.cache
-    plan.outputs = open_outputs(options.output, plan.settings.config.store)
+    run_options = RunOptions(spider, sources, sources.load(), options.job, options.fresh)
+    run_options.max_pages, run_options.max_depth, run_options.cache = (
+        options.max_pages,
+        options.max_depth,
+        options.cache,
+    )
+    run_options.outputs = open_outputs(options.output, run_options.settings.config.store)
     if not options.supervised:
-        plan.command = functools.partial(resume_command, options)
-    if options.workers and not is_redis(plan.settings.config.store):
+        run_options.command = functools.partial(resume_command, options)
+    if options.workers and not is_redis(run_options.settings.config.store):
         raise UsageError("--workers shares the job through Redis; set `store: redis://host:6379/0`")
-    async with open_crawl(plan) as crawl:
+    async with open_crawl(run_options) as crawl:
         if options.supervised:
-            stop_with_supervisor(crawl.stop)
-            with _stopping_on_signals(crawl.stop, ""):
+            with stopping_on_signals(crawl, crawl.stop, "") as stop:
+                stop_with_supervisor(stop)
                 return INTERRUPTED if await crawl.run() == "interrupted" else 0
         return await attend(crawl, options, Supervisor(crawl, options) if options.workers else None)
 
@@ -60,12 +59,12 @@ async def run(options: Namespace) -> int:
 async def attend(crawl: Crawl, options: Namespace, supervisor: Supervisor | None = None) -> int:
     """Run a crawl for a person: with progress, signals and a summary."""
     store, began = crawl.store, time.monotonic()
-    resume = crawl.plan.command(store.name) if crawl.plan.command else ""
+    resume = crawl.options.command(store.name) if crawl.options.command else ""
     async with contextlib.AsyncExitStack() as stack:
         if getattr(options, "metrics_port", None):
             await stack.enter_async_context(_metrics(crawl, options))
         await _announce(crawl)
-        stack.enter_context(_stopping_on_signals((supervisor or crawl).stop, resume))
+        stack.enter_context(stopping_on_signals(crawl, (supervisor or crawl).stop, resume))
         await stack.enter_async_context(showing_progress(store, options))
         try:
             ending = await (supervisor or crawl).run()
@@ -94,23 +93,23 @@ async def _announce(crawl: Crawl) -> None:
 
 
 async def _conclude(crawl: Crawl, options: Namespace, ending: Ending, took: float) -> int:
-    plan, store = crawl.plan, crawl.store
+    run_options, store = crawl.options, crawl.store
     status = await read_status(store)
     if status.state == "running":  # other processes are still at it, or about to leave
         status.state = "finished" if ending == "finished" else "stopped"
-    status.command = plan.command(store.name) if plan.command else None
+    status.command = run_options.command(store.name) if run_options.command else None
     error = None
     if ending != "interrupted":
-        error = await verdict(store, status, plan.settings.config.expect)
+        error = await verdict(store, status, run_options.settings.config.expect)
     lines = [f"Job {status.job} {_HEADLINES[ending]} after {format_duration(took)}"]
     lines += summary.figures(status)
     if not status.items and not (error and summary.all_failed(status)):
         lines.append(f"Nothing was scraped: {await summary.why_no_items(status, store)}")
     if status.items and (files := [name for name in options.output if name != "-"]):
         lines.append(f"The items are in {', '.join(files)}")
-    if note := summary.default_rate_note(status, plan.settings):
+    if note := summary.default_rate_note(status, run_options.settings):
         lines.append(note)
-    is_exported = bool(plan.outputs or plan.spider.sinks)
+    is_exported = bool(run_options.outputs or run_options.spider.sinks)
     lines += summary.next_steps(status, job_flags(options, status.job), is_exported)
     say("\n".join(lines), event="summary", status=msgspec.to_builtins(status))
     if error:
@@ -136,33 +135,3 @@ def _arguments(pairs: list[str]) -> dict[str, str]:
             raise UsageError("-a takes name=value, such as -a category=poetry")
         arguments[name] = value
     return arguments
-
-
-@contextlib.contextmanager
-def _stopping_on_signals(stop: Callable[[], None], resume: str) -> Iterator[None]:
-    loop, is_second = asyncio.get_running_loop(), False
-
-    def begin_to_stop() -> None:
-        if resume:
-            log.warning("stopping once the requests in flight are done; again to stop at once")
-        stop()
-
-    # Not the loop's own handlers, which a callback that blocks would keep from running.
-    def handle(*_: object) -> None:
-        nonlocal is_second
-        if is_second:
-            text = (_SHOW_CURSOR if has_terminal() else "") + (
-                resume and f"\nResume with: {resume}\n"
-            )
-            with contextlib.suppress(OSError):
-                os.write(sys.stderr.fileno(), text.encode(errors="replace"))
-            os._exit(INTERRUPTED)  # a job is safe at any moment
-        is_second = True
-        loop.call_soon_threadsafe(begin_to_stop)
-
-    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -22,7 +22,7 @@ from crawler.cli.options import sources_of
 from crawler.cli.terminal import say
 from crawler.engine.crawl import open_crawl
 from crawler.engine.loop import run_on_fastest_loop
-from crawler.engine.parts import RunOptions
+from crawler.engine.options import RunOptions
 from crawler.errors import CrawlError, Failure
 from crawler.request import Request
 from crawler.spider import Spider
@@ -40,10 +40,10 @@ class _Host(Spider):
         self.ready.set_result((asyncio.get_running_loop(), self.running))
         yield await asyncio.Event().wait()
 
-    def serve(self, plan: RunOptions) -> None:
+    def serve(self, run_options: RunOptions) -> None:
         async def run() -> None:
             self.running = asyncio.current_task()
-            async with open_crawl(plan) as crawl:
+            async with open_crawl(run_options) as crawl:
                 await crawl.run()
 
         try:
@@ -75,8 +75,10 @@ def shell(options: Namespace) -> None:
     url, sources, host = checked_url(options.url), sources_of(options), _Host()
     host.ready, host.failed = Future(), Future()
     with tempfile.TemporaryDirectory() as scratch:
-        plan = RunOptions(host, sources, sources.load(), cache=options.cache, scratch=scratch)
-        thread = threading.Thread(target=host.serve, args=[plan], daemon=True)
+        run_options = RunOptions(
+            host, sources, sources.load(), cache=options.cache, scratch=scratch
+        )
+        thread = threading.Thread(target=host.serve, args=[run_options], daemon=True)
         thread.start()
         loop, running = _result(host.ready, host)
         try:

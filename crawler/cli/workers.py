@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import json
 import logging
 import os
@@ -68,7 +67,7 @@ class Supervisor:
         return ending
 
     async def _export(self) -> None:
-        for output in self._crawl.plan.outputs:
+        for output in self._crawl.options.outputs:
             try:
                 if output.streams:
                     await output.catch_up(self._crawl.store)
@@ -123,11 +122,9 @@ def _relay(line: str) -> None:
 
 def stop_with_supervisor(stop: Callable[[], None]) -> None:
     """A worker stops when its input closes, which it also does if the supervisor is killed."""
-    loop = asyncio.get_running_loop()
 
     def wait() -> None:
         os.read(0, 1)
-        with contextlib.suppress(RuntimeError):  # it has ended already
-            loop.call_soon_threadsafe(stop)
+        stop()
 
     threading.Thread(target=wait, daemon=True).start()

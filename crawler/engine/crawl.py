@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from crawler.engine.engine import Ending, Engine
-from crawler.engine.parts import RunOptions
+from crawler.engine.options import RunOptions
 from crawler.engine.state import SpiderState
 from crawler.errors import UsageError
 from crawler.fetch.cache import Cache
@@ -26,8 +26,8 @@ log = logging.getLogger("crawler")
 
 
 class Crawl:
-    def __init__(self, plan: RunOptions, store: Store, facts: Namespace, is_new: bool) -> None:
-        self.plan = plan
+    def __init__(self, options: RunOptions, store: Store, facts: Namespace, is_new: bool) -> None:
+        self.options = options
         self.store = store
         self.is_new = is_new
         self._facts = facts
@@ -42,11 +42,16 @@ class Crawl:
         if self._engine:
             self._engine.stop()
 
+    def stuck_call(self, seconds: float) -> str | None:
+        """A call of the spider's code that has been running for so long. Any thread may ask."""
+        calls = self._engine.guard.older_than(seconds) if self._engine else {}
+        return next(map(str, calls.values()), None)
+
     async def run(self) -> Ending:
         with contextlib.ExitStack() as stack:
             cache = None
-            if self.plan.cache:
-                location = self.plan.settings.config.store
+            if self.options.cache:
+                location = self.options.settings.config.store
                 cache = Cache(Path(".crawl" if is_redis(location) else location).expanduser())
                 stack.callback(cache.close)
             ending = await self._work(cache)
@@ -57,31 +62,30 @@ class Crawl:
         totals = await self.store.counts()
         has_letters = any(count for name, count in totals.items() if name.startswith("dead:"))
         went_wrong = (
-            has_letters or ending == "interrupted" or self.plan.settings.config.expect.min_items
+            has_letters or ending == "interrupted" or self.options.settings.config.expect.min_items
         )
         # An older file is worth more than the empty result of a run that went wrong.
         if totals.get("items") or not went_wrong:
-            for output in self.plan.outputs:
+            for output in self.options.outputs:
                 await output.finish(self.store)
         else:
-            for output in self.plan.outputs:
+            for output in self.options.outputs:
                 await output.finish_if_new(self.store)
 
     async def _work(self, cache: Cache | None) -> Ending:
-        plan, store = self.plan, self.store
-        state = SpiderState(plan.spider, (await store.namespaces("state"))[0])
+        options, store = self.options, self.store
+        state = SpiderState(options.spider, (await store.namespaces("state"))[0])
         is_first, pages = True, 0
         while not self._stopped:
-            engine = self._engine = Engine(plan, store, self._facts, state, cache)
-            engine.parts.pages = pages
+            engine = self._engine = Engine(options, store, self._facts, state, cache, pages)
             try:
                 return await engine.run(is_first)
             except Lost as error:
                 log.warning("%s; sending nothing until it is back", error, extra={"event": "lost"})
                 await self._wait_for_store(engine)
-            is_first, pages = is_first and not engine.has_started, engine.parts.pages
+            is_first, pages = is_first and not engine.has_started, engine.journal.pages
             state.forget_saves()
-            for output in plan.outputs:
+            for output in options.outputs:
                 output.start_over()
         return "interrupted"
 
@@ -99,19 +103,19 @@ class Crawl:
 
 
 @contextlib.asynccontextmanager
-async def open_crawl(plan: RunOptions) -> AsyncIterator[Crawl]:
-    """Create the plan's job, or open it to be resumed."""
-    _check(plan)
-    spider = plan.spider.name or spider_name(type(plan.spider))
-    name = checked_name(plan.job) if plan.job is not None else new_name(spider)
-    location = plan.scratch or plan.settings.config.store
+async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
+    """Create the run's job, or open it to be resumed."""
+    _check(options)
+    spider = options.spider.name or spider_name(type(options.spider))
+    name = checked_name(options.job) if options.job is not None else new_name(spider)
+    location = options.scratch or options.settings.config.store
     new_facts = {"spider": spider, "id": secrets.token_hex(6), "created": str(time.time())}
     async with contextlib.AsyncExitStack() as stack:
-        for output in plan.outputs:
+        for output in options.outputs:
             output.check()
             stack.callback(output.close)
         catalog = await stack.enter_async_context(open_catalog(location))
-        if plan.fresh:
+        if options.fresh:
             await catalog.remove(name)
         store = await catalog.open(name, new_facts)
         stack.push_async_callback(store.close)
@@ -121,15 +125,17 @@ async def open_crawl(plan: RunOptions) -> AsyncIterator[Crawl]:
                 f'job "{name}" belongs to the spider "{facts["spider"]}", not to "{spider}"; '
                 "name another job, or start it over with --fresh"
             )
-        if plan.command:
-            await store.note("command", plan.command(name))
-        yield Crawl(plan, store, facts, is_new=facts["id"] == new_facts["id"])
+        if options.command:
+            await store.note("command", options.command(name))
+        yield Crawl(options, store, facts, is_new=facts["id"] == new_facts["id"])
 
 
-def _check(plan: RunOptions) -> None:
-    check_spider(plan.spider)
-    config = plan.settings.config
-    if not config.keep_items and (plan.outputs or config.expect.fields or not plan.spider.sinks):
+def _check(options: RunOptions) -> None:
+    check_spider(options.spider)
+    config = options.settings.config
+    if not config.keep_items and (
+        options.outputs or config.expect.fields or not options.spider.sinks
+    ):
         raise UsageError(
             "`keep_items: false` drops each item once the spider's sinks have it, so it needs a "
             "sink, and rules out output files and `expect.fields`"

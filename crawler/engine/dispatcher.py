@@ -1,4 +1,4 @@
-"""Starts a worker coroutine for each request that the scheduler lets go."""
+"""Starts a worker coroutine for each request that may go."""
 
 from __future__ import annotations
 
@@ -10,148 +10,173 @@ from typing import Any
 
 from crawler import urls
 from crawler.engine.alarm import Alarm
-from crawler.engine.decisions import Decisions
-from crawler.engine.journal import COMMIT_EVERY
-from crawler.engine.parts import CALLER, Caller, Parts
+from crawler.engine.decisions import Decisions, needs_errback
+from crawler.engine.guard import Guard
+from crawler.engine.journal import COMMIT_EVERY, Journal
+from crawler.engine.options import RunOptions
 from crawler.engine.worker import Worker
 from crawler.errors import CrawlError, Failure
-from crawler.policy.crashes import ALONE_AFTER
-from crawler.policy.outcomes import NOT_SENT, Requeue
+from crawler.policy.crashes import ALONE_AFTER, after_crash
+from crawler.policy.domain import Domain
+from crawler.policy.outcomes import NOT_SENT, Decision, Requeue
 from crawler.policy.permit import Permit
+from crawler.policy.scope import Scope
 from crawler.request import Request, clean_url, to_spec
 from crawler.response import Response
+from crawler.scheduler import Scheduler
+from crawler.store.protocol import Store
 from crawler.task import Task
 
 
 class Dispatcher:
-    def __init__(self, parts: Parts, worker: Worker, decisions: Decisions) -> None:
-        self.open = False  # to the job's requests; inline fetches always go
-        self.held_back: Callable[[], bool] = lambda: False
-        self.cached: deque[Task] = deque()
+    def __init__(
+        self,
+        options: RunOptions,
+        store: Store,
+        scope: Scope,
+        scheduler: Scheduler,
+        journal: Journal,
+        guard: Guard,
+        worker: Worker,
+        decisions: Decisions,
+        alarm: Alarm,
+        is_held_back: Callable[[], bool],
+        on_end: Callable[[asyncio.Task[None]], None],
+    ) -> None:
+        self.is_open = False  # to the job's requests; inline fetches always go
         self.busy: dict[asyncio.Task[None], Task] = {}
-        self._parts = parts
-        self._worker = worker
-        self._decisions = decisions
+        self._options, self._store, self._scope = options, store, scope
+        self._scheduler, self._journal, self._guard = scheduler, journal, guard
+        self._worker, self._decisions, self._alarm = worker, decisions, alarm
+        self._is_held_back, self._on_end = is_held_back, on_end
         self._loop = asyncio.get_running_loop()
-        self._alarm = Alarm(self._dispatch)
-        self._suspect: Permit | None = None  # waits to be tried alone
-        self._alone = False
-        self._closed = False
-        parts.wake = self._alarm.ring
+        self._cached: deque[Task] = deque()
+        self._for_errbacks: deque[tuple[Task, Decision]] = deque()
+        self._suspect: tuple[Task, Permit | None] | None = None  # waits to be tried alone
+        self._alone = self._closed = False
 
     @property
     def capacity(self) -> int:
         """Requests in flight and answers in callbacks, together. This is the back-pressure."""
-        return 2 * self._parts.scheduler.settings.config.concurrency
+        return 2 * self._scheduler.settings.config.concurrency
 
     @property
     def backlog(self) -> int:
-        """Requests that have left their domains and wait for the spider."""
-        return len(self.cached) + len(self._parts.scheduler.decisions)
+        """Requests that need no permit, and wait for the spider."""
+        return len(self._cached) + len(self._for_errbacks)
+
+    def set_open(self, is_open: bool) -> None:
+        self.is_open = is_open
+
+    def load(self, domain: Domain, claimed: list[Task]) -> None:
+        """Take requests from the job. Those that no crash has ended go to the cache or the site."""
+        now, to_send = self._store.now(), []
+        for task in claimed:
+            if (task.crashes or task.maybe_sent) and (dead := after_crash(task, now)):
+                self._take_decision(task, dead)
+            elif self._options.cache and self._worker.is_cached(task):
+                self._cached.append(task)
+            else:
+                to_send.append(task)
+        self._scheduler.load(domain, to_send, now)
 
     async def fetch(self, request: Request) -> Response:
         """`Spider.fetch`."""
-        parts, caller, url = self._parts, CALLER.get(Caller()), clean_url(request)
-        if url is None:
+        if (url := clean_url(request)) is None:
             raise Failure("invalid", "It is not an http or https URL", request, None, None)
-        if not parts.scope.allows(*urls.locate(url)):
+        if not self._scope.allows(*urls.locate(url)):
             raise Failure("offsite", "Its host is not in allowed_domains", request, None, None)
-        session = caller.session if request.session is None else request.session
-        spec = to_spec(request, url, session, parts.spider)
-        task = Task(spec, caller.depth, caller.referer, trusted=caller.trusted)
-        task.role, task.reply = caller.role, self._loop.create_future()
-        parts.inline_fetches += 1
-        try:
-            if self.is_cached(task):
-                self._start(task, self._worker.replay(task))
+        with self._guard.fetching() as call:
+            session = call.session if request.session is None else request.session
+            spec = to_spec(request, url, session, self._options.spider)
+            task = Task(spec, call.depth, call.referer, trusted=call.trusted, role=call.role)
+            reply: asyncio.Future[Response] = self._loop.create_future()
+            task.reply = reply
+            if self._worker.is_cached(task):
+                self._start(task, self._worker.work(task, None))
             else:
                 await asyncio.sleep(spec.delay)
-                parts.scheduler.submit(task, parts.store.now())
-                parts.wake()
-            response: Response = await task.reply
-            return response
-        finally:
-            parts.inline_fetches -= 1
+                self._scheduler.submit(task, self._store.now())
+                self._alarm.ring()
+            return await reply
 
-    def is_cached(self, task: Task) -> bool:
-        cache = self._parts.cache
-        return bool(cache and self._parts.plan.cache == "replay" and cache.has(task))
+    def dispatch(self) -> None:
+        """Start all that may start now. The alarm calls this whenever something has changed."""
+        scheduler = self._scheduler
+        if self._closed:
+            return
+        wake_at = self._start_workers() if self._store.may_send() else math.inf
+        had_decisions = bool(scheduler.decisions)
+        self.carry_out_decisions()
+        if scheduler.hopeless:
+            raise CrawlError(scheduler.hopeless)
+        if wake_at < math.inf:
+            self._alarm.ring_in(wake_at - self._store.now())
+        if scheduler.wanted or (had_decisions and not self.busy):
+            self._journal.alarm.ring_in(0.002)
 
     def carry_out_decisions(self) -> None:
-        """Carry out the fates of requests that were never in flight, or are no longer."""
-        decisions, waiting = self._parts.scheduler.decisions, []
+        """Deal with the requests that the rules have decided on while they were not in flight."""
+        decisions, waiting = self._scheduler.decisions, self._for_errbacks
         while decisions:
-            task, decision = decisions.popleft()
-            if not self._decisions.calls_spider(task, decision):
-                self._decisions.record(task, decision)
-            elif self._closed:
+            self._take_decision(*decisions.popleft())
+        while waiting and (self._closed or len(self.busy) < self.capacity):
+            task, decision = waiting.popleft()
+            if self._closed:
                 self._decisions.give_back(task)
-            elif len(self.busy) < self.capacity:
-                self._start(task, self._decisions.carry_out(task, decision))
             else:
-                waiting.append((task, decision))
-        decisions.extend(waiting)
+                self._start(task, self._decisions.carry_out(task, decision))
 
     async def close(self) -> None:
         """Stop all workers, and give their requests back to the job."""
         self._closed = True
         self._alarm.cancel()
         for running in self.busy:
-            running.cancel()
+            self._guard.cancel(running)
         if self.busy:
             await asyncio.wait(self.busy)
-        for task in (*self.cached, *([self._suspect.task] if self._suspect else [])):
+        for task in (*self._cached, *(self._suspect[:1] if self._suspect else ())):
             self._decisions.give_back(task)
 
-    def _dispatch(self) -> None:
-        parts, scheduler = self._parts, self._parts.scheduler
-        if self._closed:
-            return None
-        try:
-            wake_at = self._start_all() if parts.store.may_send() else math.inf
-            stirred = bool(scheduler.decisions)
-            self.carry_out_decisions()
-        except Exception as error:
-            return parts.fail(error)
-        if scheduler.hopeless:
-            parts.fail(CrawlError(scheduler.hopeless))
-        if wake_at < math.inf:
-            self._alarm.ring_in(wake_at - parts.store.now())
-        if scheduler.wanted or (stirred and not self.busy):
-            parts.journal.alarm.ring_in(0.002)
-        return None
+    def _take_decision(self, task: Task, decision: Decision) -> None:
+        if needs_errback(task, decision):
+            self._for_errbacks.append((task, decision))
+        else:
+            self._decisions.record(task, decision)
 
-    def _start_all(self) -> float:
-        parts = self._parts
-        if self._suspect and self.busy and parts.inline_fetches:
-            # A callback may need the slot that it holds, so it comes back later.
-            permit, self._suspect = self._suspect, None
-            parts.scheduler.release(permit, NOT_SENT, parts.store.now())
-            self._decisions.record(permit.task, Requeue(parts.store.now() + 1))
+    def _start_workers(self) -> float:
+        """Says when to look again."""
+        scheduler, now = self._scheduler, self._store.now()
+        if self._suspect and not self.busy and self.is_open:
+            (task, permit), self._suspect, self._alone = self._suspect, None, True
+            self._start(task, self._worker.work(task, permit))
+        elif self._suspect and (permit := self._suspect[1]) and self._guard.fetches:
+            self._suspect = None  # an inline fetch may need its slot, so it comes back later
+            scheduler.release(permit, NOT_SENT, now)
+            self._decisions.record(permit.task, Requeue(now + 1))
         room = self._room()
-        if self._suspect and not self.busy and self.open:
-            permit, self._suspect, self._alone = self._suspect, None, True
-            self._start(permit.task, self._worker.work(permit))
-        while self.cached and room > 0:
-            task, room = self.cached.popleft(), room - 1
-            self._start(task, self._worker.replay(task))
-        now = parts.store.now()
-        while isinstance(picked := parts.scheduler.next(now, transient_only=room <= 0), Permit):
-            if picked.task.crashes >= ALONE_AFTER:
-                self._suspect, room = picked, 0
-                parts.wake()
-            else:
-                self._start(picked.task, self._worker.work(picked))
-                room -= 1
+        while self._cached and room > 0:
+            room = self._start_or_isolate(self._cached.popleft(), None, room)
+        while isinstance(picked := scheduler.next(now, transient_only=room <= 0), Permit):
+            room = self._start_or_isolate(picked.task, picked, room)
         return picked
+
+    def _start_or_isolate(self, task: Task, permit: Permit | None, room: int) -> int:
+        """Says how much room is left. A request that may be poison waits until it is alone."""
+        if task.crashes < ALONE_AFTER:
+            self._start(task, self._worker.work(task, permit))
+            return room - 1
+        self._suspect = task, permit
+        self._alarm.ring()
+        return 0
 
     def _room(self) -> int:
         """How many more of the job's requests may start."""
-        if not self.open or self._suspect or self._alone or self.held_back():
+        if not self.is_open or self._suspect or self._alone or self._is_held_back():
             return 0
-        most, max_pages = self.capacity, self._parts.plan.max_pages
+        most, max_pages = self.capacity, self._options.max_pages
         if max_pages is not None:
-            most = min(most, max_pages - self._parts.pages)
+            most = min(most, max_pages - self._journal.pages)
         return most - len(self.busy)
 
     def _start(self, task: Task, work: Coroutine[Any, Any, None]) -> None:
@@ -160,23 +185,17 @@ class Dispatcher:
         running.add_done_callback(self._ended)
 
     def _ended(self, running: asyncio.Task[None]) -> None:
-        parts, task = self._parts, self.busy.pop(running)
-        if running.cancelled():
+        task, scheduler, commit = self.busy.pop(running), self._scheduler, self._journal.alarm
+        if running.cancelled() or running.exception():
+            self._on_end(running)
             self._decisions.give_back(task)
-        elif error := running.exception():
-            self._decisions.give_back(task)
-            parts.fail(error)
-        parts.wake()
-        alarm = parts.journal.alarm
+        self._alarm.ring()
         if task.crashes >= ALONE_AFTER:
             self._alone = False
-            alarm.ring()
-        elif self.busy or self._has_more(task):
-            alarm.ring_in(COMMIT_EVERY)
+            commit.ring()
+        elif self.busy or (
+            (own := scheduler.domains.get(scheduler.domain_name(task))) and own.head
+        ):
+            commit.ring_in(COMMIT_EVERY)
         else:
-            alarm.ring()  # the crawl may be waiting for this page's links
-
-    def _has_more(self, task: Task) -> bool:
-        scheduler = self._parts.scheduler
-        domain = scheduler.domains.get(scheduler.domain_name(task))
-        return bool(domain and domain.head)
+            commit.ring()  # the crawl may be waiting for this page's links

@@ -1,68 +1,91 @@
-"""One process's time in a job, from joining it to leaving it."""
+"""Wires the engine's parts together, and runs them from joining a job to leaving it."""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
+import functools
 import os
 import secrets
 import socket
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Coroutine
 from random import Random
 from typing import Any, Literal
 
+from crawler.config.settings import Settings
 from crawler.engine import reloading
+from crawler.engine.alarm import Alarm
+from crawler.engine.callbacks import Callbacks
 from crawler.engine.decisions import Decisions
 from crawler.engine.dispatcher import Dispatcher
-from crawler.engine.exporters import Drain, OutputDrain, SinkDrain
+from crawler.engine.exporters import Exporter, OutputExporter, SinkExporter
 from crawler.engine.frontier import Frontier
+from crawler.engine.guard import Guard
 from crawler.engine.journal import Journal
 from crawler.engine.leases import Leases
-from crawler.engine.parts import CALLER, Caller, Parts, RunOptions
-from crawler.engine.starting import run_start
+from crawler.engine.options import RunOptions
+from crawler.engine.output import OutputBuffer
 from crawler.engine.state import SpiderState
 from crawler.engine.worker import Worker
-from crawler.errors import CrawlError, SpiderError, one_line
+from crawler.errors import CrawlError, UsageError
 from crawler.fetch.cache import Cache
+from crawler.fetch.cookies import Jar
+from crawler.fetch.fetcher import Fetcher
 from crawler.policy.scope import Scope
 from crawler.scheduler import Scheduler
+from crawler.spider import overrides
 from crawler.store.protocol import Lost, Namespace, NamespaceChanges, Store, Work, domain_namespace
-from crawler.task import SET_UP
 
 Ending = Literal["finished", "max_pages", "interrupted"]
 
 _INLINE_GRACE = 3.0  # for callbacks that wait on a domain which is paused
+_START_OUTPUTS_A_COMMIT = 2000
 
 
 class Engine:
     def __init__(
         self,
-        plan: RunOptions,
+        options: RunOptions,
         store: Store,
         facts: Namespace,
         state: SpiderState,
         cache: Cache | None,
+        pages: int,
     ) -> None:
-        spider, loop = plan.spider, asyncio.get_running_loop()
-        journal = Journal(store, float(facts["created"]))
-        scope = Scope(spider.allowed_domains, spider._site)
-        scheduler = Scheduler(plan.settings, scope, journal, Random())
-        parts = Parts(plan, spider, scope, store, journal, scheduler, cache, self._fail)
-        decisions, leases = Decisions(parts), Leases(parts)
-        self.parts = parts
-        self._worker = Worker(parts, decisions, leases.end_of_turn)
-        self._dispatcher = Dispatcher(parts, self._worker, decisions)
-        jar = self._worker.jar
-        self._frontier = Frontier(parts, self._dispatcher, leases, jar, state, self._after_round)
-        self._drains: list[Drain] = [OutputDrain(parts, o) for o in plan.outputs if o.streams]
-        if spider.sinks:
-            self._drains.append(SinkDrain(parts, facts["id"]))
-        self._dispatcher.held_back = lambda: any(drain.behind for drain in self._drains)
+        spider, loop = options.spider, asyncio.get_running_loop()
+        self.has_started = False
+        self._options, self._store, self._state = options, store, state
         self._ending: asyncio.Future[Ending] = loop.create_future()
         self._interruption: asyncio.Future[None] = loop.create_future()
         self._failure: asyncio.Future[BaseException] = loop.create_future()
-        self._helpers: list[asyncio.Task[None]] = []
-        self.has_started = False
+        self._tasks: list[asyncio.Task[None]] = []
+
+        guard = self.guard = Guard()
+        journal = self.journal = Journal(store, float(facts["created"]), pages)
+        alarm = self._alarm = Alarm(self._dispatch)
+        scope = Scope(spider.allowed_domains, spider._site)
+        scheduler = self._scheduler = Scheduler(options.settings, scope, journal, Random())
+        new_buffer = functools.partial(OutputBuffer, options, scope, journal)
+        callbacks = self._callbacks = Callbacks(spider, guard, new_buffer)
+        decisions = Decisions(spider, scheduler, journal, callbacks)
+        leases = Leases(scheduler, journal, store.shared)
+        jar = Jar(lambda names: store.namespaces(*names), journal.save)
+        wants_body = spider._wants_body if overrides(spider, "_wants_body") else None
+        fetcher = Fetcher(options.settings.config.concurrency, jar, store.now, wants_body)
+        exporters: list[Exporter] = [
+            OutputExporter(store, alarm, output) for output in options.outputs if output.streams
+        ]
+        if spider.sinks:
+            exporters.append(SinkExporter(store, alarm, options, journal, callbacks, facts["id"]))
+        self._exporters = exporters
+        # fmt: off
+        self._worker = Worker(options, store, scheduler, journal, leases, fetcher, cache, guard,
+                              callbacks, decisions, alarm)
+        self._dispatcher = Dispatcher(options, store, scope, scheduler, journal, guard,
+                                      self._worker, decisions, alarm,
+                                      lambda: any(one.behind for one in exporters), self._check)
+        self._frontier = Frontier(store, scheduler, journal, leases, self._dispatcher, jar,
+                                  self._save_state, self._after_round)
+        # fmt: on
         spider._fetch = self._dispatcher.fetch
 
     def stop(self, ending: Ending = "interrupted") -> None:
@@ -70,108 +93,146 @@ class Engine:
             self._interruption.set_result(None)
         if not self._ending.done():
             self._ending.set_result(ending)
-            self._dispatcher.open = False
+            self._dispatcher.set_open(False)
 
     async def run(self, is_first: bool) -> Ending:
-        parts = self.parts
-        await parts.store.join(f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}")
-        feeding = self._watched(self._frontier.run())
+        await self._store.join(f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}")
+        frontier = asyncio.create_task(self._frontier.run())
+        frontier.add_done_callback(self._check)
         try:
-            drains = [self._help(drain.run()) for drain in self._drains]
-            self._help(reloading.watch(parts))
-            if is_first:
-                await self._until(self._help(_call(parts.spider.on_start)), self._ending)
-            if not self._ending.done():
-                self.has_started = self._dispatcher.open = True
-                parts.journal.alarm.ring()
-                starting = self._help(run_start(parts))
-                await self._until(self._ending)
-                starting.cancel()
-            await self._until(self._help(self._let_workers_finish()))
-            if self._ending.result() == "finished":
-                await self._until(self._help(_call(parts.spider.on_finish)), self._interruption)
-            await self._until(self._help(parts.journal.committed()))
-            for drain, draining in zip(self._drains, drains, strict=True):
-                drain.finish()
-                await self._until(draining)
+            with self.guard.watching():
+                ending = await self._crawl(is_first)
         finally:
-            await self._leave(feeding)
+            await self._leave(frontier)
         if self._failure.done():
             raise self._failure.result()
-        return self._ending.result()
+        return ending
 
     def domain_states(self) -> NamespaceChanges:
-        now, domains = self.parts.store.now(), self.parts.scheduler.domains
+        now, domains = self._store.now(), self._scheduler.domains
         return {domain_namespace(name): domain.changes(now) for name, domain in domains.items()}
+
+    async def _crawl(self, is_first: bool) -> Ending:
+        exports = [self._spawn(exporter.run()) for exporter in self._exporters]
+        self._spawn(reloading.watch(self._options, self._reconfigure))
+        self._spawn(self._bound_the_stop())
+        if is_first:
+            await self._until(self._spawn(self._callbacks.lifecycle("on_start")), self._ending)
+        if not self._ending.done():
+            self.has_started = True
+            self._dispatcher.set_open(True)
+            self.journal.alarm.ring()
+            starting = self._spawn(self._run_start())
+            await self._until(self._ending)
+            self.guard.cancel(starting)
+        await self._until(self._spawn(self._let_workers_finish()))
+        if self._ending.result() == "finished":
+            finishing = self._spawn(self._callbacks.lifecycle("on_finish"))
+            await self._until(finishing, self._interruption)
+        await self._until(self._spawn(self.journal.committed()))
+        for exporter, export in zip(self._exporters, exports, strict=True):
+            exporter.finish()
+            await self._until(export)
+        return "interrupted" if any(one.cancelled() for one in exports) else self._ending.result()
+
+    async def _run_start(self) -> None:
+        """Run the spider's `start()` in one process, until it has once reached its end."""
+        store, journal = self._store, self.journal
+
+        async def keep(buffer: OutputBuffer, number: int) -> None:
+            journal.add(buffer)
+            if number % _START_OUTPUTS_A_COMMIT:
+                journal.alarm.ring_in(0.005)
+            else:
+                await journal.committed()
+
+        while "started" not in (await store.namespaces("job"))[0]:
+            if await store.take_role("start"):
+                await self._callbacks.start(keep)
+                journal.save("job", "started", "yes")
+                return await journal.committed()
+            await asyncio.sleep(1)
+        return None
+
+    async def _bound_the_stop(self) -> None:
+        await asyncio.wait([self._interruption])
+        await self.guard.cancel_long_calls()
 
     async def _until(self, *events: asyncio.Future[Any]) -> None:
         """Wait for the first of some events, unless the run fails."""
         await asyncio.wait([*events, self._failure], return_when=asyncio.FIRST_COMPLETED)
         if self._failure.done():
             error = self._failure.result()
-            if not isinstance(error, Lost) and self.parts.scheduler.in_flight:
+            if not isinstance(error, Lost) and self._scheduler.in_flight:
                 # What is in flight was sent, so its answers are worth a short wait.
-                await asyncio.wait([self._help(self._let_workers_finish())], timeout=_INLINE_GRACE)
+                await asyncio.wait([self._spawn(self._let_workers_finish())], timeout=_INLINE_GRACE)
             raise error
 
     async def _let_workers_finish(self) -> None:
-        parts, began = self.parts, self.parts.store.now()
+        began = self._store.now()
         while self._dispatcher.busy:
-            only_waiting = parts.inline_fetches and not parts.scheduler.in_flight
-            if only_waiting and parts.store.now() - began > _INLINE_GRACE:
+            only_waiting = self.guard.fetches and not self._scheduler.in_flight
+            if only_waiting and self._store.now() - began > _INLINE_GRACE:
                 return
             await asyncio.sleep(0.01)
 
-    async def _leave(self, feeding: asyncio.Task[None]) -> None:
-        for helper in self._helpers:
-            helper.cancel()
+    async def _leave(self, frontier: asyncio.Task[None]) -> None:
+        for running in self._tasks:
+            self.guard.cancel(running)
         try:
             await self._dispatcher.close()
             self._frontier.stop()
-            await asyncio.wait([feeding, *self._helpers])
+            await asyncio.wait([frontier, *self._tasks])
             is_lost = self._failure.done() and isinstance(self._failure.result(), Lost)
-            if not (is_lost or feeding.cancelled() or feeding.exception()):
+            if not (is_lost or frontier.cancelled() or frontier.exception()):
                 await self._frontier.hand_back()
-                await self.parts.store.leave()
+                await self._store.leave()
         finally:
-            self.parts.journal.alarm.cancel()
+            self.journal.alarm.cancel()
             await self._worker.close()
 
+    def _dispatch(self) -> None:
+        try:
+            self._dispatcher.dispatch()
+        except Exception as error:
+            self._fail(error)
+
+    def _save_state(self) -> None:
+        if mistake := self._state.save(self.journal):
+            self._fail(UsageError(mistake))
+
     def _after_round(self, work: Work) -> None:
-        max_pages = self.parts.plan.max_pages
-        if work.finished and self._dispatcher.open:
+        max_pages = self._options.max_pages
+        if work.finished and self._dispatcher.is_open:
             self.stop("finished")
-        elif max_pages is not None and self.parts.pages >= max_pages:
+        elif max_pages is not None and self.journal.pages >= max_pages:
             self.stop("max_pages")
-        for drain in self._drains:
-            drain.nudge()
+        self._alarm.ring()
+        for exporter in self._exporters:
+            exporter.notify()
 
-    def _help(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._helpers.append(helper := self._watched(work))
-        return helper
+    def _reconfigure(self, settings: Settings) -> None:
+        self._options.settings = settings
+        self._scheduler.reconfigure(settings, self._store.now())
+        source = str(self._options.sources.file or "proxies")
+        self.journal.announce("config", source, "new settings apply")
+        self._alarm.ring()
 
-    def _watched(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        def check(done: asyncio.Task[None]) -> None:
-            if not done.cancelled() and (error := done.exception()):
-                self._fail(error)
-
-        running = asyncio.create_task(work)
-        running.add_done_callback(check)
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Run something beside the crawl, until the engine leaves."""
+        self._tasks.append(running := asyncio.create_task(work))
+        running.add_done_callback(self._check)
         return running
 
+    def _check(self, done: asyncio.Task[None]) -> None:
+        """End the run if one of its tasks has failed."""
+        if not done.cancelled():
+            if error := done.exception():
+                self._fail(error)
+        elif not (self.guard.has_cancelled(done) or self._interruption.done()):
+            self._fail(CrawlError("something cancelled one of the crawler's own asyncio tasks"))
+
     def _fail(self, error: BaseException) -> None:
-        self._dispatcher.open = False
-        with contextlib.suppress(asyncio.InvalidStateError):  # the first failure is the cause
+        self._dispatcher.set_open(False)
+        if not self._failure.done():  # the first failure is the cause
             self._failure.set_result(error)
-
-
-async def _call(method: Callable[[], Awaitable[None] | None]) -> None:
-    # A login must reach the site, or its cookies would be missing.
-    CALLER.set(Caller(role=SET_UP))
-    try:
-        if result := method():
-            await result
-    except CrawlError:
-        raise
-    except Exception as error:
-        raise SpiderError(f"{method.__name__}() raised {one_line(error)}") from error

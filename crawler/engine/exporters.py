@@ -8,9 +8,12 @@ from abc import ABC, abstractmethod
 
 import msgspec
 
-from crawler.engine.parts import Parts
-from crawler.errors import SpiderError, one_line
+from crawler.engine.alarm import Alarm
+from crawler.engine.callbacks import Callbacks
+from crawler.engine.journal import Journal
+from crawler.engine.options import RunOptions
 from crawler.export.outputs import Output
+from crawler.store.protocol import Store
 
 PAGE = 500
 
@@ -18,27 +21,28 @@ _LEAST_WAIT = 0.05
 _FLEET_LAG = 5000  # items, beyond which other processes wait for the one that has the sinks
 
 
-class Drain(ABC):
+class Exporter(ABC):
     """Follows the job's items. While it is `behind`, fetching waits."""
 
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, store: Store, dispatch: Alarm) -> None:
         self.behind = False
-        self._parts = parts
-        self._news = asyncio.Event()
+        self._store, self._dispatch = store, dispatch
+        self._committed = asyncio.Event()
         self._finishing = asyncio.Event()
 
-    def nudge(self) -> None:
-        self._news.set()
+    def notify(self) -> None:
+        """There may be new items."""
+        self._committed.set()
 
     def finish(self) -> None:
         """Have `run` return once it has caught up."""
         self._finishing.set()
-        self._news.set()
+        self._committed.set()
 
     async def run(self) -> None:
         while True:
             last_round = self._finishing.is_set()
-            self._news.clear()
+            self._committed.clear()
             if await self._step():
                 await asyncio.sleep(0)
                 continue
@@ -46,11 +50,11 @@ class Drain(ABC):
                 return
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._finishing.wait(), _LEAST_WAIT)
-            await self._news.wait()
+            await self._committed.wait()
 
     def _set_behind(self, behind: bool) -> None:
         if self.behind and not behind:
-            self._parts.wake()
+            self._dispatch.ring()
         self.behind = behind
 
     @abstractmethod
@@ -58,14 +62,14 @@ class Drain(ABC):
         """Pass on some items. True if there may be more at once."""
 
 
-class OutputDrain(Drain):
-    def __init__(self, parts: Parts, output: Output) -> None:
-        super().__init__(parts)
+class OutputExporter(Exporter):
+    def __init__(self, store: Store, dispatch: Alarm, output: Output) -> None:
+        super().__init__(store, dispatch)
         self._output = output
 
     async def _step(self) -> bool:
         output = self._output
-        page = await self._parts.store.items(output.position, PAGE)
+        page = await self._store.items(output.position, PAGE)
         if page:
             self._set_behind(output.slows_the_crawl)  # for as long as the write has to wait
             await output.write(page)
@@ -73,16 +77,25 @@ class OutputDrain(Drain):
         return len(page) == PAGE
 
 
-class SinkDrain(Drain):
+class SinkExporter(Exporter):
     """At least once: the position is committed only after every sink has returned."""
 
-    def __init__(self, parts: Parts, job_id: str) -> None:
-        super().__init__(parts)
+    def __init__(
+        self,
+        store: Store,
+        dispatch: Alarm,
+        options: RunOptions,
+        journal: Journal,
+        callbacks: Callbacks,
+        job_id: str,
+    ) -> None:
+        super().__init__(store, dispatch)
+        self._options, self._journal, self._callbacks = options, journal, callbacks
         self._job_id = job_id
         self._position: int | None = None  # None while another process has the sinks
 
     async def _step(self) -> bool:
-        parts, store = self._parts, self._parts.store
+        store = self._store
         if self._position is None:
             is_ours = await store.take_role("sinks")
             position = int((await store.namespaces("job"))[0].get("sunk", 0))
@@ -93,24 +106,18 @@ class SinkDrain(Drain):
         self._set_behind(len(page) == PAGE)
         if not page:
             return False
-        for sink in parts.spider.sinks:
+        for sink in self._options.spider.sinks:
             items = [(f"{self._job_id}-{id}", msgspec.json.decode(text)) for id, text in page]
-            try:
-                await sink.write(items)
-            except Exception as error:
-                raise SpiderError(
-                    f"the sink {type(sink).__name__} raised {one_line(error)}. The items are in "
-                    "the job, and it gets them when the job is resumed"
-                ) from error
+            await self._callbacks.sink(sink, items)
         self._position = page[-1][0]
-        parts.journal.save("job", "sunk", str(self._position))
-        await parts.journal.committed()
-        if not parts.plan.settings.config.keep_items:
+        self._journal.save("job", "sunk", str(self._position))
+        await self._journal.committed()
+        if not self._options.settings.config.keep_items:
             await store.drop_items(self._position)
         return len(page) == PAGE
 
     async def _watch(self, position: int) -> bool:
-        store = self._parts.store
+        store = self._store
         self._set_behind(bool(await store.items(position + _FLEET_LAG, 1)))
         if not self._finishing.is_set() or not await store.items(position, 1):
             return False

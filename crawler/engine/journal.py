@@ -1,21 +1,27 @@
-"""Gathers all that has happened since the last commit."""
+"""Gathers all that has happened since the last commit. Nothing else writes to a commit."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
 from collections import Counter
+from typing import TYPE_CHECKING
 
 from crawler.engine.alarm import Alarm
 from crawler.masking import mask_text
+from crawler.policy.domain import Domain
 from crawler.policy.outcomes import Kind, Outcome
 from crawler.policy.permit import Permit
 from crawler.store.history import Event, latency_band, outcome_name, time_slot
-from crawler.store.protocol import Batch, CallbackOutput, Store
-from crawler.task import encode
+from crawler.store.protocol import Batch, CallbackOutput, Row, Store, domain_namespace
+from crawler.task import Task, encode, storable
+
+if TYPE_CHECKING:
+    from crawler.engine.output import OutputBuffer
 
 COMMIT_EVERY = 0.05
 
+_URGENT = 10**12 + 1  # above any priority that a spider can give
 _BIG_BATCH = 5000  # requests and items; a batch this big does not wait for its time
 _NEVER_REACHED_THE_SITE = (Kind.RECALLED, Kind.PRIVATE, Kind.LOCAL_FAULT, Kind.PROXY_FAULT)
 _GOOD_NEWS = ("closed", "restored", "lifted", "crawl_delay", "check", "config")
@@ -41,39 +47,92 @@ class RecentKeys:
 
 
 class Journal:
-    def __init__(self, store: Store, created: float) -> None:
-        self.batch = Batch()
-        self.recent = RecentKeys(50_000)  # which the job is known to hold; for others, it decides
-        self.offsite, self.too_deep = RecentKeys(10_000), RecentKeys(10_000)
-        self.due = asyncio.Event()  # it is time to talk to the store
+    def __init__(self, store: Store, created: float, pages: int) -> None:
+        self.now = store.now
+        self.pages = pages  # handled in this run
+        self.seen = RecentKeys(50_000)  # duplicate keys that the job holds; it knows of more
+        self.skipped = {"offsite": RecentKeys(10_000), "depth": RecentKeys(10_000)}
+        self.due = asyncio.Event()  # it is time to commit
         self.alarm = Alarm(self.due.set)
         self._store = store
         self._created = created
+        self._batch = Batch()
         self._waiters: list[asyncio.Future[None]] = []
         self._attempts: Counter[tuple[str, str]] = Counter()
         self._latencies: list[float] = []
         self._size = 0
 
-    def count(self, name: str, amount: int = 1, group: str = "total") -> None:
-        self.batch.counts[group][name] += amount
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._batch)
 
-    def announce(self, kind: str, subject: str, text: str, until: float | None = None) -> None:
-        event = Event(self._store.now(), kind, subject, mask_text(text), until)
-        self.batch.events.append(encode(event))
-        level = logging.INFO if kind in _GOOD_NEWS else logging.WARNING
-        details = {"event": kind, "subject": subject, "until": until}
-        log.log(level, "%s: %s", subject, event.text, extra=details)
+    def complete(
+        self,
+        task: Task,
+        buffer: OutputBuffer | None = None,
+        extra: CallbackOutput | None = None,
+        skip: str | None = None,
+    ) -> None:
+        """End a request, with all that came of it. That is built first, so this cannot fail."""
+        self._batch.finished.append(task.id)
+        if buffer:
+            self.add(buffer)
+            self.pages += buffer.output.is_page
+        if extra:
+            self._batch.outputs.append(extra)
+        if skip:
+            self.count(f"skip:{skip}")
 
-    def save(self, namespace: str, key: str, value: str | None) -> None:
-        self.batch.namespaces.setdefault(namespace, {})[key] = value
-
-    def add(self, output: CallbackOutput) -> None:
-        self.batch.outputs.append(output)
+    def add(self, buffer: OutputBuffer) -> None:
+        output, totals = buffer.output, self._batch.counts["total"]
+        self._batch.outputs.append(output)
+        if output.key is None:  # with a key, the job may yet drop all of it
+            self.seen.update(buffer.keys)
+        totals["skip:duplicate"] += buffer.duplicates
+        if buffer.counts:
+            totals.update(buffer.counts)
         self._size += len(output.rows) + len(output.items)
         if self._size > _BIG_BATCH:
             self.alarm.ring()
 
-    def attempted(self, permit: Permit, outcome: Outcome, now: float) -> None:
+    def requeue(self, task: Task, domain: str, due: float) -> None:
+        # A request that carries a pause must reach its domain's holder before any other.
+        priority = _URGENT if task.pause_until else task.spec.priority
+        due = due if due > self.now() and not task.pause_until else 0
+        self._batch.requeued.append((task.id, Row(domain, priority, due, encode(storable(task)))))
+
+    def mark_maybe_sent(self, task: Task) -> None:
+        task.maybe_sent = True
+        self._batch.maybe_sent.append(task.id)
+
+    def save(self, namespace: str, key: str, value: str | None) -> None:
+        self._batch.namespaces.setdefault(namespace, {})[key] = value
+
+    def save_domain(self, domain: Domain, now: float) -> None:
+        changes = self._batch.namespaces.setdefault(domain_namespace(domain.name), {})
+        changes.update(domain.changes(now))
+
+    def release_domain(self, domain: Domain, now: float, wake_at: float) -> None:
+        self.save_domain(domain, now)
+        self._batch.released.append((domain.name, wake_at))
+
+    def count_skip(self, reason: str, url: str) -> None:
+        """Count a URL once, though many pages link to it."""
+        if url not in self.skipped[reason]:
+            self.skipped[reason].update({url} if len(url) < 500 else set())
+            self.count(f"skip:{reason}")
+
+    def count(self, name: str, amount: int = 1, group: str = "total") -> None:
+        self._batch.counts[group][name] += amount
+
+    def announce(self, kind: str, subject: str, text: str, until: float | None = None) -> None:
+        event = Event(self.now(), kind, subject, mask_text(text), until)
+        self._batch.events.append(encode(event))
+        level = logging.INFO if kind in _GOOD_NEWS else logging.WARNING
+        details = {"event": kind, "subject": subject, "until": until}
+        log.log(level, "%s: %s", subject, event.text, extra=details)
+
+    def count_attempt(self, permit: Permit, outcome: Outcome, now: float) -> None:
         if outcome.kind not in _NEVER_REACHED_THE_SITE:
             self._attempts[permit.identity.name, outcome_name(outcome)] += 1
             if outcome.status is not None:
@@ -81,24 +140,23 @@ class Journal:
 
     async def committed(self, durable: bool = False) -> None:
         """Wait until all that has been noted so far is in the job."""
-        self.batch.durable |= durable
+        self._batch.durable |= durable
         self._waiters.append(waiter := asyncio.get_running_loop().create_future())
         self.alarm.ring()
         await waiter
 
-    async def commit(self) -> Batch:
+    async def commit(self) -> None:
         self._tally()
-        batch, waiters = self.batch, self._waiters
-        self.batch, self._waiters, self._size = Batch(), [], 0
+        batch, waiters = self._batch, self._waiters
+        self._batch, self._waiters, self._size = Batch(), [], 0
         if batch:
             await self._store.commit(batch)
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_result(None)
-        return batch
 
     def _tally(self) -> None:
-        slot = time_slot(self._store.now(), self._created)
+        slot = time_slot(self.now(), self._created)
         for (identity, outcome), amount in self._attempts.items():
             self.count(f"sent:{outcome}", amount)
             self.count(f"{slot} {outcome}", amount, "timeline")

@@ -8,10 +8,11 @@ from collections.abc import Awaitable
 
 from msgspec import Struct, field
 
-from crawler.engine.parts import Parts
+from crawler.engine.journal import Journal
 from crawler.policy.domain import Domain
-from crawler.policy.outcomes import AGAIN
-from crawler.store.protocol import Namespace, Work, domain_namespace
+from crawler.scheduler import Scheduler
+from crawler.store.protocol import Work
+from crawler.task import Task
 
 MAX_HELD = 1024
 
@@ -38,12 +39,12 @@ class Lease(Struct):
 
     @property
     def turn(self) -> float:
-        return max(_TURN, 10 * self.domain.state.figures.latency)
+        return max(_TURN, 10 * self.domain.latency)
 
 
 class Leases:
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
+    def __init__(self, scheduler: Scheduler, journal: Journal, shared: bool) -> None:
+        self._scheduler, self._journal, self._shared = scheduler, journal, shared
         self._held: dict[str, Lease] = {}
         self._work = Work()
         self._released_callbacks: list[asyncio.Future[None]] = []
@@ -51,10 +52,15 @@ class Leases:
     def __len__(self) -> int:
         return len(self._held)
 
+    @property
+    def are_scarce(self) -> bool:
+        """Whether the job has fewer domains than processes."""
+        return self._work.scarce
+
     def take(self, work: Work, now: float) -> None:
         self._work = work
         for name, namespace in work.leases.items():
-            self._hold(name, namespace, now)
+            self._held[name] = Lease(self._scheduler.hold(name, namespace, now), now, now)
         for name, top in work.new_priorities.items():
             if lease := self._held.get(name):
                 head = lease.domain.head
@@ -63,7 +69,7 @@ class Leases:
 
     def claim_sizes(self) -> dict[str, int]:
         """How many requests to claim for each domain."""
-        claim_sizes = {}
+        sizes = {}
         for name, lease in self._held.items():
             if not lease.more or lease.domain.closing:
                 continue
@@ -74,20 +80,21 @@ class Leases:
                 lease.head_size = min(2 * lease.head_size, _LARGEST_HEAD)
             lease.head_size = max(lease.head_size, min(least, _LARGEST_HEAD))
             if length <= lease.head_size // 2:
-                claim_sizes[name] = lease.head_size - length
+                sizes[name] = lease.head_size - length
             elif lease.urgent:
-                claim_sizes[name] = _FOR_PRIORITY
-        return claim_sizes
+                sizes[name] = _FOR_PRIORITY
+        return sizes
 
-    def claimed(self, name: str, wished: int, priorities: list[int]) -> Domain:
+    def claimed(self, name: str, size: int, tasks: list[Task]) -> Domain:
         lease = self._held[name]
         head = lease.domain.head
-        lease.more = len(priorities) == wished
-        lease.urgent = lease.more and bool(head) and priorities[-1] > head[-1].spec.priority
+        lease.more = len(tasks) == size
+        lease.urgent = (
+            lease.more and bool(head) and tasks[-1].spec.priority > head[-1].spec.priority
+        )
         if not lease.more:
-            lease.head_size = len(head) + len(priorities)
-        while len(head) > 2 * max(lease.head_size, _FOR_PRIORITY):
-            self._parts.scheduler.decisions.append((head.pop(), AGAIN))
+            lease.head_size = len(head) + len(tasks)
+        self._scheduler.trim(lease.domain, 2 * max(lease.head_size, _FOR_PRIORITY))
         return lease.domain
 
     def end_of_turn(self, domain: Domain) -> Awaitable[None] | None:
@@ -97,12 +104,12 @@ class Leases:
             return None
         lease.waiting_callbacks.append(waiter := asyncio.get_running_loop().create_future())
         if not domain.in_flight:
-            self._parts.journal.alarm.ring_in(0.002)
+            self._journal.alarm.ring_in(0.002)
         return waiter
 
     def review(self, now: float, is_full: bool) -> None:
-        """Let go of what is idle, of what others need, and of what only waits in a crowd."""
-        crowded, shared = len(self._held) > _CROWDED, self._parts.store.shared
+        """Let go of domains that are idle, that others need, or that wait while many are held."""
+        crowded, shared = len(self._held) > _CROWDED, self._shared
         idle_for = _IDLE_IN_CROWD if crowded else _IDLE_IN_FLEET if shared else _IDLE_FOR
         surplus = self._work.surplus - sum(h.domain.closing for h in self._held.values())
         for lease in list(self._held.values()):
@@ -119,20 +126,14 @@ class Leases:
                 surplus -= domain.closing and not was_closing
 
     def release(self, lease: Lease, now: float, wake_at: float) -> None:
-        domain, journal = lease.domain, self._parts.journal
-        del self._held[domain.name]
-        self._parts.scheduler.let_go(domain)
-        self.save(domain, now)
-        journal.batch.released.append((domain.name, wake_at))
-        self._released_callbacks += lease.waiting_callbacks
+        del self._held[lease.domain.name]
+        self._scheduler.let_go(lease.domain)
+        self._journal.release_domain(lease.domain, now, wake_at)
+        self._release_callbacks(lease)
 
     def release_all(self, now: float) -> None:
         for lease in list(self._held.values()):
             self.release(lease, now, now)
-
-    def save(self, domain: Domain, now: float) -> None:
-        namespaces = self._parts.journal.batch.namespaces
-        namespaces.setdefault(domain_namespace(domain.name), {}).update(domain.changes(now))
 
     def run_callbacks(self) -> None:
         """Called once a release is committed."""
@@ -141,13 +142,14 @@ class Leases:
                 waiter.set_result(None)
         self._released_callbacks.clear()
 
-    def _hold(self, name: str, namespace: Namespace, now: float) -> None:
-        self._held[name] = Lease(self._parts.scheduler.hold(name, namespace, now), now, now)
+    def _release_callbacks(self, lease: Lease) -> None:
+        self._released_callbacks += lease.waiting_callbacks
+        lease.waiting_callbacks.clear()
 
     def _parked_until(self, domain: Domain, now: float) -> float | None:
         if domain.in_flight or domain.transient:
             return None
-        if self._parts.scheduler.waits_for_slow_lane(domain):
+        if self._scheduler.waits_for_slow_lane(domain):
             return now + _LONG_WAIT
         return domain.wake_at if now + _LONG_WAIT < domain.wake_at < math.inf else None
 
@@ -160,27 +162,25 @@ class Leases:
         domain = lease.domain
         if domain.closing or domain.in_flight or now - lease.since > 2 * domain.limits.timeout:
             return False
-        return any(origin.busy for origin in domain.origins.values())
+        return domain.awaits_robots
 
     def _share(self, lease: Lease, now: float, is_full: bool, must_go: bool) -> None:
         domain, waiting = lease.domain, lease.waiting_callbacks
         if self._awaits_robots(lease, now):
-            self._released_callbacks += waiting
-            waiting.clear()
-            return
+            return self._release_callbacks(lease)
         had_its_turn = now - lease.since > lease.turn
         drained = not (domain.has_work or lease.more or domain.in_flight)
         wanted = must_go or domain.name in self._work.contested or bool(waiting)
         if not domain.closing and ((wanted and had_its_turn) or (waiting and (is_full or drained))):
-            domain.closing, lease.closing_since = True, now
+            self._scheduler.set_closing(domain, True)
+            lease.closing_since = now
         if not domain.closing:
-            return
+            return None
         if not domain.in_flight:
-            waits_until = max(domain.state.paused_until, domain.state.breaker.until)
-            self.release(lease, now, now if domain.transient else max(now, waits_until))
+            self.release(lease, now, now if domain.transient else max(now, domain.waits_until))
         elif now - lease.closing_since > lease.turn:
             # One hung request must not stop the domain for everyone.
+            self._scheduler.set_closing(domain, False)
             lease.since = now
-            self._parts.scheduler.set_closing(domain, False)
-            self._released_callbacks += waiting
-            waiting.clear()
+            self._release_callbacks(lease)
+        return None

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from crawler.errors import is_from_a_signal
+
 Result = TypeVar("Result")
 
 
@@ -17,4 +19,16 @@ def run_on_fastest_loop(work: Coroutine[Any, Any, Result]) -> Result:
         from uvloop import new_event_loop as factory
     # With a factory, the runner leaves the thread's current loop and the policy as they are.
     with asyncio.Runner(loop_factory=factory) as runner:
-        return runner.run(work)
+        main = runner.get_loop().create_task(work)
+        while True:
+            try:
+                return runner.run(_result_of(main))
+            except (SystemExit, KeyboardInterrupt) as error:
+                # asyncio lets these two stop the loop from any task, such as one that a callback
+                # has started. That callback still gets the exception when the loop goes on.
+                if main.done() or is_from_a_signal(error):
+                    raise
+
+
+async def _result_of(task: asyncio.Task[Result]) -> Result:
+    return await task

@@ -9,18 +9,21 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
+from crawler.fetch.transport import RawResponse
 from crawler.response import HTML_TYPES, Response, media_type
 from crawler.selector.lexbor import parse_html
+
+PARSE_TIMEOUT = 60.0
 
 # Parsing time grows with the square of the nesting; this many tags cost 0.5 s at worst.
 _MANY_TAGS = 13_000
 _WORTH_BLOCKING = 0.1
 
 
-def is_large_page(response: Response) -> bool:
-    body = response.body
+def is_large_page(raw: RawResponse) -> bool:
+    body = raw.body
     is_large = len(body) > 3 * _MANY_TAGS and body.count(b"<") > _MANY_TAGS
-    return is_large and media_type(response.headers) in HTML_TYPES
+    return is_large and media_type(raw.headers) in HTML_TYPES
 
 
 class Parsers:
@@ -37,7 +40,7 @@ class Parsers:
         """False if the page could not be parsed in time."""
         if "_html" in vars(response):
             return True
-        inbox = self._idle.pop() if self._idle else self._hire()
+        inbox = self._idle.pop() if self._idle else self._new_thread()
         tree: Future[Any] = Future()
         inbox.put((response._markup, tree))
         try:
@@ -56,7 +59,7 @@ class Parsers:
         for inbox in self._all:
             inbox.put(None)
 
-    def _hire(self) -> SimpleQueue[Any]:
+    def _new_thread(self) -> SimpleQueue[Any]:
         self._all.append(inbox := SimpleQueue[Any]())
         threading.Thread(target=_serve, args=[inbox], daemon=True).start()
         return inbox
@@ -68,6 +71,6 @@ def _serve(inbox: SimpleQueue[Any]) -> None:
         if tree.set_running_or_notify_cancel():
             try:
                 tree.set_result(parse_html(markup))
-            except Exception:
+            except BaseException:
                 tree.set_result(None)  # the callback meets the error again, and then it is kept
         del job, markup, tree

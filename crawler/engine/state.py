@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
-from crawler.engine.parts import Parts
-from crawler.errors import UsageError
+from crawler.engine.journal import Journal
 from crawler.spider import Spider
 from crawler.store.protocol import Namespace
 from crawler.task import encode
@@ -23,11 +22,12 @@ class SpiderState:
         """The last commit may not have arrived."""
         self._saved = dict.fromkeys(self._saved, "")
 
-    def save(self, parts: Parts) -> None:
-        state = self._spider.state
+    def save(self, journal: Journal) -> str | None:
+        """Save what has changed. Says what is wrong, if some value cannot be stored."""
+        state, mistake = self._spider.state, None
         for key in self._saved.keys() - state.keys():
             del self._saved[key]
-            parts.journal.save("state", key, None)
+            journal.save("state", key, None)
         for key, value in state.items():
             try:
                 if (text := encode(value)) == self._saved.get(key):
@@ -35,11 +35,11 @@ class SpiderState:
                 if not isinstance(key, str) or msgspec.json.decode(text) != value:
                     raise TypeError
             except (TypeError, ValueError, RecursionError):
-                message = (
+                mistake = (
                     f"self.state[{key!r}] would not come back the same from the job; use str "
                     "keys, and None, bool, int, finite float, str, list or dict"
                 )
-                parts.fail(UsageError(message))
                 continue
             self._saved[key] = text
-            parts.journal.save("state", key, text)
+            journal.save("state", key, text)
+        return mistake

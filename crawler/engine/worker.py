@@ -1,23 +1,50 @@
-"""One request, from its permit to its fate."""
+"""One request, from its permit to its commit. docs/architecture.md numbers the steps."""
 
 from __future__ import annotations
 
+import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable
 
-from crawler.engine.answers import as_response, classified
+from crawler.config.units import format_duration
+from crawler.engine.alarm import Alarm
+from crawler.engine.callbacks import Callbacks
 from crawler.engine.decisions import Decisions
-from crawler.engine.delivery import Delivery
-from crawler.engine.hooks import Hooks
-from crawler.engine.parts import Parts
-from crawler.fetch.cookies import Jar
+from crawler.engine.guard import Call, Guard, Raised
+from crawler.engine.journal import Journal
+from crawler.engine.leases import Leases
+from crawler.engine.options import RunOptions
+from crawler.engine.parsing import PARSE_TIMEOUT, Parsers, is_large_page
+from crawler.errors import Retry, one_line, user_traceback
+from crawler.fetch.cache import Cache
 from crawler.fetch.fetcher import Fetcher
+from crawler.fetch.transport import RawResponse
 from crawler.masking import mask_text
-from crawler.policy.domain import Domain
-from crawler.policy.outcomes import AGAIN, DELIVER, Decision, Kind, Outcome
+from crawler.policy.outcomes import (
+    AGAIN,
+    DELIVER,
+    DISALLOWED,
+    NOT_SENT,
+    Dead,
+    Decision,
+    Kind,
+    Outcome,
+    Requeue,
+    Skip,
+    classify,
+)
 from crawler.policy.permit import Permit
-from crawler.spider import overrides
-from crawler.task import ROBOTS, Task
+from crawler.policy.retry import retry_settings
+from crawler.request import Request, from_spec, request_key
+from crawler.response import Response
+from crawler.scheduler import Scheduler
+from crawler.store.protocol import Store
+from crawler.task import ROBOTS, Attempt, Task
+
+_SLOW_RATE = 1.0  # requests a second
+_HOOK_PATIENCE = 0.02
+_CALLBACK_SLICE = 0.02  # seconds of callbacks, after which sockets and commits get their turn
 
 log = logging.getLogger("crawler")
 
@@ -25,99 +52,257 @@ log = logging.getLogger("crawler")
 class Worker:
     def __init__(
         self,
-        parts: Parts,
+        options: RunOptions,
+        store: Store,
+        scheduler: Scheduler,
+        journal: Journal,
+        leases: Leases,
+        fetcher: Fetcher,
+        cache: Cache | None,
+        guard: Guard,
+        callbacks: Callbacks,
         decisions: Decisions,
-        end_of_turn: Callable[[Domain], Awaitable[None] | None],
+        dispatch: Alarm,
     ) -> None:
-        self.jar = Jar(lambda names: parts.store.namespaces(*names), parts.journal.save)
-        wants_body = parts.spider._wants_body if overrides(parts.spider, "_wants_body") else None
-        concurrency = parts.scheduler.settings.config.concurrency
-        self._fetcher = Fetcher(concurrency, self.jar, parts.store.now, wants_body)
-        self._parts = parts
-        self._decisions = decisions
-        self._delivery = Delivery(parts, decisions)
-        self._end_of_turn = end_of_turn
-        self._hooks = Hooks(parts, decisions)
+        self._options, self._store, self._now = options, store, store.now
+        self._scheduler, self._journal, self._leases = scheduler, journal, leases
+        self._fetcher, self._cache, self._dispatch = fetcher, cache, dispatch
+        self._guard, self._callbacks, self._decisions = guard, callbacks, decisions
+        self._parsers = Parsers()
+        self._slice_ends = 0.0
 
     async def close(self) -> None:
-        self._delivery.close()
+        self._parsers.close()
         await self._fetcher.close()
 
-    async def work(self, permit: Permit) -> None:
-        parts, task, scheduler = self._parts, permit.task, self._parts.scheduler
-        hooks, changed = self._hooks, None
-        if hooks.sees_requests and task.role.runs_on_request:
-            changed = await hooks.before_sending(permit)
-            if changed is None and task.role.for_spider:
-                return
+    def is_cached(self, task: Task) -> bool:
+        return bool(self._cache and self._options.cache == "replay" and self._cache.has(task))
 
-        stored = parts.cache.get(task) if parts.cache and parts.plan.cache == "revalidate" else None
-        conditions = stored.conditions() if stored else None
+    async def work(self, task: Task, permit: Permit | None) -> None:
+        """Take a request to its end. One that the cache answers needs no permit."""
+        scheduler, callbacks, role = self._scheduler, self._callbacks, task.role
+        changed = raw = response = None
+        decision: Decision | None
+        try:
+            # 3. on_request runs.
+            if permit and role.runs_on_request and callbacks.has_on_request:
+                result = await self._on_request(permit)
+                if isinstance(result, Requeue | Skip):
+                    decision = scheduler.place(task, result, self._now())
+                    return await self._decisions.carry_out(task, decision) if decision else None
+                changed = result
+
+            # 4. Commit first, if a crash just after sending would matter.
+            if committed := self._commit_first(task, permit):
+                await committed
+
+            # 5 and 6. Connect, acquire, write and read.
+            outcome = await self._send(permit, changed) if permit else self._read_cache(task)
+
+            # 7. Classify, and release the permit.
+            if isinstance(outcome, RawResponse):
+                raw, outcome = outcome, self._classify(task, outcome, outcome.private)
+                response = None if role is ROBOTS else self._response(task, raw)
+            if permit:
+                try:
+                    if response and callbacks.has_is_blocked:
+                        await self._look_for_block(task, response, outcome)
+                    if raw and self._cache:
+                        self._cache.put(task, raw, outcome, self._now())
+                finally:
+                    self._release(permit, outcome)
+                if outcome.kind is Kind.BLOCKED and permit.domain.route.rotating:
+                    await self._fetcher.forget_cookies(permit)  # the next exit is a new identity
+
+                # 8. on_response runs, and the rules decide.
+                if raw and response and role.runs_on_response and callbacks.has_on_response:
+                    await callbacks.on_response(task, response, raw.private)
+                    if response.status != raw.status:
+                        self._forget(task)
+                        outcome = self._classify(task, response, raw.private)
+                decision = scheduler.decide(permit, outcome, self._now())
+            else:
+                decision = scheduler.decide_cached(task, outcome, self._now()) if raw else AGAIN
+                if decision is AGAIN and self.is_cached(task):
+                    return await self.work(task, None)  # the next hop of a redirect
+                decision = scheduler.place(task, decision, self._now())
+
+            # 9. The callback fills a buffer.
+            if decision is DELIVER and raw and response:
+                if permit and task.id and (turn := self._leases.end_of_turn(permit.domain)):
+                    await turn
+                decision = await self._deliver(task, raw, response)
+        except Raised as raised:
+            decision = self._after_error(raised.error, task, permit, raw)
+
+        # 10. The journal completes it: in `_deliver` if it was handled, and otherwise here.
+        return await self._decisions.carry_out(task, decision, raw, response) if decision else None
+
+    async def _on_request(self, permit: Permit) -> Request | Requeue | Skip | None:
+        """The request as the hook left it, or a decision if the permit was given up."""
+        task, changed = permit.task, permit.task.prepared
+        task.prepared = None
+        if changed is None:
+            hook = asyncio.create_task(self._callbacks.on_request(task))
+            hook.add_done_callback(lambda done: done.cancelled() or done.exception())
+            try:
+                # If the hook fetches, it may need the very slot that this permit holds.
+                while not (await asyncio.wait([hook], timeout=_HOOK_PATIENCE))[0]:
+                    if self._guard.fetches:
+                        break
+                if hook.done() and not hook.cancelled() and hook.exception() is None:
+                    changed = hook.result()
+                elif task.role.for_spider:
+                    self._release(permit, NOT_SENT)
+                    task.prepared = await asyncio.shield(hook)
+                    return AGAIN
+            except asyncio.CancelledError:
+                self._guard.cancel(hook)
+                raise
+        if changed and (
+            changed.url == task.url or self._scheduler.robots_allow(permit, changed.url)
+        ):
+            return changed  # type: ignore[no-any-return]
+        if not task.role.for_spider:
+            return None  # any answer shows that the site is up, so a probe goes as it was
+        self._release(permit, NOT_SENT)
+        return DISALLOWED
+
+    def _commit_first(self, task: Task, permit: Permit | None) -> Awaitable[None] | None:
         if task.id and (task.crashes or not task.repeatable):
-            task.maybe_sent = True
-            parts.journal.batch.maybe_sent.append(task.id)
-            await parts.journal.committed(durable=not task.repeatable)
-        elif permit.probe or permit.domain.rate(permit.sent_at) < 1:
-            await parts.journal.committed()  # or a restart loop would beat the pace
+            self._journal.mark_maybe_sent(task)
+            return self._journal.committed(durable=not task.repeatable)
+        if permit and (permit.probe or permit.domain.rate(permit.sent_at) < _SLOW_RATE):
+            return self._journal.committed()  # or a restart loop would beat the pace
+        return None
+
+    async def _send(self, permit: Permit, changed: Request | None) -> RawResponse | Outcome:
+        task, scheduler = permit.task, self._scheduler
 
         def acquire() -> float | None:
-            if not parts.store.may_send() or task.is_abandoned:
+            if not self._store.may_send() or task.is_abandoned:
                 return None
             had_to_wait = permit.waiting
-            if not (wait := scheduler.acquire(permit, parts.store.now())) and had_to_wait:
-                parts.wake()
+            if not (wait := scheduler.acquire(permit, self._now())) and had_to_wait:
+                self._dispatch.ring()
             return wait
 
-        answer = await self._fetcher.fetch(permit, scheduler.settings, changed, conditions, acquire)
-        now, response, error = parts.store.now(), None, None
-        if isinstance(answer, Outcome):
-            outcome = answer
+        stored = self._cache and self._options.cache == "revalidate" and self._cache.get(task)
+        conditions = stored.conditions() if stored else None
+        raw = await self._fetcher.fetch(permit, scheduler.settings, changed, conditions, acquire)
+        if stored and isinstance(raw, RawResponse) and raw.status == 304:
+            self._journal.count("cache:unchanged")
+            stored.answer.private = raw.private
+            return stored.answer
+        return raw
+
+    def _read_cache(self, task: Task) -> RawResponse | Outcome:
+        if not (stored := self._cache and self._cache.get(task)):
+            return NOT_SENT  # another job has just dropped it
+        self._journal.count("cache:hits")
+        self._journal.count("cache:age", int(self._now() - stored.at))
+        stored.answer.private = stored.private
+        return stored.answer
+
+    def _forget(self, task: Task) -> None:
+        if self._cache:
+            self._cache.forget(task)
+
+    def _classify(self, task: Task, raw: RawResponse | Response, private: bool) -> Outcome:
+        status = raw.status
+        if task.role is ROBOTS:
+            outcome = classify(status, raw.headers, None, self._now())
+            outcome.body = raw.body
+        elif 200 <= status < 300:
+            outcome = Outcome(Kind.OK, status)
         else:
-            private = answer.private
-            if stored and answer.status == 304:
-                answer = stored.answer
-                parts.journal.count("cache:unchanged")
-            outcome = classified(parts, task, answer, private, now)
-            if task.role is not ROBOTS:
-                response = as_response(parts, task, answer, private)
-                if hooks.knows_blocks:
-                    error = hooks.look_for_block(response, outcome)
-            if parts.cache:
-                parts.cache.put(task, answer, outcome, now)
-        parts.journal.attempted(permit, outcome, now)
+            limits = self._scheduler.settings.limits(self._scheduler.domain_name(task))
+            retried, meta = retry_settings(task, limits.retry).statuses, task.spec.meta or {}
+            outcome = classify(status, raw.headers, retried, self._now())
+            named = meta.get("handle_httpstatus_list", self._options.spider.handle_httpstatus_list)
+            outcome.wanted = bool(meta.get("handle_httpstatus_all")) or status in named
+        outcome.private = private
+        return outcome
+
+    def _response(self, task: Task, raw: RawResponse) -> Response:
+        return Response(
+            task.url,
+            status=raw.status,
+            headers=raw.headers,
+            body=raw.body,
+            request=from_spec(task.spec, self._options.spider),
+            history=[task.spec.url, *(hop.url for hop in task.hops[:-1])] if task.hops else (),
+            depth=task.depth,
+            path=raw.path,
+        )
+
+    async def _look_for_block(self, task: Task, response: Response, outcome: Outcome) -> None:
+        if await self._callbacks.is_blocked(task, response):
+            outcome.kind, outcome.wanted = Kind.BLOCKED, False
+            outcome.error = f"blocked: is_blocked() named this HTTP {outcome.status}"
+
+    def _release(self, permit: Permit, outcome: Outcome) -> None:
+        task, now = permit.task, self._now()
+        self._journal.count_attempt(permit, outcome, now)
+        self._scheduler.release(permit, outcome, now)
+        self._dispatch.ring()
         if log.isEnabledFor(logging.DEBUG):
             log.debug("%s %s: %s", task.method, mask_text(task.url), mask_text(outcome.words))
 
-        parts.wake()
-        scheduler.release(permit, outcome, now)
-        if response and task.role.for_spider and (error or hooks.sees_responses):
-            decision = await hooks.review(permit, response, outcome, error)
-        else:
-            decision = scheduler.decide(permit, outcome, now)
-        if outcome.kind is Kind.BLOCKED and permit.domain.route.rotating:
-            await self._fetcher.forget_cookies(permit)  # the next exit is a new identity
+    async def _deliver(self, task: Task, raw: RawResponse, response: Response) -> Decision | None:
+        """Hand an answer to the spider. None means that the request has been completed."""
+        final_key = _final_key(task) if task.hops and task.id and not raw.path else None
+        # The job drops the output if another request has come to own the final URL by then.
+        own_key = final_key if final_key and not _is_always_delivered(task) else None
+        if own_key and (own_key in self._journal.seen or await self._store.seen(own_key)):
+            self._journal.complete(task, skip="duplicate")
+            return None
+        if is_large_page(raw):
+            parsing = self._parsers.parse(response, PARSE_TIMEOUT)
+            if not await self._guard.run(Call("parse_html", task.url), parsing):
+                limit = format_duration(PARSE_TIMEOUT)
+                return Dead("too_large", f"The page is too deeply nested to parse in {limit}")
+        if not task.id:
+            return None if task.reply.done() else task.reply.set_result(response)
+        # Answers that came together are all released first, while that code is in the CPU's cache.
+        await asyncio.sleep(0)
+        while self._slice_is_over():
+            await asyncio.sleep(0)
+        buffer = await self._callbacks.callback(task, response, raw.private)
+        buffer.output.key = own_key
+        self._decisions.handled(task, buffer, None if own_key else final_key)
+        return None
 
-        if decision is DELIVER and response:
-            if task.id and (turn := self._end_of_turn(permit.domain)):
-                await turn
-            decision = await self._delivery.deliver(task, response, permit.identity.name)
-        if decision:
-            await self._decisions.carry_out(task, decision, response)
+    def _slice_is_over(self) -> bool:
+        now = time.monotonic()
+        if not self._slice_ends:
+            self._slice_ends = now + _CALLBACK_SLICE
+            asyncio.get_running_loop().call_soon(setattr, self, "_slice_ends", 0.0)
+        return now > self._slice_ends
 
-    async def replay(self, task: Task) -> None:
-        """Answer a request from the cache, as far as that has its redirects."""
-        parts, now = self._parts, self._parts.store.now()
-        decision: Decision | None = AGAIN
-        response = None
-        while decision is AGAIN and parts.cache and (stored := parts.cache.get(task)):
-            parts.journal.count("cache:hits")
-            parts.journal.count("cache:age", int(now - stored.at))
-            outcome = classified(parts, task, stored.answer, stored.private, now)
-            response = as_response(parts, task, stored.answer, stored.private)
-            decision = parts.scheduler.decide_cached(task, outcome, now)
-        if decision is DELIVER and response:
-            decision = await self._delivery.deliver(task, response, "cache")
-        elif decision is AGAIN:
-            decision = parts.scheduler.place(task, AGAIN, now)
-        if decision:
-            await self._decisions.carry_out(task, decision, response)
+    def _after_error(
+        self, error: BaseException, task: Task, permit: Permit | None, raw: RawResponse | None
+    ) -> Decision | None:
+        """What becomes of a request for which a hook, its callback or a parser raised."""
+        identity, status = permit.identity.name if permit else "cache", raw.status if raw else None
+        what = one_line(error)
+        if not isinstance(error, Retry):
+            task.attempts += (Attempt(self._now(), status, f"callback: {what}", identity),)
+            return Dead("callback_error", f"The spider raised {what}", user_traceback(error))
+        self._forget(task)
+        words = f"rejected: {what.partition(': ')[2]}"
+        outcome = Outcome(Kind.REJECTED, status, words, raw is not None, error.after)
+        return self._scheduler.reject(task, outcome, identity, error.pause_domain, self._now())
+
+
+def _final_key(task: Task) -> str | None:
+    """The duplicate key of where the redirects ended, unless that is where they began."""
+    spec = task.spec
+    body = spec.body if task.method == spec.method else b""
+    key = request_key(task.url, task.method, body, spec.session)
+    return None if key == request_key(spec.url, spec.method, spec.body, spec.session) else key
+
+
+def _is_always_delivered(task: Task) -> bool:
+    is_action = task.spec.method not in ("GET", "HEAD")
+    return task.start or is_action or task.spec.dont_filter or bool(task.keep_items)

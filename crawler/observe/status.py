@@ -154,6 +154,9 @@ def _usual_wait(state: DomainState, now: float) -> str:
     figures = state.figures
     if figures.waiting == "rate" and figures.limit != figures.configured:
         return "cut rate" if state.pace.rate else "Crawl-delay" if state.crawl_delay else "ramp-up"
-    if figures.retries and now - figures.last_sent > 1 + 2 / (figures.limit or 1000):
-        return "an answer or a retry"
+    if now - figures.last_sent > 1 + 2 / (figures.limit or 1000):  # longer than the rate explains
+        if figures.retries:
+            return "an answer or a retry"
+        if figures.sent and figures.waiting in ("", "rate", "concurrency"):
+            return "an answer or a callback"
     return _WAITS.get(figures.waiting, "")

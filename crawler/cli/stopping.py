@@ -1,0 +1,70 @@
+"""Ends a run on Ctrl-C or SIGTERM: cleanly if it can, and in a bounded time if it cannot."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from crawler.cli.main import INTERRUPTED
+from crawler.cli.terminal import has_terminal, log
+from crawler.engine.crawl import Crawl
+from crawler.engine.guard import LONG_CALL
+
+_SHOW_CURSOR = "\x1b[?25h"
+_STUCK_AFTER = LONG_CALL + 5  # by then the engine has cancelled every call that it can
+
+
+@contextlib.contextmanager
+def stopping_on_signals(
+    crawl: Crawl, stop: Callable[[], None], resume: str
+) -> Iterator[Callable[[], None]]:
+    """Gives a function that does what a first signal does. Any thread may call it."""
+    loop, ended, is_second = asyncio.get_running_loop(), threading.Event(), False
+
+    def stop_in_the_loop() -> None:
+        if resume:
+            log.warning("stopping once the requests in flight are done; again to stop at once")
+        stop()
+
+    def exit_if_stuck() -> None:
+        time.sleep(_STUCK_AFTER)
+        while not ended.wait(0.25):
+            if call := crawl.stuck_call(_STUCK_AFTER):
+                log.error("%s does not stop, so the run ends without it", call)
+                _exit_now(resume)
+        time.sleep(LONG_CALL)  # only a thread that the spider started can still hold the process
+        _exit_now("")
+
+    def begin_to_stop() -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has ended already
+            loop.call_soon_threadsafe(stop_in_the_loop)
+        threading.Thread(target=exit_if_stuck, daemon=True).start()
+
+    # Not the loop's own handlers, which a callback that blocks would keep from running.
+    def handle(*_: object) -> None:
+        nonlocal is_second
+        if is_second:
+            _exit_now(resume)
+        is_second = True
+        begin_to_stop()
+
+    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield begin_to_stop
+    finally:
+        ended.set()
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _exit_now(resume: str) -> None:
+    text = (_SHOW_CURSOR if has_terminal() else "") + (resume and f"\nResume with: {resume}\n")
+    with contextlib.suppress(OSError):
+        os.write(sys.stderr.fileno(), text.encode(errors="replace"))
+    os._exit(INTERRUPTED)  # a job is safe at any moment

@@ -1,0 +1,196 @@
+"""The only caller of users' code: callbacks, errbacks, hooks, pipelines, sinks and `start()`.
+
+Every call goes through the guard. What is called for one request raises `Raised`, which costs
+that request alone. Anything else raises `SpiderError`, which ends the run.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from pydantic import ValidationError
+
+from crawler import urls
+from crawler.engine.guard import Call, Guard, Raised
+from crawler.engine.output import OutputBuffer, Slice
+from crawler.errors import Failure, SpiderError, one_line
+from crawler.items import InvalidItem, describe, is_item, outputs, validated
+from crawler.request import Download, Request, clean_url, from_spec, to_spec
+from crawler.response import Response
+from crawler.spider import Sink, Spider, overrides
+from crawler.task import FROM_HOOK, INLINE, SET_UP, Role, Task
+
+_YIELD_EVERY = 2000  # outputs, after which the event loop gets a turn
+
+
+class Callbacks:
+    def __init__(
+        self, spider: Spider, guard: Guard, new_buffer: Callable[[Call, Slice | None], OutputBuffer]
+    ) -> None:
+        self.has_on_request = overrides(spider, "on_request")
+        self.has_on_response = overrides(spider, "on_response")
+        self.has_is_blocked = overrides(spider, "is_blocked")
+        self._spider = spider
+        self._guard = guard
+        self._new_buffer = new_buffer
+
+    async def on_request(self, task: Task) -> Request:
+        """The request as the hook left it."""
+
+        async def hook() -> Request:
+            request = from_spec(task.spec, self._spider)
+            request.url = task.url
+            if task.method != request.method:
+                request.method, request.body = task.method, b""
+            request = await self._spider.on_request(request) or request
+            url = clean_url(request)
+            if url is None or urls.locate(url)[0] != urls.locate(task.url)[0]:
+                raise ValueError(
+                    "on_request() may change a URL's path and query, but not its origin"
+                )
+            if request.method != task.method:
+                raise ValueError("on_request() may not change a request's method")
+            request.url, request.body = url, to_spec(request, url, None, self._spider).body
+            return request
+
+        call = Call("on_request", task.url, task.trusted, task.spec.session, role=FROM_HOOK)
+        return await self._guard.run(call, hook())
+
+    async def is_blocked(self, task: Task, response: Response) -> bool:
+        async def hook() -> bool:
+            return bool(self._spider.is_blocked(response))
+
+        try:
+            return await self._guard.run(Call("is_blocked", task.url), hook())
+        except Raised:
+            if task.role.for_spider:
+                raise
+            return False  # a probe has no letter to put it in, and the next page will meet it
+
+    async def on_response(self, task: Task, response: Response, private: bool) -> None:
+        async def hook() -> None:
+            if await self._spider.on_response(response) not in (None, response):
+                raise TypeError("on_response() returned a value; to send again, raise Retry")
+            is_text = all(isinstance(value, str) for value in response.headers.values())
+            if not (is_text and isinstance(response.status, int)):
+                raise TypeError("on_response() must leave the status an int, and the headers text")
+
+        await self._guard.run(_call_for("on_response", task, private, FROM_HOOK), hook())
+
+    async def callback(self, task: Task, response: Response, private: bool) -> OutputBuffer:
+        name = task.spec.callback or (self._spider._start_callback if task.start else "parse")
+
+        def result() -> Any:
+            if response.path and task.spec.callback is None:
+                size = response.path.stat().st_size
+                return {"url": task.spec.url, "path": str(response.path), "size": size}
+            return getattr(self._spider, name)(response, **response.request.cb_kwargs)
+
+        call = _call_for(name, task, private, INLINE)
+        buffer = self._new_buffer(call, task.keep_items)
+        try:
+            await self._guard.run(call, self._collect(result, buffer))
+        except Raised as raised:
+            if not isinstance(raised.error, ValidationError):
+                raise
+            buffer.cut_short(describe(raised.error))
+        return buffer
+
+    async def errback(self, task: Task, failure: Failure, trusted: bool) -> OutputBuffer:
+        name = task.spec.errback or ""
+        call = Call(name, task.url, trusted, task.spec.session, task.referer, task.depth + 1)
+        buffer = self._new_buffer(call, None)
+        work = self._collect(lambda: getattr(self._spider, name)(failure), buffer)
+        await self._guard.run(call, work)
+        return buffer
+
+    async def start(self, keep: Callable[[OutputBuffer, int], Awaitable[None]]) -> None:
+        """Run `start()` to its end, and hand over each of its outputs with its number."""
+        call = Call("start")
+
+        async def run() -> None:
+            number = 0
+            async for output in outputs(self._spider.start()):
+                number += 1
+                # What no duplicate filter would catch on a second run is keyed by its place.
+                buffer, place = self._new_buffer(call, None), f"start:{number}:"
+                if isinstance(output, Request):
+                    buffer.add_request(output, place)
+                elif output is not None:
+                    buffer.output.key = place
+                    await self._process_item(output, buffer)
+                    for _, why, _ in buffer.invalid:
+                        raise ValueError(f"an item is not valid: {why}")
+                await keep(buffer, number)
+
+        await self._run_or_fail(call, run, "start() raised {}")
+
+    async def lifecycle(self, name: str) -> None:
+        """Run `on_start` or `on_finish`."""
+        method = getattr(self._spider, name)
+        await self._run_or_fail(Call(name, role=SET_UP), method, f"{name}() raised {{}}")
+
+    async def sink(self, sink: Sink, items: list[tuple[str, dict[str, Any]]]) -> None:
+        name = type(sink).__name__
+        message = (
+            f"the sink {name} raised {{}}. The items are in the job, and it gets them when the "
+            "job is resumed"
+        )
+        await self._run_or_fail(Call(f"{name}.write"), lambda: sink.write(items), message)
+
+    async def _run_or_fail(self, call: Call, function: Callable[[], Any], message: str) -> None:
+        async def run() -> None:
+            if (result := function()) is not None:
+                await result
+
+        try:
+            await self._guard.run(call, run())
+        except Raised as raised:
+            raise SpiderError(message.format(one_line(raised.error))) from raised.error
+
+    async def _collect(self, function: Callable[[], Any], buffer: OutputBuffer) -> None:
+        result, known, count = function(), buffer.known_urls, 0
+        async for output in result if inspect.isasyncgen(result) else outputs(result):
+            if isinstance(output, Request):
+                # Most links are plain duplicates, whose key is their URL, so that is asked first.
+                is_special = output.dont_filter or output.body or output.session
+                is_page = output.method == "GET" and not isinstance(output, Download)
+                if output.url in known and is_page and not is_special:
+                    buffer.duplicates += 1
+                else:
+                    buffer.add_request(output)
+            elif output is not None:
+                await self._process_item(output, buffer)
+            count += 1
+            if not count % _YIELD_EVERY:
+                await asyncio.sleep(0)
+
+    async def _process_item(self, given: Any, buffer: OutputBuffer) -> None:
+        if not is_item(given):
+            raise TypeError(
+                f"the spider yielded a {type(given).__name__}; yield a Request, or an item: a "
+                "dict, a dataclass or a pydantic model (loop over follow_all() to yield its links)"
+            )
+        if not buffer.wants_next_item():
+            return None
+        try:
+            item = validated(given, self._spider.item_model)
+            for pipeline in self._spider.pipelines:
+                item = pipeline(item)
+                if (item := await item if inspect.isawaitable(item) else item) is None:
+                    return buffer.count("dropped")
+                if not is_item(item):
+                    raise TypeError(f"a pipeline returned a {type(item).__name__}, not an item")
+                item = validated(item, None)
+            return buffer.add_item(item)
+        except (InvalidItem, ValidationError) as error:
+            why = describe(error) if isinstance(error, ValidationError) else str(error)
+            return buffer.add_invalid_item(given, why)
+
+
+def _call_for(name: str, task: Task, private: bool, role: Role) -> Call:
+    # Only a page from a private address may lead to one.
+    return Call(name, task.url, private, task.spec.session, task.url, task.depth + 1, role)

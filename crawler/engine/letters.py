@@ -1,0 +1,79 @@
+"""Makes dead letters, and logs the first few requests that end for each reason."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from crawler.config.settings import Settings
+from crawler.fetch.transport import RawResponse
+from crawler.masking import mask_text
+from crawler.policy.outcomes import Dead, Skip
+from crawler.response import Response
+from crawler.scheduler import Scheduler
+from crawler.store.letters import MAX_PAGE_SIZE, Letter
+from crawler.task import Task, encode, storable
+
+_LOGGED = 10  # for each reason; the rest are logged with -v
+
+log = logging.getLogger("crawler")
+
+
+class Letters:
+    def __init__(self, scheduler: Scheduler, now: Callable[[], float]) -> None:
+        self._scheduler = scheduler
+        self._now = now
+        self._logged: Counter[str] = Counter()
+        self._policies: dict[tuple[Settings, str], dict[str, Any]] = {}
+
+    def make(
+        self, task: Task, dead: Dead, raw: RawResponse | None = None, item: str | None = None
+    ) -> tuple[str, str]:
+        """The reason and the letter. Nothing that the spider could have changed goes into it."""
+        domain, stored = (
+            self._scheduler.domain_name(task),
+            replace(storable(task), pause_until=None),
+        )
+        why = dead.explanation.encode(errors="replace").decode()
+        letter = Letter(stored, domain, dead.reason, why, self._now(), self._policy(domain))
+        letter.traceback, letter.item = dead.traceback, item
+        if raw and dead.reason == "callback_error":
+            letter.page = _page_text(task.url, raw)[:MAX_PAGE_SIZE]
+        self._log(task, dead)
+        return dead.reason, encode(letter)
+
+    def log_skip(self, task: Task, skip: Skip) -> None:
+        level = logging.INFO if task.start and self._is_among_first(skip.reason) else logging.DEBUG
+        log.log(level, "skipped %s: %s", mask_text(task.url), mask_text(skip.explanation))
+
+    def _policy(self, domain: str) -> dict[str, Any]:
+        settings = self._scheduler.settings
+        key = settings, domain if domain in settings.entries else ""
+        if key not in self._policies:
+            self._policies[key] = settings.shown(key[1])
+        return self._policies[key]
+
+    def _is_among_first(self, reason: str) -> bool:
+        self._logged[reason] += 1
+        return self._logged[reason] <= _LOGGED
+
+    def _log(self, task: Task, dead: Dead) -> None:
+        level = logging.WARNING if self._is_among_first(dead.reason) else logging.DEBUG
+        if log.isEnabledFor(level):
+            url, why = mask_text(task.spec.url), mask_text(dead.explanation)
+            trace = dead.traceback and mask_text(dead.traceback)
+            details = {"event": "dead_letter", "subject": url, "traceback": trace}
+            log.log(level, "dead letter (%s) %s: %s", dead.reason, url, why, extra=details)
+        if self._logged[dead.reason] == _LOGGED:
+            log.warning("further %s letters are not logged; see `crawl dlq list`", dead.reason)
+
+
+def _page_text(url: str, raw: RawResponse) -> str:
+    try:
+        return Response(url, headers=raw.headers, body=raw.body).text
+    except BaseException:  # the decoder's own failure may be what the letter is about
+        return raw.body.decode(errors="replace")

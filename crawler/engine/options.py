@@ -1,0 +1,26 @@
+"""What a run is asked to do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Literal
+
+from msgspec import Struct, field
+
+from crawler.config.settings import Settings, Sources
+from crawler.export.outputs import Output
+from crawler.spider import Spider
+
+
+class RunOptions(Struct):
+    spider: Spider
+    sources: Sources
+    settings: Settings
+    job: str | None = None
+    fresh: bool = False
+    max_pages: int | None = None
+    max_depth: int | None = None
+    cache: Literal["replay", "revalidate"] | None = None
+    scratch: str | None = None  # a folder for the job, in place of the store
+    outputs: list[Output] = field(default_factory=list)
+    command: Callable[[str], str] | None = None  # what a person types to resume the named job
