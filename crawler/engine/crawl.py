@@ -37,7 +37,7 @@ class Crawl:
     def stop(self) -> None:
         """Let the requests in flight finish, and end."""
         self._stopped = True
-        for output in self.plan.outputs:
+        for output in self.options.outputs:
             output.interrupt()
         if self._engine:
             self._engine.stop()
