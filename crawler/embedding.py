@@ -14,10 +14,10 @@ import msgspec
 
 from crawler.config.settings import Sources
 from crawler.engine.crawl import open_crawl
-from crawler.engine.loop import run_on_fastest_loop
 from crawler.engine.options import RunOptions
 from crawler.errors import UsageError
 from crawler.export.outputs import Output, Page, open_outputs
+from crawler.loop import run_on_fastest_loop
 from crawler.observe.expectations import verdict
 from crawler.observe.status import read_status
 from crawler.spider import Spider

@@ -8,9 +8,9 @@ from random import Random
 import pytest
 import redis as redis_py
 from project import Walker, starting_with
-from sites import HANG, Reply, numbered, page
+from sites import HANG, Reply, numbered, page, wait_until
 
-from crawler import CrawlError, Request
+from crawler import CrawlError, Request, Spider
 from crawler.config.settings import Sources
 from crawler.policy.outcomes import Requeue, classify
 from crawler.policy.scope import Scope
@@ -182,3 +182,41 @@ def test_running_out_of_sockets_uses_no_attempt(project, site):
     project.spider(body, [site.url()])
     assert project.crawl("run", "spider.py", "-o", "-").lines == [{"tries": 2}]
     assert site.paths == ["/"]
+
+
+def test_a_post_is_sent_once_through_proxies_that_offer_no_tunnels(project, new_site):
+    def relay(hit):
+        codes = {"CONNECT": 501, "POST": 500}
+        return Reply(codes.get(hit.method, 200))
+
+    proxies = new_site(), new_site()
+    for proxy in proxies:
+        proxy.routes["*"] = relay
+    spider = starting_with(Request("http://shop.test/order", form={"n": 1}), "http://other.test/")
+    config = {"robots": False, "proxies": {"urls": [proxy.url() for proxy in proxies]}}
+    assert project.run(spider, config).dead_letters == {"unsafe": 1}
+    assert sum(hit.method == "POST" for proxy in proxies for hit in proxy.log) == 1
+
+
+def test_a_logins_cookie_outlives_the_lease_of_a_sibling_host(project, site, new_redis, dns):
+    class Member(Spider):
+        async def start(self):
+            login = self.fetch(Request(site.url("/login", "www.shop.test"), form={"user": "me"}))
+            await asyncio.gather(login, self.visit_sibling())
+            yield Request(site.url("/account", "www.shop.test"))
+
+        async def visit_sibling(self):
+            await asyncio.to_thread(wait_until, lambda: "/login" in site.paths)
+            await self.fetch(site.url("/sibling", "img.shop.test"))
+
+        def parse(self, response):
+            pass
+
+    async def log_in(hit):
+        await asyncio.to_thread(wait_until, lambda: "/sibling" in site.paths)
+        return Reply(headers={"Set-Cookie": "ticket=1; Domain=shop.test"}, delay=0.1)
+
+    dns.update(dict.fromkeys(["www.shop.test", "img.shop.test"], "127.0.0.1"))
+    site.routes["/login"] = log_in
+    project.run(Member, {"store": new_redis().url})
+    assert site.hits[-1].headers.get("Cookie") == "ticket=1"

@@ -17,8 +17,8 @@ def main(argv: list[str] | None = None) -> int:
     tuning.collect_less()
     # Imported only now, so that --help is quick.
     from crawler.cli.terminal import report_error, set_up_logging
-    from crawler.engine.loop import run_on_fastest_loop
     from crawler.errors import CrawlError
+    from crawler.loop import run_on_fastest_loop
 
     set_up_logging(options)
     module, _, function = options.command.partition(":")

@@ -21,9 +21,9 @@ from typing import Any
 from crawler.cli.options import sources_of
 from crawler.cli.terminal import say
 from crawler.engine.crawl import open_crawl
-from crawler.engine.loop import run_on_fastest_loop
 from crawler.engine.options import RunOptions
 from crawler.errors import CrawlError, Failure
+from crawler.loop import run_on_fastest_loop
 from crawler.request import Request
 from crawler.spider import Spider
 from crawler.spiders.loading import checked_url

@@ -11,8 +11,8 @@ from collections.abc import Coroutine
 from random import Random
 from typing import Any, Literal
 
+from crawler.config import reloading
 from crawler.config.settings import Settings
-from crawler.engine import reloading
 from crawler.engine.alarm import Alarm
 from crawler.engine.callbacks import Callbacks
 from crawler.engine.decisions import Decisions
@@ -114,7 +114,9 @@ class Engine:
 
     async def _crawl(self, is_first: bool) -> Ending:
         exports = [self._spawn(exporter.run()) for exporter in self._exporters]
-        self._spawn(reloading.watch(self._options, self._reconfigure))
+        self._spawn(
+            reloading.watch(self._options.sources, self._options.settings, self._reconfigure)
+        )
         self._spawn(self._bound_the_stop())
         if is_first:
             await self._until(self._spawn(self._callbacks.lifecycle("on_start")), self._ending)

@@ -15,12 +15,12 @@ from crawler.engine.guard import Call, Guard, Raised
 from crawler.engine.journal import Journal
 from crawler.engine.leases import Leases
 from crawler.engine.options import RunOptions
-from crawler.engine.parsing import PARSE_TIMEOUT, Parsers, is_large_page
 from crawler.errors import Retry, one_line, user_traceback
 from crawler.fetch.cache import Cache
 from crawler.fetch.fetcher import Fetcher
 from crawler.fetch.transport import RawResponse
 from crawler.masking import mask_text
+from crawler.parsing import PARSE_TIMEOUT, Parsers, is_large_page
 from crawler.policy.outcomes import (
     AGAIN,
     DELIVER,
@@ -257,7 +257,7 @@ class Worker:
         if own_key and (own_key in self._journal.seen or await self._store.seen(own_key)):
             self._journal.complete(task, skip="duplicate")
             return None
-        if is_large_page(raw):
+        if is_large_page(raw.body, raw.headers):
             parsing = self._parsers.parse(response, PARSE_TIMEOUT)
             if not await self._guard.run(Call("parse_html", task.url), parsing):
                 limit = format_duration(PARSE_TIMEOUT)

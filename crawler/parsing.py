@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import threading
+from collections.abc import Mapping
 from concurrent import futures
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
-from crawler.fetch.transport import RawResponse
 from crawler.response import HTML_TYPES, Response, media_type
 from crawler.selector.lexbor import parse_html
 
@@ -20,10 +20,9 @@ _MANY_TAGS = 13_000
 _WORTH_BLOCKING = 0.1
 
 
-def is_large_page(raw: RawResponse) -> bool:
-    body = raw.body
+def is_large_page(body: bytes, headers: Mapping[str, str]) -> bool:
     is_large = len(body) > 3 * _MANY_TAGS and body.count(b"<") > _MANY_TAGS
-    return is_large and media_type(raw.headers) in HTML_TYPES
+    return is_large and media_type(headers) in HTML_TYPES
 
 
 class Parsers:

@@ -11,18 +11,16 @@ from msgspec.structs import replace
 from crawler import urls
 from crawler.config.settings import Settings
 from crawler.config.units import format_duration
-from crawler.policy.attempts import charge, exhausted, may_resend
+from crawler.policy.attempts import exhausted
 from crawler.policy.bans import Bans
 from crawler.policy.domain import Domain, Down
 from crawler.policy.health import Health
 from crawler.policy.identities import Identity, Pool
-from crawler.policy.limiter import OUT_OF_SOCKETS_WAIT, Limiter
+from crawler.policy.limiter import Limiter
 from crawler.policy.outcomes import (
     AGAIN,
-    DELIVER,
     FAILURES,
     OUR_FAULTS,
-    PRIVATE,
     UNREACHED,
     Dead,
     Decision,
@@ -34,9 +32,9 @@ from crawler.policy.outcomes import (
 )
 from crawler.policy.permit import Permit
 from crawler.policy.queues import Queues
-from crawler.policy.redirects import follow
 from crawler.policy.robots import Robots, allows, given_up
 from crawler.policy.scope import Scope
+from crawler.scheduler.decider import Decider
 from crawler.task import PROBE, ROBOTS, Attempt, Task
 
 # When there are more domains than slots, a host's first try is this short. One that stays
@@ -49,19 +47,23 @@ class Scheduler:
     def __init__(
         self, settings: Settings, scope: Scope, listener: Listener, chance: Random
     ) -> None:
-        self._scope, self._listener, self._chance = scope, listener, chance
+        self._chance = chance
         self._queues = queues = Queues(settings)
         self._limiter = Limiter(listener)
         self._pool = Pool(listener)
         self._health = Health(queues, listener)
         self._bans = Bans(queues, self._pool, self._health, listener)
         self._robots = Robots(queues, self._limiter, listener, chance)
+        self._decider = Decider(
+            queues, self._pool, self._health, self._bans, self._robots, scope, listener, chance
+        )
         self._in_slow_lane = 0
         self._now = 0.0  # as `next` was last told
         # The engine uses these as they are.
         self.domains, self.wanted, self.decisions = queues.domains, queues.wanted, queues.decisions
         self.domain_name, self.submit, self.place = queues.domain_name, queues.submit, queues.place
         self.trim, self.restore_sessions = queues.trim, self._pool.restore_sessions
+        self.decide_cached = self._decider.decide_cached
 
     @property
     def settings(self) -> Settings:
@@ -208,32 +210,18 @@ class Scheduler:
         domain, task = permit.domain, permit.task
         if task.role is PROBE:
             return None
-        if outcome.kind in OUR_FAULTS or permit.rerouted:
-            decision = self._resend(task, outcome, permit.identity.name, permit, now)
-        elif task.role is ROBOTS:
-            decision = self._decide_robots(permit, outcome, now)
-        else:
-            decision = self._decide_page(permit, outcome, now)
+        decision = self._decider.decide(permit, outcome, now)
         if self.domains.get(domain.name) is domain:
             self._queues.touch(domain, now, not task.id)
         else:
             self._hand_back(domain, now)  # it was let go while a hook ran
         return decision and self.place(task, decision, now)
 
-    def decide_cached(self, task: Task, outcome: Outcome, now: float) -> Decision:
-        """`decide` for an answer from the cache. After a redirect it gives AGAIN, unplaced."""
-        if outcome.kind is Kind.OK or outcome.wanted:
-            return DELIVER
-        if outcome.kind is Kind.REDIRECT:
-            return self._follow(task, outcome)
-        task.attempts += (Attempt(now, outcome.status, None, "cache"),)
-        return Dead("terminal", f"{outcome.words}, from the cache")
-
     def reject(
         self, task: Task, outcome: Outcome, identity: str, pause_domain: bool, now: float
     ) -> Decision | None:
         """`decide` for a request for which the spider raised Retry."""
-        decision = self._resend(task, outcome, identity, None, now) or exhausted(task)
+        decision = self._decider.resend(task, outcome, identity, None, now) or exhausted(task)
         if pause_domain:
             wait = outcome.retry_after or 0
             until = decision.due if isinstance(decision, Requeue) else now + wait
@@ -379,96 +367,6 @@ class Scheduler:
             if state.pace.rate and not permit.probe:
                 self._limiter.speed_up(permit, now)
         self._health.record(permit, outcome, failed, counts, now)
-
-    def _decide_robots(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
-        task = permit.task
-        if outcome.kind is Kind.REDIRECT and follow(task, outcome, scope=None) is AGAIN:
-            return AGAIN
-        if outcome.kind is Kind.BLOCKED and not task.refused_by:
-            task.refused_by = (permit.identity.name,)
-            if self._pool.has_other(permit.domain, task.refused_by, now):
-                return AGAIN
-        attempt = Attempt(now, outcome.status, outcome.error, permit.identity.name)
-        self._robots.finish(task, outcome, attempt, permit.origin.state.answered)
-        return None
-
-    def _decide_page(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
-        domain, task, kind, name = permit.domain, permit.task, outcome.kind, permit.identity.name
-        if domain.misses and kind in (Kind.OK, Kind.REDIRECT):
-            self._bans.got_through(permit, now)
-        if permit.free and kind in FAILURES:
-            return self._resend(task, outcome, name, permit, now)
-        if kind is Kind.OK or outcome.wanted:
-            return DELIVER
-        decision: Decision
-        match kind:
-            case Kind.PRIVATE:
-                return PRIVATE
-            case Kind.REDIRECT:
-                task.via = name if permit.identity.proxy else None
-                if not isinstance(decision := self._follow(task, outcome), Dead):
-                    return decision
-            case Kind.TERMINAL:
-                decision = Dead("terminal", f"{outcome.words}; trying again would not help")
-            case Kind.TOO_LARGE:
-                decision = Dead("too_large", outcome.words)
-            case Kind.BLOCKED if not domain.route.rotating and len(domain.route.proxies) < 2:
-                why = f"{outcome.words}, and there is no other identity to try"
-                decision = Dead("forbidden", why)
-            case _:
-                return self._resend(task, outcome, name, permit, now)
-        task.attempts += (Attempt(now, outcome.status, outcome.error, name),)
-        return decision
-
-    def _resend(
-        self, task: Task, outcome: Outcome, identity: str, permit: Permit | None, now: float
-    ) -> Decision | None:
-        """The only way back into a queue for a request that failed. `reject` has no permit."""
-        kind, allowed = outcome.kind, may_resend(task, outcome)
-        attempt = Attempt(now, outcome.status, outcome.error, identity)
-        if permit and kind is Kind.BLOCKED and (permit.free or not allowed):
-            self._bans.blocked(permit, outcome, now)
-        is_free = permit and (
-            kind in OUR_FAULTS or permit.rerouted or (permit.free and kind in FAILURES)
-        )
-        if allowed and is_free:
-            return Requeue(now + OUT_OF_SOCKETS_WAIT) if kind is Kind.LOCAL_FAULT else AGAIN
-        task.attempts += (attempt,)
-        if permit and not is_free:
-            task.failed_at = task.failed_at or now
-            if kind in UNREACHED and permit.identity.proxy:
-                self._bans.missed(permit)
-            if kind in UNREACHED and not permit.origin.state.answered:
-                self._robots.failed(permit.domain, permit.origin, attempt, answered=False)
-        if not allowed:
-            why = f"The {task.method} may have been acted on ({outcome.words})"
-            return Dead("unsafe", f"{why}, so it was not resent")
-        if permit and kind is Kind.BLOCKED and not permit.domain.route.rotating:
-            return self._bans.refused(permit, outcome, now)
-
-        limits = self.settings.limits(self.domain_name(task))
-        if retry := charge(task, outcome, limits.retry, self._chance, now):
-            asked = outcome.retry_after is not None and kind is not Kind.REJECTED
-            self._listener.count("retry_after" if asked else f"retry:{outcome.cause}")
-        if permit is None:
-            return retry
-        domain, origin = permit.domain, permit.origin.state
-        if down := origin.down or domain.state.down:
-            return Dead("host_down", down.why)
-        if retry:
-            domain.state.figures.retries += outcome.retry_after is None
-            # An origin that never answered has drawn a wait too. The request takes only that one.
-            return retry if origin.answered or task.spec.retry else Requeue(origin.next_at)
-        if kind is Kind.BLOCKED:
-            return Dead("forbidden", exhausted(task).explanation)
-        return (
-            self._health.out_of_attempts(domain, task, now) if origin.answered else exhausted(task)
-        )
-
-    def _follow(self, task: Task, outcome: Outcome) -> Decision:
-        if (decision := follow(task, outcome, self._scope)) is AGAIN:
-            self._listener.count("redirects")
-        return decision
 
     def _pause(
         self, domain: Domain, until: float, now: float, why: str = "the spider asked for it"

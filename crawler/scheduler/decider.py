@@ -1,0 +1,154 @@
+"""What becomes of a request after an attempt."""
+
+from __future__ import annotations
+
+from random import Random
+
+from crawler.policy.attempts import charge, exhausted, may_resend
+from crawler.policy.bans import Bans
+from crawler.policy.health import Health
+from crawler.policy.identities import Pool
+from crawler.policy.limiter import OUT_OF_SOCKETS_WAIT
+from crawler.policy.outcomes import (
+    AGAIN,
+    DELIVER,
+    FAILURES,
+    OUR_FAULTS,
+    PRIVATE,
+    UNREACHED,
+    Dead,
+    Decision,
+    Kind,
+    Listener,
+    Outcome,
+    Requeue,
+)
+from crawler.policy.permit import Permit
+from crawler.policy.queues import Queues
+from crawler.policy.redirects import follow
+from crawler.policy.robots import Robots
+from crawler.policy.scope import Scope
+from crawler.task import ROBOTS, Attempt, Task
+
+
+class Decider:
+    def __init__(
+        self,
+        queues: Queues,
+        pool: Pool,
+        health: Health,
+        bans: Bans,
+        robots: Robots,
+        scope: Scope,
+        listener: Listener,
+        chance: Random,
+    ) -> None:
+        self._queues, self._pool, self._health, self._bans = queues, pool, health, bans
+        self._robots, self._scope, self._listener, self._chance = robots, scope, listener, chance
+
+    def decide(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
+        """None means that a rule keeps the request for now, or that it was a rule's own."""
+        if outcome.kind in OUR_FAULTS or permit.rerouted:
+            return self.resend(permit.task, outcome, permit.identity.name, permit, now)
+        if permit.task.role is ROBOTS:
+            return self._decide_robots(permit, outcome, now)
+        return self._decide_page(permit, outcome, now)
+
+    def decide_cached(self, task: Task, outcome: Outcome, now: float) -> Decision:
+        """`decide` for an answer from the cache. After a redirect it gives AGAIN, unplaced."""
+        if outcome.kind is Kind.OK or outcome.wanted:
+            return DELIVER
+        if outcome.kind is Kind.REDIRECT:
+            return self._follow(task, outcome)
+        task.attempts += (Attempt(now, outcome.status, None, "cache"),)
+        return Dead("terminal", f"{outcome.words}, from the cache")
+
+    def _decide_robots(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
+        task = permit.task
+        if outcome.kind is Kind.REDIRECT and follow(task, outcome, scope=None) is AGAIN:
+            return AGAIN
+        if outcome.kind is Kind.BLOCKED and not task.refused_by:
+            task.refused_by = (permit.identity.name,)
+            if self._pool.has_other(permit.domain, task.refused_by, now):
+                return AGAIN
+        attempt = Attempt(now, outcome.status, outcome.error, permit.identity.name)
+        self._robots.finish(task, outcome, attempt, permit.origin.state.answered)
+        return None
+
+    def _decide_page(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
+        domain, task, kind, name = permit.domain, permit.task, outcome.kind, permit.identity.name
+        if domain.misses and kind in (Kind.OK, Kind.REDIRECT):
+            self._bans.got_through(permit, now)
+        if permit.free and kind in FAILURES:
+            return self.resend(task, outcome, name, permit, now)
+        if kind is Kind.OK or outcome.wanted:
+            return DELIVER
+        decision: Decision
+        match kind:
+            case Kind.PRIVATE:
+                return PRIVATE
+            case Kind.REDIRECT:
+                task.via = name if permit.identity.proxy else None
+                if not isinstance(decision := self._follow(task, outcome), Dead):
+                    return decision
+            case Kind.TERMINAL:
+                decision = Dead("terminal", f"{outcome.words}; trying again would not help")
+            case Kind.TOO_LARGE:
+                decision = Dead("too_large", outcome.words)
+            case Kind.BLOCKED if not domain.route.rotating and len(domain.route.proxies) < 2:
+                why = f"{outcome.words}, and there is no other identity to try"
+                decision = Dead("forbidden", why)
+            case _:
+                return self.resend(task, outcome, name, permit, now)
+        task.attempts += (Attempt(now, outcome.status, outcome.error, name),)
+        return decision
+
+    def resend(
+        self, task: Task, outcome: Outcome, identity: str, permit: Permit | None, now: float
+    ) -> Decision | None:
+        """The only way back into a queue for a request that failed. `reject` has no permit."""
+        kind, allowed = outcome.kind, may_resend(task, outcome)
+        attempt = Attempt(now, outcome.status, outcome.error, identity)
+        if permit and kind is Kind.BLOCKED and (permit.free or not allowed):
+            self._bans.blocked(permit, outcome, now)
+        is_free = permit and (
+            kind in OUR_FAULTS or permit.rerouted or (permit.free and kind in FAILURES)
+        )
+        if allowed and is_free:
+            return Requeue(now + OUT_OF_SOCKETS_WAIT) if kind is Kind.LOCAL_FAULT else AGAIN
+        task.attempts += (attempt,)
+        if permit and not is_free:
+            task.failed_at = task.failed_at or now
+            if kind in UNREACHED and permit.identity.proxy:
+                self._bans.missed(permit)
+            if kind in UNREACHED and not permit.origin.state.answered:
+                self._robots.failed(permit.domain, permit.origin, attempt, answered=False)
+        if not allowed:
+            why = f"The {task.method} may have been acted on ({outcome.words})"
+            return Dead("unsafe", f"{why}, so it was not resent")
+        if permit and kind is Kind.BLOCKED and not permit.domain.route.rotating:
+            return self._bans.refused(permit, outcome, now)
+
+        limits = self._queues.settings.limits(self._queues.domain_name(task))
+        if retry := charge(task, outcome, limits.retry, self._chance, now):
+            asked = outcome.retry_after is not None and kind is not Kind.REJECTED
+            self._listener.count("retry_after" if asked else f"retry:{outcome.cause}")
+        if permit is None:
+            return retry
+        domain, origin = permit.domain, permit.origin.state
+        if down := origin.down or domain.state.down:
+            return Dead("host_down", down.why)
+        if retry:
+            domain.state.figures.retries += outcome.retry_after is None
+            # An origin that never answered has drawn a wait too. The request takes only that one.
+            return retry if origin.answered or task.spec.retry else Requeue(origin.next_at)
+        if kind is Kind.BLOCKED:
+            return Dead("forbidden", exhausted(task).explanation)
+        return (
+            self._health.out_of_attempts(domain, task, now) if origin.answered else exhausted(task)
+        )
+
+    def _follow(self, task: Task, outcome: Outcome) -> Decision:
+        if (decision := follow(task, outcome, self._scope)) is AGAIN:
+            self._listener.count("redirects")
+        return decision
