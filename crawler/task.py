@@ -84,12 +84,16 @@ class Task(Struct, omit_defaults=True, eq=False):
     referer: str | None = None
     start: bool = False
     trusted: bool = False  # it may go to a private address
+    lost_trust: bool = False  # it was trusted until a public address redirected it
     invalid: bool = False  # its URL cannot be fetched
     hops: tuple[Hop, ...] = ()
+    starts_over: bool = False  # a hop failed, so its next place in a queue is under its own URL
+    skips_cache: bool = False  # the stored answers may be the redirects that led it astray
     attempts: tuple[Attempt, ...] = ()  # every send that failed, whether or not it was charged
     used: int = 0  # attempts charged against `max_attempts`
     spared: int = 0  # last attempts that were handed back because of an outage
-    failed_at: float | None = None
+    failed_on: str | None = None  # the domain of its last failure; redirects can span several
+    failed_at: float | None = None  # when it first failed there
     last_wait: float = 0.0
     probed: bool = False
     refused_by: tuple[str, ...] = ()
@@ -120,6 +124,9 @@ class Task(Struct, omit_defaults=True, eq=False):
     @property
     def repeatable(self) -> bool:
         return self.spec.repeatable or self.method != self.spec.method
+
+    def failed_elsewhere(self, domain: str) -> bool:
+        return self.failed_on not in (None, domain)
 
     @property
     def is_abandoned(self) -> bool:

@@ -13,6 +13,7 @@ from crawler.errors import Failure, one_line, user_traceback
 from crawler.fetch.transport import RawResponse
 from crawler.masking import mask_text
 from crawler.policy.outcomes import AGAIN, Dead, Decision, Requeue, Skip
+from crawler.policy.redirects import final_key, is_always_delivered
 from crawler.request import from_spec
 from crawler.response import Response
 from crawler.scheduler import Scheduler
@@ -37,14 +38,30 @@ class Decisions:
         self._callbacks = callbacks
         self._letters = Letters(scheduler, journal.now)
 
-    def handled(self, task: Task, buffer: OutputBuffer, also_seen: str | None) -> None:
+    async def drop_duplicate(self, task: Task) -> bool:
+        """Complete a redirected page if another request owns its final URL, and say if so."""
+        key = None if is_always_delivered(task) else final_key(task)
+        if key is None or not await self._journal.has_seen(key):
+            return False
+        self._journal.complete(task, skip="duplicate")
+        return True
+
+    def handled(self, task: Task, buffer: OutputBuffer) -> None:
         """Complete a page whose callback has run to its end."""
         buffer.output.is_page = task.keep_items is None
         for items, why, item in buffer.invalid:
             dead = Dead("invalid_item", f"An item is not valid: {why}")
             letter = self._letters.make(replace(task, keep_items=items), dead, item=item)
             buffer.output.letters.append(letter)
-        self._journal.complete(task, buffer, CallbackOutput(also_seen) if also_seen else None)
+        if not task.hops:
+            return self._journal.complete(task, buffer)
+        key, also_seen = final_key(task), None
+        if key and is_always_delivered(task):
+            also_seen = CallbackOutput(key)
+        else:
+            # The job drops the output if another request has come to own the final URL by then.
+            buffer.output.key = key
+        return self._journal.complete(task, buffer, also_seen)
 
     async def carry_out(
         self,

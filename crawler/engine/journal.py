@@ -66,6 +66,9 @@ class Journal:
     def has_changes(self) -> bool:
         return bool(self._batch)
 
+    async def has_seen(self, key: str) -> bool:
+        return key in self.seen or await self._store.seen(key)
+
     def complete(
         self,
         task: Task,

@@ -35,8 +35,9 @@ from crawler.policy.outcomes import (
     classify,
 )
 from crawler.policy.permit import Permit
+from crawler.policy.redirects import history
 from crawler.policy.retry import retry_settings
-from crawler.request import Request, from_spec, request_key
+from crawler.request import Request, from_spec
 from crawler.response import Response
 from crawler.scheduler import Scheduler
 from crawler.store.protocol import Store
@@ -76,7 +77,8 @@ class Worker:
         await self._fetcher.close()
 
     def is_cached(self, task: Task) -> bool:
-        return bool(self._cache and self._options.cache == "replay" and self._cache.has(task))
+        replays = self._options.cache == "replay" and not task.skips_cache
+        return bool(self._cache and replays and self._cache.has(task))
 
     async def work(self, task: Task, permit: Permit | None) -> None:
         """Take a request to its end. One that the cache answers needs no permit."""
@@ -231,7 +233,7 @@ class Worker:
             headers=raw.headers,
             body=raw.body,
             request=from_spec(task.spec, self._options.spider),
-            history=[task.spec.url, *(hop.url for hop in task.hops[:-1])] if task.hops else (),
+            history=history(task) if task.hops else (),
             depth=task.depth,
             path=raw.path,
         )
@@ -251,11 +253,7 @@ class Worker:
 
     async def _deliver(self, task: Task, raw: RawResponse, response: Response) -> Decision | None:
         """Hand an answer to the spider. None means that the request has been completed."""
-        final_key = _final_key(task) if task.hops and task.id and not raw.path else None
-        # The job drops the output if another request has come to own the final URL by then.
-        own_key = final_key if final_key and not _is_always_delivered(task) else None
-        if own_key and (own_key in self._journal.seen or await self._store.seen(own_key)):
-            self._journal.complete(task, skip="duplicate")
+        if task.hops and task.id and await self._decisions.drop_duplicate(task):
             return None
         if is_large_page(raw.body, raw.headers):
             parsing = self._parsers.parse(response, PARSE_TIMEOUT)
@@ -269,8 +267,7 @@ class Worker:
         while self._slice_is_over():
             await asyncio.sleep(0)
         buffer = await self._callbacks.callback(task, response, raw.private)
-        buffer.output.key = own_key
-        self._decisions.handled(task, buffer, None if own_key else final_key)
+        self._decisions.handled(task, buffer)
         return None
 
     def _slice_is_over(self) -> bool:
@@ -293,16 +290,3 @@ class Worker:
         words = f"rejected: {what.partition(': ')[2]}"
         outcome = Outcome(Kind.REJECTED, status, words, raw is not None, error.after)
         return self._scheduler.reject(task, outcome, identity, error.pause_domain, self._now())
-
-
-def _final_key(task: Task) -> str | None:
-    """The duplicate key of where the redirects ended, unless that is where they began."""
-    spec = task.spec
-    body = spec.body if task.method == spec.method else b""
-    key = request_key(task.url, task.method, body, spec.session)
-    return None if key == request_key(spec.url, spec.method, spec.body, spec.session) else key
-
-
-def _is_always_delivered(task: Task) -> bool:
-    is_action = task.spec.method not in ("GET", "HEAD")
-    return task.start or is_action or task.spec.dont_filter or bool(task.keep_items)

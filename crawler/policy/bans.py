@@ -29,7 +29,8 @@ class Bans:
         self._listener = listener
 
     def blocked(self, permit: Permit, outcome: Outcome, now: float) -> None:
-        self._rest(permit.domain, permit.identity.name, permit.task.url, outcome.words, now)
+        # The cause is the page's own URL, because its redirects may lead elsewhere each time.
+        self._rest(permit.domain, permit.identity.name, permit.task.spec.url, outcome.words, now)
 
     def refused(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
         """Move a blocked page on to another identity. None if it awaits a ban check."""
@@ -92,6 +93,8 @@ class Bans:
         """Rest an identity that keeps failing, when another one gets a page that it could not."""
         domain, missed_by = permit.domain, permit.task.missed_by
         domain.misses.pop(permit.identity.name, None)
+        if permit.task.failed_elsewhere(domain.name):
+            return
         if (permit.task.failed_at or now) < domain.state.breaker.reclosed_at:
             return  # an outage lay between the two tries
         if missed_by and domain.misses.get(missed_by, 0) >= _MISSES_BEFORE_REST:
@@ -133,8 +136,8 @@ class Bans:
     def _forbidden(self, domain: Domain, task: Task, now: float) -> Dead:
         """Give a page up, and lift the rests that it alone caused."""
         for name, rest in domain.state.rests.items():
-            if task.url in rest.causes:
-                rest.causes = tuple(cause for cause in rest.causes if cause != task.url)
+            if task.spec.url in rest.causes:
+                rest.causes = tuple(cause for cause in rest.causes if cause != task.spec.url)
                 if not rest.causes:
                     rest.until, rest.strikes = min(rest.until, now), rest.strikes - 1
                     text = f"{name} is back: the page that it was refused is forbidden to all"

@@ -89,7 +89,11 @@ class Pool:
     def assign(self, domain: Domain, task: Task, now: float) -> Identity | Decision:
         """The identity for a request, or what becomes of it if there is none."""
         if not (pinned := self.pinned(domain, task)):
-            return self.choose(domain, task, now) or no_identity_left(task)
+            chosen = self.choose(domain, task, now)
+            if chosen is None and task.failed_elsewhere(domain.name):
+                # It was another host in its chain of redirects that refused them.
+                chosen = self.choose(domain, Task(task.spec), now)
+            return chosen or no_identity_left(task)
         if (free_at := self.free_at(domain, pinned)) <= now:
             return pinned
         return await_session(domain, task, pinned.name, min(free_at, now + _SESSION_RECHECK), now)

@@ -12,6 +12,7 @@ from crawler import urls
 from crawler.config.settings import Settings
 from crawler.policy.domain import Domain
 from crawler.policy.outcomes import AGAIN, Decision, Requeue
+from crawler.policy.redirects import start_over
 from crawler.task import Task
 
 
@@ -133,6 +134,8 @@ class Queues:
         """Keep a request that is to be sent again, if the job need not hear of it."""
         if not isinstance(decision, Requeue):
             return decision
+        if task.starts_over and not task.pause_until:  # a pause must first reach the hop's domain
+            start_over(task)
         if not task.id:
             if decision.due > now:
                 heappush(self._delayed, (decision.due, next(self._order), task))

@@ -10,6 +10,7 @@ from crawler import urls
 from crawler.masking import is_secret
 from crawler.policy.outcomes import AGAIN, Dead, Decision, Outcome, Skip
 from crawler.policy.scope import Scope
+from crawler.request import request_key
 from crawler.task import Hop, Task
 
 MAX_REDIRECTS = 20
@@ -38,8 +39,44 @@ def follow(task: Task, outcome: Outcome, scope: Scope | None) -> Decision:
     if scope and not scope.allows(*urls.locate(hop.url)):
         return Skip("offsite", f"It redirects to {hop.url}, which is off-site")
     task.hops += (hop,)
-    task.trusted &= outcome.private
+    if task.trusted and not outcome.private:
+        task.trusted, task.lost_trust = False, True
     return AGAIN
+
+
+def plan_retry(task: Task) -> None:
+    """Have a failed hop tried again from its request's own URL, if that can be repeated.
+
+    Where a redirect leads can change: a signed link expires, or a login is renewed. The hops stay
+    until the request is queued again, because a rule or a dead letter may yet need them.
+    """
+    task.starts_over = bool(task.hops) and task.spec.repeatable and task.role.for_spider
+
+
+def start_over(task: Task) -> None:
+    task.hops, task.via, task.starts_over, task.skips_cache = (), None, False, True
+    task.trusted, task.lost_trust = task.trusted or task.lost_trust, False
+
+
+def history(task: Task) -> list[str]:
+    """The URLs that redirected."""
+    return [task.spec.url, *(hop.url for hop in task.hops[:-1])] if task.hops else []
+
+
+def final_key(task: Task) -> str | None:
+    """The duplicate key of where a page's redirects ended, unless that is where they began."""
+    spec = task.spec
+    if not task.hops or spec.save_as is not None:
+        return None
+    body = spec.body if task.method == spec.method else b""
+    key = request_key(task.url, task.method, body, spec.session)
+    return None if key == request_key(spec.url, spec.method, spec.body, spec.session) else key
+
+
+def is_always_delivered(task: Task) -> bool:
+    """Whether its answer reaches the callback even if another request owns the final URL."""
+    is_action = task.spec.method not in ("GET", "HEAD")
+    return task.start or is_action or task.spec.dont_filter or bool(task.keep_items)
 
 
 def headers_for_hop(task: Task, headers: dict[str, str]) -> dict[str, str]:

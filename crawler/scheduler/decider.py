@@ -25,7 +25,7 @@ from crawler.policy.outcomes import (
 )
 from crawler.policy.permit import Permit
 from crawler.policy.queues import Queues
-from crawler.policy.redirects import follow
+from crawler.policy.redirects import follow, plan_retry
 from crawler.policy.robots import Robots
 from crawler.policy.scope import Scope
 from crawler.task import ROBOTS, Attempt, Task
@@ -114,11 +114,15 @@ class Decider:
         is_free = permit and (
             kind in OUR_FAULTS or permit.rerouted or (permit.free and kind in FAILURES)
         )
+        if kind not in OUR_FAULTS and not (permit and permit.rerouted):
+            plan_retry(task)
         if allowed and is_free:
             return Requeue(now + OUT_OF_SOCKETS_WAIT) if kind is Kind.LOCAL_FAULT else AGAIN
         task.attempts += (attempt,)
         if permit and not is_free:
-            task.failed_at = task.failed_at or now
+            if task.failed_at is None or task.failed_elsewhere(permit.domain.name):
+                task.failed_at = now
+            task.failed_on = permit.domain.name
             if kind in UNREACHED and permit.identity.proxy:
                 self._bans.missed(permit)
             if kind in UNREACHED and not permit.origin.state.answered:

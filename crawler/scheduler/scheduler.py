@@ -109,7 +109,10 @@ class Scheduler:
                 if task.pause_until:
                     self._pause(domain, task.pause_until, now)
                     task.pause_until = None
-                self._queues.put(domain, task)
+                if task.starts_over:
+                    self._resolve(task, AGAIN, now)
+                else:
+                    self._queues.put(domain, task)
         self._queues.wake(domain, now)
 
     def set_closing(self, domain: Domain, closing: bool) -> None:
@@ -352,8 +355,11 @@ class Scheduler:
         """Tell the limiter and the breaker of an answer or a failure that is the site's own."""
         task, state = permit.task, permit.domain.state
         failed = outcome.kind in FAILURES
-        # A page that always fails says nothing new the second time; robots.txt has its own rule.
-        counts = task.role.for_spider and not (failed and task.failed_at is not None)
+        # A page that always fails says nothing new the second time, and nor do the redirects on
+        # its way. robots.txt has its own rule.
+        is_retry = task.failed_at is not None and not task.failed_elsewhere(permit.domain.name)
+        is_repeat = is_retry and (failed or outcome.kind is Kind.REDIRECT)
+        counts = task.role.for_spider and not is_repeat
         if outcome.retry_after is not None:
             why = f"{outcome.words} with Retry-After" if outcome.error is None else outcome.words
             self._pause(permit.domain, now + outcome.retry_after, now, why)
@@ -362,7 +368,7 @@ class Scheduler:
             state.figures.refusals += 1
             if counts and not permit.probe:
                 self._limiter.slow_down(permit, outcome, now)
-        elif not failed and task.role is not ROBOTS:
+        elif not (failed or is_repeat) and task.role is not ROBOTS:
             self._health.served(permit, outcome, now)
             if state.pace.rate and not permit.probe:
                 self._limiter.speed_up(permit, now)

@@ -55,6 +55,8 @@ class Letter(Struct, omit_defaults=True):
         task.replayed_at, task.keep_items = now, old.keep_items
         if old.hops and not old.spec.repeatable:
             task.hops = old.hops  # the POST itself went through
+        else:
+            task.trusted |= old.lost_trust
         return Row(self.domain, old.spec.priority, 0, encode(task))
 
     def shown(self, id: int, whole: bool = False) -> dict[str, Any]:
