@@ -12,6 +12,7 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import msgspec
 
+from crawler.config.environment import warn_once
 from crawler.config.settings import Sources
 from crawler.engine.crawl import open_crawl
 from crawler.engine.options import RunOptions
@@ -118,6 +119,7 @@ async def _let_abandoned_crawls_end() -> None:
 
 
 async def _run(run_options: RunOptions, items: list[Item]) -> Result:
+    warn_once(run_options.settings.unused_proxy_notice)
     async with open_crawl(run_options) as job:
         ending = await job.run()
         status = await read_status(job.store)

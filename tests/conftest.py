@@ -14,6 +14,13 @@ from sites import Site, wait_until
 from crawler.fetch.http1 import resolver
 
 
+@pytest.fixture(autouse=True)
+def without_the_machines_proxies(monkeypatch):
+    for name in "http_proxy", "https_proxy", "all_proxy", "no_proxy":
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+
+
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

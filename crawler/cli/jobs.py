@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 import time
 from argparse import Namespace
 from contextlib import closing
@@ -58,7 +59,8 @@ async def report(options: Namespace) -> None:
     async with chosen_job(options) as store:
         page = await render_report(store)
     if options.output == "-":
-        return print(page, end="")
+        sys.stdout.buffer.write(page.encode())  # the page says that it is UTF-8
+        return None
     try:
         Path(options.output).write_text(page, encoding="utf-8")
     except OSError as error:

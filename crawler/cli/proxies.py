@@ -30,7 +30,8 @@ async def check(options: Namespace) -> int:
         settings.route(settings.domain_of(host)),
     )
     if not route.proxies:
-        raise UsageError(f"no proxy is set for {host}; list some under `proxies` in config.yaml")
+        advice = settings.unused_proxy_notice or "list some under `proxies` in config.yaml"
+        raise UsageError(f"no proxy is set for {host}; {advice}")
     client, slots = (
         Client(settings.config.concurrency),
         asyncio.Semaphore(settings.config.concurrency),
@@ -39,7 +40,7 @@ async def check(options: Namespace) -> int:
     async def try_out(proxy: Proxy) -> tuple[str, str, str, str]:
         headers = CIMultiDict({"User-Agent": settings.config.user_agent})
         headers.update(limits.headers | dict(proxy.headers))
-        identity = Identity(proxy.name, proxy)
+        identity = Identity(proxy.name, proxy.serving(url))
         request = RawRequest(
             "GET", url, origin, host, headers, b"", identity, True, limits, limits.timeout
         )

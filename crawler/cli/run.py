@@ -17,6 +17,7 @@ from crawler.cli.progress import showing_progress
 from crawler.cli.stopping import stopping_on_signals
 from crawler.cli.terminal import report_error, say
 from crawler.cli.workers import Supervisor, stop_with_supervisor
+from crawler.config.environment import warn_once
 from crawler.config.units import format_duration
 from crawler.engine.crawl import Crawl, open_crawl
 from crawler.engine.engine import Ending
@@ -64,6 +65,7 @@ async def attend(crawl: Crawl, options: Namespace, supervisor: Supervisor | None
         if getattr(options, "metrics_port", None):
             await stack.enter_async_context(_metrics(crawl, options))
         await _announce(crawl)
+        warn_once(crawl.options.settings.unused_proxy_notice)
         stack.enter_context(stopping_on_signals(crawl, (supervisor or crawl).stop, resume))
         await stack.enter_async_context(showing_progress(store, options))
         try:

@@ -20,6 +20,7 @@ from typing import Any
 
 from crawler.cli.options import sources_of
 from crawler.cli.terminal import say
+from crawler.config.environment import warn_once
 from crawler.engine.crawl import open_crawl
 from crawler.engine.options import RunOptions
 from crawler.errors import CrawlError, Failure
@@ -43,6 +44,7 @@ class _Host(Spider):
     def serve(self, run_options: RunOptions) -> None:
         async def run() -> None:
             self.running = asyncio.current_task()
+            warn_once(run_options.settings.unused_proxy_notice)
             async with open_crawl(run_options) as crawl:
                 await crawl.run()
 

@@ -17,7 +17,14 @@ def conflicts(settings: Settings) -> Iterator[str]:
         for parent in urls.with_parents(name)[1:]:
             if parent in settings.entries:
                 yield f"{name}: its entry stands alone; nothing set for {parent} applies to it"
+    for host in sorted(settings.no_proxy.hosts):
+        if settings.route(name := settings.domain_of(host)).from_environment:
+            yield f"NO_PROXY names {host}, but it shares the entry of {name}; give it its own"
+    if notice := settings.unused_proxy_notice:
+        yield notice
     proxies = settings.config.proxies
+    if proxies.from_environment and (proxies.urls or proxies.file):
+        yield "proxies.from_environment has no effect beside a list of proxies"
     if proxies.rotating and not settings.proxies:
         yield "proxies.rotating is set, but there is no proxy, so the crawl goes direct"
 
@@ -52,5 +59,7 @@ def _of_domain(settings: Settings, name: str) -> Iterator[str]:
             "at this rate breaker.window never holds breaker.min_requests, so only failures in a "
             "row can open the breaker"
         )
+    if limits.tls.verify is False:
+        yield "tls.verify is false, so anyone on the way can read and change the pages"
     if breaker.failure_ratio == 1:
         yield "breaker.failure_ratio of 1 is never exceeded"

@@ -25,6 +25,7 @@ _SECTIONS: dict[str | int, type[models.Section]] = {
     "defaults": models.DomainSettings,
     "retry": models.RetrySettings,
     "breaker": models.BreakerSettings,
+    "tls": models.TlsSettings,
     "proxies": models.ProxySettings,
     "expect": models.Expectations,
 }
@@ -37,6 +38,9 @@ _SCRAPY_SETTINGS = {
     "retry_times": "defaults.retry.max_attempts",
     "default_request_headers": "defaults.headers",
 }
+_FILE_KEYS = (("proxies", "file"), ("tls", "verify"), ("tls", "client_cert"), ("tls", "client_key"))
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_TEXT_KEYS = ("user_agent", "client_key_password")
 _OWN_NAMES = ("headers", "cookies", "fields")
 
 
@@ -74,8 +78,10 @@ class Layer:
                 self._note(value, "item", index, (*path, index))
             return [self._tidy(inner, (*path, index)) for index, inner in enumerate(value)]
         if not isinstance(value, Mapping):
-            is_proxy_file = path[-2:] == ("proxies", "file") and isinstance(value, str | Path)
-            return str(self.folder / Path(value).expanduser()) if is_proxy_file else value
+            if path[-2:] == ("tls", "verify") and isinstance(value, str):
+                value = _FLAGS.get(value.strip().lower(), value)
+            is_file = path[-2:] in _FILE_KEYS and isinstance(value, str | Path)
+            return str(self.folder / Path(value).expanduser()) if is_file else value
         tidy = {}
         for key, inner in value.items():
             name = str(key).strip()
@@ -150,7 +156,7 @@ def option_layer(options: list[str]) -> Layer:
             inside = inside.setdefault(section, {})
             if not isinstance(inside, dict):
                 raise UsageError(f"-s: {section} is given both a value and keys")
-        is_text = name == "user_agent" or (sections and sections[-1] in ("headers", "cookies"))
+        is_text = name in _TEXT_KEYS or (sections and sections[-1] in ("headers", "cookies"))
         inside[name] = text if is_text else _yaml(text.encode(), f"-s {key}")
     return Layer("-s").load(data)
 

@@ -6,6 +6,8 @@ import math
 import os
 import re
 from collections.abc import Mapping
+from functools import cached_property
+from ssl import SSLContext
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -22,6 +24,7 @@ from pydantic import (
 
 from crawler import urls
 from crawler.config.proxy_list import Proxy, parse_proxy
+from crawler.config.tls import tls_context
 from crawler.config.units import parse_duration, parse_rate, parse_size
 from crawler.errors import suggestion
 from crawler.version import __version__
@@ -74,6 +77,12 @@ def _lower(value: object) -> object:
 
 def _domain_proxies(value: object) -> object:
     return {"direct": True} if value is False or _lower(value) in ("none", "direct") else value
+
+
+def _flag_or_file(value: object) -> bool | str:
+    if not isinstance(value, bool | str):
+        raise ValueError("this must be true, false, or a file with a CA's certificate")
+    return value
 
 
 def _no_flag(value: object) -> object:
@@ -148,10 +157,28 @@ class ProxySettings(Section):
     file: str | None = None
     cooldown: Span = 600.0
     rotating: bool = False
+    from_environment: bool = False
 
 
 class DomainProxies(ProxySettings):
     direct: bool = False
+
+
+class TlsSettings(Section):
+    verify: Annotated[bool | str, BeforeValidator(_flag_or_file)] = True
+    client_cert: str | None = None
+    client_key: str | None = None
+    client_key_password: Text | None = Field(None, repr=False)
+    legacy: bool = False
+
+    @property
+    def files(self) -> dict[str, str]:
+        paths = {key: getattr(self, key) for key in ("verify", "client_cert", "client_key")}
+        return {key: path for key, path in paths.items() if isinstance(path, str)}
+
+    @cached_property
+    def context(self) -> SSLContext | None:
+        return tls_context(self)
 
 
 class DomainSettings(Section):
@@ -168,6 +195,7 @@ class DomainSettings(Section):
     cookies: Fields = {}
     retry: RetrySettings = Field(default_factory=RetrySettings.model_construct)
     breaker: BreakerSettings = Field(default_factory=BreakerSettings.model_construct)
+    tls: TlsSettings = Field(default_factory=TlsSettings.model_construct)
     proxies: Annotated[
         DomainProxies | None,
         BeforeValidator(_domain_proxies, DomainProxies | Literal["none", "direct", False] | None),

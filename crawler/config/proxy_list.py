@@ -31,6 +31,7 @@ class Proxy:
     password: str = field(default="", repr=False)
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     name: str = field(default="", compare=False)  # what logs and jobs call it
+    for_http: Proxy | None = None  # takes its place for http URLs, as HTTP_PROXY can
 
     @property
     def socks(self) -> bool:
@@ -39,6 +40,9 @@ class Proxy:
     @property
     def address(self) -> str:
         return f"{self.scheme}://{self.host}:{self.port}"
+
+    def serving(self, url: str) -> Proxy:
+        return self.for_http if self.for_http and url.startswith("http:") else self
 
     def secret_url(self) -> str:
         login = f"{quote(self.user, safe='')}:{quote(self.password, safe='')}@"

@@ -1,4 +1,4 @@
-"""Applies edits of the config and of its proxy lists to a running crawl."""
+"""Applies edits of the config and of the files that it names to a running crawl."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _reloaded(sources: Sources, old: Settings) -> Settings:
 
 def _stamps(sources: Sources, settings: Settings) -> dict[Path, tuple[int, int] | None]:
     stamps: dict[Path, tuple[int, int] | None] = {}
-    for path in filter(None, (sources.file, *settings.proxy_files)):
+    for path in filter(None, (sources.file, *settings.files)):
         try:
             facts = path.stat()
             stamps[path] = facts.st_mtime_ns, facts.st_size

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from crawler import urls
+from crawler.config.environment import NoProxy, environment_proxy, proxy_variables
 from crawler.config.layers import KeyPath, Layer, dotted, file_layer, option_layer
 from crawler.config.models import Config, DomainSettings, ProxySettings
 from crawler.config.proxy_list import Proxy, named, read_proxies
+from crawler.config.tls import TlsFileError
 from crawler.errors import UsageError
 from crawler.masking import mask_data
 
@@ -25,6 +27,12 @@ class Route:
     proxies: tuple[Proxy, ...]
     cooldown: float
     rotating: bool
+    from_environment: bool = False
+
+    @cached_property
+    def headers(self) -> list[tuple[tuple[str, str], ...]]:
+        """The different sets of headers that its proxies add."""
+        return sorted({proxy.headers for proxy in self.proxies if proxy.headers})
 
 
 @dataclass
@@ -68,14 +76,13 @@ class Settings:
         names = named(proxy for route in dict.fromkeys(routes.values()) for proxy in route.proxies)
         self.proxies = list(names.values())
         with_names = {
-            route: Route(
-                tuple(names[proxy] for proxy in dict.fromkeys(route.proxies)),
-                route.cooldown,
-                route.rotating,
-            )
+            route: replace(route, proxies=tuple(names[one] for one in dict.fromkeys(route.proxies)))
             for route in dict.fromkeys(routes.values())
         }
         self._routes = {name: with_names[route] for name, route in routes.items()}
+        self._direct = Route((), self._routes[None].cooldown, False)
+        self.no_proxy = NoProxy()
+        self._tls_files = {path for name in ("*", *self.entries) for path in self._load_tls(name)}
 
     @cached_property
     def agent_token(self) -> str:
@@ -85,8 +92,24 @@ class Settings:
         return words[0].strip(";)") if words else "*"
 
     @property
-    def proxy_files(self) -> list[Path]:
-        return [Path(name) for name in self._lists]
+    def files(self) -> list[Path]:
+        """The proxy lists, certificates and keys that were read."""
+        return [Path(name) for name in (*self._lists, *self._tls_files)]
+
+    @property
+    def unused_proxy_notice(self) -> str | None:
+        """What to tell a user whose environment names a proxy, if the config says nothing of it."""
+        is_decided = (
+            self._routes[None].proxies
+            or "from_environment" in self.config.proxies.model_fields_set
+            or any(route.from_environment for route in self._routes.values())
+        )
+        if is_decided or not (names := proxy_variables()):
+            return None
+        return (
+            f"{' and '.join(names)} {'are' if names[1:] else 'is'} set but not used. Set "
+            "`proxies.from_environment` to true to use that proxy, or to false to hide this line"
+        )
 
     def domain_of(self, host: str) -> str:
         """The name of the bucket and breaker that a host uses."""
@@ -100,7 +123,8 @@ class Settings:
         return self.entries.get(domain) or self.config.defaults
 
     def route(self, domain: str) -> Route:
-        return self._routes.get(domain) or self._routes[None]
+        route = self._routes.get(domain) or self._routes[None]
+        return self._direct if route.from_environment and self.no_proxy.covers(domain) else route
 
     def shown(self, domain: str) -> dict[str, Any]:
         """A domain's settings as JSON, without secrets."""
@@ -108,6 +132,8 @@ class Settings:
         route = self.route(domain)
         count = len(route.proxies)
         shown["proxies"] = {"count": count, "cooldown": route.cooldown, "rotating": route.rotating}
+        if route.from_environment:
+            shown["proxies"]["from_environment"] = True
         return shown
 
     def source_of(self, path: KeyPath, domain: str | None = None) -> str | None:
@@ -128,6 +154,16 @@ class Settings:
             section = layer.data.get(path[0], {})
             yield layer, path, section.get(domain, {}) if path is own else section
 
+    def _load_tls(self, domain: str) -> list[str]:
+        """Read a domain's TLS files now, so that a bad one is an error in the config."""
+        tls = self.limits(domain).tls
+        try:
+            _ = tls.context
+        except TlsFileError as error:
+            where = self.source_of(("tls", error.key), domain)
+            raise UsageError(f"{where}: tls.{error.key}: {error}") from None
+        return list(tls.files.values())
+
     def _route(self, domain: str | None) -> Route:
         shared, own = self.config.proxies, self.limits(domain or "").proxies
         changed = own.model_fields_set if own else set()
@@ -138,9 +174,15 @@ class Settings:
         cooldown, listed = chosen("cooldown").cooldown, chosen("urls", "file")
         if own and own.direct:
             return Route((), cooldown, False)
+        if own and own.from_environment:
+            listed = own  # so the shared list does not stand in its way
         if listed.file and listed.file not in self._lists:
             self._lists[listed.file] = read_proxies(Path(listed.file))
         proxies = (*listed.urls, *self._lists.get(listed.file or "", ()))
+        if not proxies and listed.from_environment and chosen("from_environment").from_environment:
+            proxy = environment_proxy()
+            rotating = bool(proxy) and chosen("rotating").rotating
+            return Route((proxy,) if proxy else (), cooldown, rotating, from_environment=True)
         if listed is own and not proxies:
             place = dotted(("domains", domain) if domain else ("defaults",))
             raise UsageError(f"{place}.proxies lists no proxy; to go direct, write `proxies: none`")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from msgspec.structs import replace
+
 from crawler import urls
 from crawler.config.settings import Settings
 from crawler.fetch.client import Client
@@ -98,6 +100,9 @@ class Fetcher:
                 held_cookies.put(Cookie(name, value, permit.host), now)
         if held := held_cookies.header(url, domain.limits.cookies, cookies, now):
             headers["Cookie"] = f"{headers['Cookie']}; {held}" if "Cookie" in headers else held
+        identity = permit.identity
+        if identity.proxy and identity.proxy.for_http:
+            identity = replace(identity, proxy=identity.proxy.serving(url))
         return RawRequest(
             method,
             url,
@@ -105,7 +110,7 @@ class Fetcher:
             permit.host,
             headers,
             body,
-            permit.identity,
+            identity,
             domain.route.rotating,
             domain.limits,
             permit.timeout,

@@ -14,6 +14,8 @@ import traceback
 import aiohttp
 
 from crawler.config.proxy_list import Proxy
+from crawler.fetch.http1.resolver import NO_ADDRESS
+from crawler.fetch.http1.tls_errors import closed_handshake, tls_fault
 from crawler.fetch.transport import BAD_CREDENTIALS, Fault, RawRequest
 from crawler.policy.outcomes import Kind
 
@@ -45,8 +47,21 @@ def connect_fault(error: Exception, request: RawRequest) -> Fault | None:
     return None
 
 
+def may_lack_address(error: Exception) -> bool:
+    """Linux gives EADDRNOTAVAIL both when ports run out and when it has no address to send from."""
+    cause = _os_error(error)
+    return bool(cause and cause.errno in NO_ADDRESS)
+
+
+def no_ipv6(request: RawRequest) -> Fault:
+    why = "has only IPv6 addresses, and this machine has no IPv6 route to it"
+    if request.identity.proxy:
+        return Fault(Kind.PROXY_FAULT, f"proxy: the proxy {why}")
+    return Fault(Kind.TRANSIENT, f"connect: the host {why}")
+
+
 def exchange_fault(error: Exception, request: RawRequest, sent: bool) -> Fault:
-    return Fault(*_explain(error, request.identity.proxy, sent))
+    return Fault(*_explain(error, request, sent))
 
 
 def _is_from_library(error: Exception) -> bool:
@@ -54,21 +69,21 @@ def _is_from_library(error: Exception) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES
 
 
-def _explain(error: Exception, proxy: Proxy | None, sent: bool) -> tuple[Kind, str]:
-    cause = _os_error(error)
+def _explain(error: Exception, request: RawRequest, sent: bool) -> tuple[Kind, str]:
+    cause, proxy = _os_error(error), request.identity.proxy
     if not sent and cause and cause.errno in _OUT_OF_SOCKETS:
         return Kind.LOCAL_FAULT, f"sockets: {_words(cause)}"
     if proxy and not sent and (verdict := _proxy_fault(error, cause, proxy)):
         return verdict
-    if isinstance(cause, ssl.SSLCertVerificationError):
-        return Kind.TERMINAL, f"tls: the TLS certificate is not valid ({cause.verify_message})"
+    if verdict := tls_fault(cause, request, sent):
+        return verdict
     if isinstance(error, aiohttp.ClientConnectorDNSError):
         return Kind.TRANSIENT, f"dns: DNS lookup of {error.host} failed ({error.strerror})"
     if isinstance(error, TimeoutError):
         words = "timed out waiting for the answer" if sent else "timed out connecting"
         return Kind.NO_ROUTE if proxy and not sent else Kind.TRANSIENT, f"timeout: {words}"
-    if isinstance(cause, ssl.SSLError) and not sent:
-        return Kind.TRANSIENT, f"tls: the TLS handshake failed ({cause.reason})"
+    if isinstance(cause, ConnectionResetError) and not sent and request.url.startswith("https:"):
+        return Kind.TRANSIENT, closed_handshake(request)
     if isinstance(cause, ConnectionRefusedError) or (cause and cause.errno == errno.ECONNREFUSED):
         return Kind.TRANSIENT, "refused: connection refused"
     if isinstance(error, aiohttp.ClientPayloadError):

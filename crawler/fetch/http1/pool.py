@@ -8,6 +8,7 @@ import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import lru_cache
+from ssl import SSLContext
 from typing import Any
 
 import aiohttp
@@ -17,7 +18,7 @@ from yarl import URL
 from crawler.config.proxy_list import Proxy
 from crawler.fetch.deadline import Clock, Deadline
 from crawler.fetch.http1.connection import Http1Connection, basic_auth
-from crawler.fetch.http1.errors import connect_fault
+from crawler.fetch.http1.errors import connect_fault, may_lack_address, no_ipv6
 from crawler.fetch.http1.resolver import CONNECTING, Resolver
 from crawler.fetch.transport import Fault, RawRequest
 
@@ -47,11 +48,13 @@ class Http1Transport:
             connector = self._connectors[socks, rotating] = self._new_connector(socks, rotating)
         CONNECTING.set(request)
         try:
-            destination = self._destination(request.origin, relay)
+            destination = self._destination(request.origin, relay, request.limits.tls.context)
             connection = await connector.connect(destination, [], _NO_TIMEOUT)
         except Fault:
             raise
         except Exception as error:
+            if may_lack_address(error) and await self._needs_missing_ipv6(request):
+                raise no_ipv6(request) from None
             if fault := connect_fault(error, request):
                 raise fault from None
             raise
@@ -74,6 +77,12 @@ class Http1Transport:
                 return int((await reader.readline()).split()[1])
         except (OSError, ValueError, IndexError):
             return 0
+
+    async def _needs_missing_ipv6(self, request: RawRequest) -> bool:
+        if proxy := request.identity.proxy:
+            return await self._resolver.needs_missing_ipv6(proxy.host, proxy.port)
+        port = URL(request.origin, encoded=True).port or 0
+        return await self._resolver.needs_missing_ipv6(request.host, port)
 
     def _give_back(self, connection: Connection) -> None:
         protocol = connection.protocol
@@ -115,6 +124,9 @@ class Http1Transport:
 
         class Timed(base):  # type: ignore[valid-type,misc]
             async def _create_direct_connection(self, *args: Any, **options: Any) -> Any:
+                if options.get("client_error") is aiohttp.ClientProxyConnectionError:
+                    # aiohttp would use the site's TLS settings on an https proxy too.
+                    args[0]._ssl = True
                 try:
                     async with Deadline(clock, CONNECTING.get().limits.connect_timeout):
                         return await super()._create_direct_connection(*args, **options)
@@ -124,14 +136,18 @@ class Http1Transport:
         return Timed
 
 
-def _destination(origin: str, relay: Proxy | None) -> aiohttp.ClientRequest:
-    """A connector is told where to go by a request. This one is never sent."""
+def _destination(origin: str, relay: Proxy | None, tls: SSLContext | None) -> aiohttp.ClientRequest:
+    """A connector is told where to go by a request. This one is never sent.
+
+    It pools connections by host, proxy and TLS context, so none crosses to other settings.
+    """
     try:
         url, proxy = URL(origin, encoded=True), URL(relay.secret_url()) if relay else None
         # DNS, TLS and SOCKS each refuse such a name with an error of their own.
         if len((url.raw_host or "").encode("idna")) > _MAX_HOST_NAME:
             raise ValueError("the host name is too long")
-        return aiohttp.ClientRequest("GET", url, proxy=proxy, loop=asyncio.get_running_loop())
+        loop = asyncio.get_running_loop()
+        return aiohttp.ClientRequest("GET", url, proxy=proxy, ssl=tls or True, loop=loop)
     except ValueError as error:
         raise aiohttp.InvalidURL(origin) from error
 

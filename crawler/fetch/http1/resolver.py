@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import socket
 import time
 from contextvars import ContextVar
@@ -10,12 +11,15 @@ from contextvars import ContextVar
 from aiohttp.abc import AbstractResolver, ResolveResult
 from aiohttp.resolver import AsyncResolver
 
+from crawler import urls
 from crawler.fetch.transport import Fault, RawRequest
 from crawler.policy import scope
 from crawler.policy.outcomes import Kind
 
 # aiohttp passes nothing of ours to a connector or a resolver.
 CONNECTING: ContextVar[RawRequest] = ContextVar("connecting")
+
+NO_ADDRESS = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT, errno.ENETUNREACH)
 
 _LIFETIME = 60.0
 _CACHED = 4096
@@ -24,6 +28,18 @@ _AT_ONCE = 128
 
 def system_resolver() -> AbstractResolver:
     return AsyncResolver()
+
+
+def _lacks_ipv6_route(address: str, port: int) -> bool:
+    """Connecting a UDP socket sends nothing and takes no TCP port. It only looks for a route."""
+    if ":" not in address:
+        return False
+    try:
+        with socket.socket(socket.AF_INET6, socket.SOCK_DGRAM) as probe:
+            probe.connect((address, port))
+    except OSError as error:
+        return error.errno in NO_ADDRESS
+    return False
 
 
 class Resolver(AbstractResolver):
@@ -42,6 +58,8 @@ class Resolver(AbstractResolver):
             self._system = self._system or system_resolver()
             async with self._slots:
                 found = await self._system.resolve(host, port, family)
+            # The error of an address that cannot be used would hide those of the others.
+            found = [one for one in found if not _lacks_ipv6_route(one["host"], port)] or found
             if len(self._cache) >= _CACHED:
                 self._cache.clear()
             self._cache[host, port] = time.monotonic() + _LIFETIME, found
@@ -51,6 +69,16 @@ class Resolver(AbstractResolver):
             if not found:
                 raise Fault(Kind.PRIVATE, "private")
         return found
+
+    async def needs_missing_ipv6(self, host: str, port: int) -> bool:
+        """Whether all of a host's addresses are IPv6 ones, to which this machine has no route."""
+        if urls.is_address(host):
+            return _lacks_ipv6_route(host.strip("[]"), port)
+        try:
+            found = await self.resolve(host, port, socket.AF_UNSPEC)
+        except OSError:
+            return False
+        return all(_lacks_ipv6_route(one["host"], port) for one in found)
 
     async def close(self) -> None:
         if self._system:
