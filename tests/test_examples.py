@@ -6,8 +6,8 @@ import sys
 from contextlib import closing
 
 import pytest
-from project import ROOT
-from sites import Reply, page
+from project import ROOT, environment
+from sites import Reply, numbered, page, redirect
 
 
 @pytest.fixture
@@ -31,6 +31,7 @@ def items(project, copy):
         ("examples/pagination.py", 60, {"title": "The Silent Café", "price": "€26.11"}),
         ("examples/json_api.py", 60, {"id": 60, "title": "The Last Key"}),
         ("examples/login.py", 20, {"order": "Order 1", "total": "33.48"}),
+        ("examples/expiring_login.py", 20, {"order": "Order 1", "total": "33.48"}),
         ("examples/sitemap.py", 10, {"title": "The Silent Key", "published": "2025-11-11"}),
         ("examples/typed_items.py", 56, {"price": "12.37", "stock": 5, "published": "2025-02-02"}),
         ("spiders/shop.py", 60, {"title": "The Silent Harbour", "price": 12.37, "stock": 5}),
@@ -40,6 +41,44 @@ def test_a_spider_gives_its_items(items, name, count, one):
     found = items(name, "-s", "defaults.rate=unlimited")
     assert len(found) == count
     assert any(one.items() <= item.items() for item in found)
+
+
+@pytest.fixture
+def members(project, site):
+    """A shop whose first login ends at its tenth order, with many requests in flight."""
+    valid = set()
+    orders = "".join(f'<a class="order" href="{path}">x</a>' for path in numbered(30))
+    form = '<form method="post" action="/login"><input name="user"><input name="password"></form>'
+
+    def log_in(hit):
+        if hit.method == "GET" or b"practice" not in hit.body:
+            return Reply(body=form)
+        valid.add(ticket := f"ticket={hit.visit}")
+        return redirect("/account", 303, **{"Set-Cookie": ticket})
+
+    def private(hit):
+        if (hit.path, hit.visit) == ("/10", 1):
+            valid.clear()
+        if hit.headers.get("Cookie") not in valid:
+            return redirect("/login")
+        return Reply(body=f"<h1>{hit.path}</h1>{orders}")
+
+    site.routes |= {"/login": log_in, "*": private}
+    text = (ROOT / "examples/expiring_login.py").read_text()
+    return project.write("own.py", text.replace("http://127.0.0.1:8765", site.url("")))
+
+
+def test_requests_that_meet_an_expiry_together_log_in_once(project, site, members):
+    ran = project.crawl("run", members, "-o", "-", "-s", "defaults.concurrency=16")
+    assert sorted(item["order"] for item in ran.lines) == sorted(numbered(30))
+    assert sum(hit.status == 302 and hit.path != "/account" for hit in site.hits) > 3
+    assert ([hit.method for hit in site.hits].count("POST"), project.letters()) == (2, [])
+
+
+def test_a_refused_password_ends_the_run_and_loses_nothing(project, site, members):
+    ran = project.crawl("run", members, env=environment(SHOP_PASSWORD="wrong"))
+    assert (ran.code, "cannot log in" in ran.err, project.status()["queued"]) == (1, True, 1)
+    assert [hit.method for hit in site.hits].count("POST") == 1
 
 
 def test_files(project, items):

@@ -80,6 +80,14 @@ def test_a_retry_does_not_follow_a_redirect_from_the_cache(project, site):
     assert site.paths == ["/page", "/login", "/page"]
 
 
+def test_a_hook_sees_a_login_on_another_host_though_the_cache_has_it(project, new_site):
+    site = new_site("127.0.0.1", "127.0.0.2")
+    site.routes["/page"] = once_to(login := site.url("/login", "127.0.0.2"))
+    project.run(login, cache="replay")
+    result = project.run(starting_with(site.url("/page"), base=FromHook), cache="replay")
+    assert paths_of(result.items) == ["/page"]
+
+
 class Chain:
     """The scheduler, on a fake clock, with a page of a.example that redirects."""
 

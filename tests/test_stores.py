@@ -6,7 +6,7 @@ import pytest
 
 from crawler import CrawlError
 from crawler.store.catalog import open_catalog
-from crawler.store.protocol import Batch, CallbackOutput, Row
+from crawler.store.protocol import Batch, CallbackOutput, Diversion, Row
 
 
 @pytest.fixture(params=["sqlite", "redis"])
@@ -105,6 +105,19 @@ async def test_a_letter_is_replayed_once_however_often_that_is_asked(store):
     assert [await store.remove_letters(replay) for _ in range(2)] == [1, 0]
     assert await store.letters(0, 10) == [(2, "two")]
     assert await store.counts() == {"dead:terminal": 0, "dead:unsafe": 1, "queued": 1}
+
+
+async def test_diversions_are_held_back_until_the_third_whoever_commits_them(store):
+    assert await store.commit(Batch(diversions=[Diversion("u", "1"), Diversion("v", "x")])) == []
+    await store.leave()
+    await store.join("another")
+    assert await store.commit(Batch(diversions=[Diversion("u", "é\u2028")])) == []
+    assert await store.letters(0, 10) == []
+    assert await store.commit(Batch(diversions=[Diversion("u", "3"), Diversion("u", "4")])) == ["u"]
+    assert [letter for _, letter in await store.letters(0, 10)] == ["1", "é\u2028", "3", "4"]
+    await store.remove_letters(dict.fromkeys([1, 2, 3, 4]))
+    assert await store.commit(Batch(diversions=[Diversion("u", "5")])) == []
+    assert (await store.letters(0, 10), await store.counts()) == ([(5, "5")], {"dead:diverted": 1})
 
 
 async def test_dropped_items_never_give_their_ids_away(store):

@@ -29,6 +29,8 @@ from crawler.store.protocol import Catalog
 async def status(options: Namespace) -> None:
     async with chosen_job(options) as store:
         found = await read_status(store)
+        flags = job_flags(options, found.job)
+        notes = [] if options.json else await summary.diversion_notes(found, store, flags)
     if options.json:
         return print(json.dumps(msgspec.to_builtins(found)))
     from crawler.observe.view import domain_table
@@ -39,7 +41,7 @@ async def status(options: Namespace) -> None:
     if found.domains:
         print()
         console(stderr=False).print(domain_table(found.domains))
-    return say("\n".join(["", *summary.next_steps(found, job_flags(options, found.job), False)]))
+    return say("\n".join(["", *notes, *summary.next_steps(found, flags, False)]))
 
 
 async def export(options: Namespace) -> None:

@@ -111,6 +111,7 @@ async def _conclude(crawl: Crawl, options: Namespace, ending: Ending, took: floa
         lines.append(f"The items are in {', '.join(files)}")
     if note := summary.default_rate_note(status, run_options.settings):
         lines.append(note)
+    lines += await summary.diversion_notes(status, store, job_flags(options, status.job))
     is_exported = bool(run_options.outputs or run_options.spider.sinks)
     lines += summary.next_steps(status, job_flags(options, status.job), is_exported)
     say("\n".join(lines), event="summary", status=msgspec.to_builtins(status))

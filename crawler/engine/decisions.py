@@ -43,7 +43,7 @@ class Decisions:
         key = None if is_always_delivered(task) else final_key(task)
         if key is None or not await self._journal.has_seen(key):
             return False
-        self._journal.complete(task, skip="duplicate")
+        self._journal.complete(task, skip="duplicate", diversion=self._letters.diversion(task))
         return True
 
     def handled(self, task: Task, buffer: OutputBuffer) -> None:
@@ -61,7 +61,9 @@ class Decisions:
         else:
             # The job drops the output if another request has come to own the final URL by then.
             buffer.output.key = key
-        return self._journal.complete(task, buffer, also_seen)
+        return self._journal.complete(
+            task, buffer, also_seen, diversion=self._letters.diversion(task)
+        )
 
     async def carry_out(
         self,
@@ -103,7 +105,10 @@ class Decisions:
                 task.reply.set_exception(self._failure(task, decision, response))
         elif isinstance(decision, Skip):
             self._letters.log_skip(task, decision)
-            self._journal.complete(task, buffer, skip=decision.reason)
+            # A login is often off-site or closed by robots.txt, and then it is never fetched.
+            led = replace(task, hops=(*task.hops, decision.hop)) if decision.hop else task
+            diversion = self._letters.diversion(led)
+            self._journal.complete(task, buffer, skip=decision.reason, diversion=diversion)
         else:
             letter = self._letters.make(task, decision, raw)
             self._journal.complete(task, buffer, CallbackOutput(letters=[letter]))

@@ -13,7 +13,7 @@ from crawler.policy.domain import Domain
 from crawler.policy.outcomes import Kind, Outcome
 from crawler.policy.permit import Permit
 from crawler.store.history import Event, latency_band, outcome_name, time_slot
-from crawler.store.protocol import Batch, CallbackOutput, Row, Store, domain_namespace
+from crawler.store.protocol import Batch, CallbackOutput, Diversion, Row, Store, domain_namespace
 from crawler.task import Task, encode, storable
 
 if TYPE_CHECKING:
@@ -75,6 +75,7 @@ class Journal:
         buffer: OutputBuffer | None = None,
         extra: CallbackOutput | None = None,
         skip: str | None = None,
+        diversion: Diversion | None = None,
     ) -> None:
         """End a request, with all that came of it. That is built first, so this cannot fail."""
         self._batch.finished.append(task.id)
@@ -83,6 +84,8 @@ class Journal:
             self.pages += buffer.output.is_page
         if extra:
             self._batch.outputs.append(extra)
+        if diversion:
+            self._batch.diversions.append(diversion)
         if skip:
             self.count(f"skip:{skip}")
 
@@ -152,8 +155,9 @@ class Journal:
         self._tally()
         batch, waiters = self._batch, self._waiters
         self._batch, self._waiters, self._size = Batch(), [], 0
-        if batch:
-            await self._store.commit(batch)
+        for url in await self._store.commit(batch) if batch else ():
+            text = "requests are redirected here, and are kept as `diverted`; is it a login?"
+            self.announce("diverted", mask_text(url), text)
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_result(None)

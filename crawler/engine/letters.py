@@ -12,11 +12,13 @@ from msgspec.structs import replace
 from crawler.config.settings import Settings
 from crawler.fetch.transport import RawResponse
 from crawler.masking import mask_text
+from crawler.policy.diversions import diverted_to
 from crawler.policy.outcomes import Dead, Skip
 from crawler.response import Response
 from crawler.scheduler import Scheduler
 from crawler.store.letters import MAX_PAGE_SIZE, Letter
-from crawler.task import Task, encode, storable
+from crawler.store.protocol import Diversion
+from crawler.task import Attempt, Task, encode, storable
 
 _LOGGED = 10  # for each reason; the rest are logged with -v
 
@@ -34,21 +36,36 @@ class Letters:
         self, task: Task, dead: Dead, raw: RawResponse | None = None, item: str | None = None
     ) -> tuple[str, str]:
         """The reason and the letter. Nothing that the spider could have changed goes into it."""
-        domain, stored = (
-            self._scheduler.domain_name(task),
-            replace(storable(task), pause_until=None),
-        )
-        why = dead.explanation.encode(errors="replace").decode()
-        letter = Letter(stored, domain, dead.reason, why, self._now(), self._policy(domain))
+        letter = self._letter(task, dead, self._scheduler.domain_name(task))
         letter.traceback, letter.item = dead.traceback, item
         if raw and dead.reason == "callback_error":
             letter.page = _page_text(task.url, raw)[:MAX_PAGE_SIZE]
         self._log(task, dead)
         return dead.reason, encode(letter)
 
+    def diversion(self, task: Task) -> Diversion | None:
+        """The letter that a page becomes if enough others were redirected to the same URL."""
+        # A replay for one invalid item is a request that has been counted already.
+        if task.keep_items or not (url := diverted_to(task)):
+            return None
+        why = f"Like several others, it was redirected to {url}, likely a login or consent page"
+        attempt = Attempt(self._now(), task.hops[-1].status, None, task.via or "direct")
+        letter = self._letter(
+            replace(task, attempts=(*task.attempts, attempt)),
+            Dead("diverted", why),
+            self._scheduler.domain_name(replace(task, hops=())),
+        )
+        letter.diverted_to = url
+        return Diversion(url, encode(letter))
+
     def log_skip(self, task: Task, skip: Skip) -> None:
         level = logging.INFO if task.start and self._is_among_first(skip.reason) else logging.DEBUG
         log.log(level, "skipped %s: %s", mask_text(task.url), mask_text(skip.explanation))
+
+    def _letter(self, task: Task, dead: Dead, domain: str) -> Letter:
+        stored = replace(storable(task), pause_until=None)
+        why = dead.explanation.encode(errors="replace").decode()
+        return Letter(stored, domain, dead.reason, why, self._now(), self._policy(domain))
 
     def _policy(self, domain: str) -> dict[str, Any]:
         settings = self._scheduler.settings

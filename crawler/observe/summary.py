@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from crawler.config.settings import Settings
 from crawler.config.units import format_duration, format_rate
 from crawler.masking import mask_text
 from crawler.observe.status import DomainStatus, Status
-from crawler.store.letters import decode_letter
+from crawler.store.letters import decode_letter, read_letters
 from crawler.store.protocol import Store
 
 _SKIPS = {"robots": "robots.txt", "offsite": "off-site", "private": "private address"}
@@ -16,6 +18,8 @@ _ALL_SKIPPED = {
     "private": "the URLs lead to private addresses; see `allow_private`",
 }
 _ENOUGH_TO_TELL = 6  # requests that waited for the rate
+_SAMPLED_DIVERSIONS = 1000
+_NAMED_PAGES = 3
 
 
 def plural(count: int, noun: str) -> str:
@@ -70,6 +74,24 @@ async def why_no_items(status: Status, store: Store) -> str:
     for reason in status.skipped.keys() & _ALL_SKIPPED.keys():
         return _ALL_SKIPPED[reason]
     return "it stopped before its first page" if status.queued else "the spider made no request"
+
+
+async def diversion_notes(status: Status, store: Store, flags: str) -> list[str]:
+    """Name the pages that the `diverted` letters were redirected to."""
+    if not (count := status.dead_letters.get("diverted")):
+        return []
+    pages: Counter[str] = Counter()
+    async for _, letter in read_letters(store):
+        if letter.diverted_to:
+            pages[letter.diverted_to] += 1
+            if pages.total() >= min(count, _SAMPLED_DIVERSIONS):
+                break
+    named = ", ".join(mask_text(url) for url, _ in pages.most_common(_NAMED_PAGES))
+    more = " and others" if len(pages) > _NAMED_PAGES else ""
+    return [
+        f"Redirects took {plural(count, 'request')} to {named}{more}, likely a login or consent "
+        f"page. Once the spider gets past it: crawl dlq replay {flags} --reason diverted"
+    ]
 
 
 def is_held_back(domain: DomainStatus) -> bool:

@@ -10,8 +10,10 @@ from typing import Protocol
 from msgspec import Struct
 
 from crawler.policy.retry import parse_retry_after
+from crawler.task import Hop
 
-REDIRECTS = frozenset({301, 302, 303, 307, 308})
+TEMPORARY_REDIRECTS = frozenset({302, 303, 307})
+REDIRECTS = TEMPORARY_REDIRECTS | {301, 308}
 
 
 class Kind(Enum):
@@ -95,6 +97,7 @@ class Requeue(Struct, frozen=True):
 class Skip(Struct, frozen=True):
     reason: str
     explanation: str
+    hop: Hop | None = None  # the redirect that was not followed
 
 
 class Dead(Struct, frozen=True):

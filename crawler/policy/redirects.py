@@ -37,7 +37,7 @@ def follow(task: Task, outcome: Outcome, scope: Scope | None) -> Decision:
     if len(task.hops) >= MAX_REDIRECTS:
         return Dead("redirect_loop", f"It still redirects after {MAX_REDIRECTS} hops")
     if scope and not scope.allows(*urls.locate(hop.url)):
-        return Skip("offsite", f"It redirects to {hop.url}, which is off-site")
+        return Skip("offsite", f"It redirects to {hop.url}, which is off-site", hop)
     task.hops += (hop,)
     if task.trusted and not outcome.private:
         task.trusted, task.lost_trust = False, True

@@ -15,6 +15,7 @@ from crawler.policy.outcomes import (
     FAILURES,
     OUR_FAULTS,
     PRIVATE,
+    TEMPORARY_REDIRECTS,
     UNREACHED,
     Dead,
     Decision,
@@ -89,6 +90,8 @@ class Decider:
                 return PRIVATE
             case Kind.REDIRECT:
                 task.via = name if permit.identity.proxy else None
+                # No hook sees a stored answer, and one may be waiting to renew a login.
+                task.skips_cache |= outcome.status in TEMPORARY_REDIRECTS
                 if not isinstance(decision := self._follow(task, outcome), Dead):
                     return decision
             case Kind.TERMINAL:

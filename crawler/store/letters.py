@@ -25,6 +25,7 @@ REASONS = (
     "callback_error",
     "invalid_item",
     "poison",
+    "diverted",
 )
 MAX_PAGE_SIZE = 4 * 2**20
 
@@ -41,6 +42,7 @@ class Letter(Struct, omit_defaults=True):
     traceback: str | None = None
     page: str | None = None
     item: str | None = None
+    diverted_to: str | None = None
 
     @property
     def may_repeat_an_action(self) -> bool:
@@ -53,7 +55,8 @@ class Letter(Struct, omit_defaults=True):
         old = self.task
         task = Task(old.spec, old.depth, old.referer, old.start, old.trusted, old.invalid)
         task.replayed_at, task.keep_items = now, old.keep_items
-        if old.hops and not old.spec.repeatable:
+        task.skips_cache = is_diverted = self.reason == "diverted"
+        if old.hops and not (old.spec.repeatable or is_diverted):
             task.hops = old.hops  # the POST itself went through
         else:
             task.trusted |= old.lost_trust

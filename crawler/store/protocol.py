@@ -18,6 +18,8 @@ NamespaceChanges = dict[str, dict[str, str | None]]  # None removes
 # A request that comes back to the queue goes ahead of those of its priority that are in a head.
 RETURNING = 0.5
 
+DIVERTED_AT = 3  # requests that temporary redirects have brought to one URL
+
 
 class Lost(CrawlError):
     """This process no longer holds its part of a shared job, and must join it again."""
@@ -39,6 +41,17 @@ class Claim(NamedTuple):
     maybe_sent: bool
 
 
+class Diversion(NamedTuple):
+    """A request that temporary redirects brought to `url`, with the letter that it may become.
+
+    The namespace "diversions" holds a URL's letters back, one to a line, until there are
+    DIVERTED_AT. Then they are dead letters and its entry is empty, so later ones are at once.
+    """
+
+    url: str
+    letter: str
+
+
 class CallbackOutput(Struct):
     """One call's output. If its `key` has been seen, all of it is dropped as a duplicate."""
 
@@ -53,6 +66,7 @@ class Batch(Struct):
     """What is committed together, or not at all."""
 
     outputs: list[CallbackOutput] = field(default_factory=list)
+    diversions: list[Diversion] = field(default_factory=list)  # of finished requests
     finished: list[int] = field(default_factory=list)
     requeued: list[tuple[int, Row]] = field(default_factory=list)
     maybe_sent: list[int] = field(default_factory=list)  # about to be sent
@@ -63,7 +77,7 @@ class Batch(Struct):
     durable: bool = False  # it must outlast a power cut too
 
     def __bool__(self) -> bool:
-        queue = self.outputs or self.finished or self.requeued or self.maybe_sent
+        queue = self.outputs or self.finished or self.requeued or self.maybe_sent or self.diversions
         return bool(queue or self.released or self.namespaces or self.counts or self.events)
 
 
@@ -101,7 +115,8 @@ class Store(Protocol):
     async def take_role(self, role: str) -> bool:
         """Become the one live process that does something."""
 
-    async def commit(self, batch: Batch) -> None: ...
+    async def commit(self, batch: Batch) -> list[str]:
+        """Gives the URLs at which this batch made the first `diverted` letters."""
 
     async def lease(self, room: int, wanted: list[str]) -> Work:
         """Take up to `room` domains that have work, and the `wanted` ones as they come free."""

@@ -14,6 +14,7 @@ local call, null = redis.call, cjson.null
 local clock = call('TIME')
 local now = clock[1] + clock[2] / 1e6
 local LEASE, ASKED_FOR, RETURNING, KEPT_EVENTS = 10, 2, 0.5, 2000
+local DIVERTED_AT = 3
 local FIRST_ID = 1e12 -- ids of one width sort in order as text
 
 local totals, tops, queued, added = {}, {}, {}, {}
@@ -110,6 +111,28 @@ end
 
 local function is_new(key) return key == null or call('SADD', P .. 'seen', key) == 1 end
 
+local function add_letter(reason, letter)
+  local id = call('HINCRBY', P .. 'serials', 'letters', 1)
+  call('HSET', P .. 'letters', id, letter)
+  call('ZADD', P .. 'letter_ids', id, id)
+  call('HSET', P .. 'reasons', id, reason)
+  add(totals, 'dead:' .. reason, 1)
+end
+
+-- Hold a letter back, or store it, as `Diversion` in protocol.py says. True if it released others.
+local function divert(url, letter)
+  local held, letters = call('HGET', P .. 'shelf:diversions', url), {}
+  for line in (held or ''):gmatch('[^\n]+') do table.insert(letters, line) end
+  table.insert(letters, letter)
+  if held ~= '' and #letters < DIVERTED_AT then
+    call('HSET', P .. 'shelf:diversions', url, table.concat(letters, '\n'))
+    return false
+  end
+  for _, one in ipairs(letters) do add_letter('diverted', one) end
+  call('HSET', P .. 'shelf:diversions', url, '')
+  return held ~= ''
+end
+
 local steps, open_to_all = {}, {join = true, leave = true, remove_letters = true, drop_items = true}
 
 function steps.join()
@@ -150,16 +173,14 @@ function steps.commit()
         call('HSET', P .. 'items', call('HINCRBY', P .. 'serials', 'items', 1), item)
         add(totals, 'items', 1)
       end
-      for _, letter in ipairs(output.letters) do
-        local id = call('HINCRBY', P .. 'serials', 'letters', 1)
-        call('HSET', P .. 'letters', id, letter[2])
-        call('ZADD', P .. 'letter_ids', id, id)
-        call('HSET', P .. 'reasons', id, letter[1])
-        add(totals, 'dead:' .. letter[1], 1)
-      end
+      for _, letter in ipairs(output.letters) do add_letter(letter[1], letter[2]) end
     else
       add(totals, 'skip:duplicate', pages)
     end
+  end
+  local diverted_to = {}
+  for _, diversion in ipairs(input.diversions) do
+    if divert(diversion[1], diversion[2]) then table.insert(diverted_to, diversion[1]) end
   end
   for _, id in ipairs(input.finished) do
     if unclaim(whole(id)) then call('HDEL', P .. 'rows', whole(id)) end
@@ -175,7 +196,7 @@ function steps.commit()
   end
   for _, event in ipairs(input.events) do call('RPUSH', P .. 'events', event) end
   if #input.events > 0 then call('LTRIM', P .. 'events', -KEPT_EVENTS, -1) end
-  return true
+  return diverted_to
 end
 
 function steps.lease()

@@ -83,12 +83,12 @@ class RedisStore:
     async def take_role(self, role: str) -> bool:
         return bool(await self._step("take_role", role))
 
-    async def commit(self, batch: Batch) -> None:
+    async def commit(self, batch: Batch) -> list[str]:
         outputs = [
             replace(one, key=_short(one.key), rows=[(_short(key), row) for key, row in one.rows])
             for one in batch.outputs
         ]
-        await self._step("commit", replace(batch, outputs=outputs))
+        return list(await self._step("commit", replace(batch, outputs=outputs)))
 
     async def lease(self, room: int, wanted: list[str]) -> Work:
         asked_at = time.monotonic()

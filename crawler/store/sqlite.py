@@ -17,9 +17,11 @@ from typing import Any
 
 from crawler.errors import CrawlError
 from crawler.store.protocol import (
+    DIVERTED_AT,
     RETURNING,
     Batch,
     Claim,
+    Diversion,
     Namespace,
     NamespaceChanges,
     Row,
@@ -92,7 +94,7 @@ class SqliteStore:
     async def take_role(self, role: str) -> bool:
         return True
 
-    async def commit(self, batch: Batch) -> None:
+    async def commit(self, batch: Batch) -> list[str]:
         with self._transaction(batch.durable) as db:
             total = Counter(batch.counts.get("total", ()))
             if batch.maybe_sent:
@@ -100,6 +102,7 @@ class SqliteStore:
                     f"UPDATE queue SET due = -2 WHERE id IN {_IDS}", [json.dumps(batch.maybe_sent)]
                 )
             rows = self._store_outputs(batch, total)
+            diverted_to = [one.url for one in batch.diversions if self._divert(one, total)]
             self._enqueue(rows, batch.finished, batch.requeued, total)
             self._save(batch.namespaces)
             db.executemany(
@@ -113,6 +116,7 @@ class SqliteStore:
                 db.execute(
                     "DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?", [KEPT_EVENTS]
                 )
+        return diverted_to
 
     async def lease(self, room: int, wanted: list[str]) -> Work:
         now, work = self.now(), Work()
@@ -261,12 +265,29 @@ class SqliteStore:
             total["skip:duplicate"] += len(output.rows) - len(new)
             rows += new
             items += output.items
-            for letter in output.letters:
-                execute("INSERT INTO letters (reason, data) VALUES (?, ?)", letter)
-                total[f"dead:{letter[0]}"] += 1
+            for reason, letter in output.letters:
+                self._add_letter(reason, letter, total)
         self._db.executemany("INSERT INTO items (data) VALUES (?)", zip(items))
         total["items"] += len(items)
         return rows
+
+    def _add_letter(self, reason: str, letter: str, total: Counter[str]) -> None:
+        self._db.execute("INSERT INTO letters (reason, data) VALUES (?, ?)", (reason, letter))
+        total[f"dead:{reason}"] += 1
+
+    def _divert(self, diversion: Diversion, total: Counter[str]) -> bool:
+        """Hold a letter back, or store it. True if it released those that were held."""
+        query = "SELECT value FROM shelves WHERE shelf = 'diversions' AND key = ?"
+        (held,) = self._db.execute(query, [diversion.url]).fetchone() or [None]
+        letters = [*(held.split("\n") if held else ()), diversion.letter]
+        if held != "" and len(letters) < DIVERTED_AT:
+            self._save({"diversions": {diversion.url: "\n".join(letters)}})
+            return False
+        for letter in letters:
+            self._add_letter("diverted", letter, total)
+        if held:
+            self._save({"diversions": {diversion.url: ""}})
+        return bool(held)
 
     def _enqueue(
         self,
