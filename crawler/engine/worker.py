@@ -16,7 +16,7 @@ from crawler.engine.journal import Journal
 from crawler.engine.leases import Leases
 from crawler.engine.options import RunOptions
 from crawler.errors import Retry, one_line, user_traceback
-from crawler.fetch.cache import Cache
+from crawler.fetch.cache import Cache, Stored
 from crawler.fetch.fetcher import Fetcher
 from crawler.fetch.transport import RawResponse
 from crawler.masking import mask_text
@@ -78,7 +78,7 @@ class Worker:
 
     def is_cached(self, task: Task) -> bool:
         replays = self._options.cache == "replay" and not task.skips_cache
-        return bool(self._cache and replays and self._cache.has(task))
+        return bool(self._cache and replays and self._cache.has(task, self._scheduler.settings))
 
     async def work(self, task: Task, permit: Permit | None) -> None:
         """Take a request to its end. One that the cache answers needs no permit."""
@@ -99,7 +99,8 @@ class Worker:
                 await committed
 
             # 5 and 6. Connect, acquire, write and read.
-            outcome = await self._send(permit, changed) if permit else self._read_cache(task)
+            settings = scheduler.settings  # the answer is cached under these, even after a reload
+            outcome = await (self._send(permit, changed) if permit else self._read_cache(task))
 
             # 7. Classify, and release the permit.
             if isinstance(outcome, RawResponse):
@@ -110,7 +111,7 @@ class Worker:
                     if response and callbacks.has_is_blocked:
                         await self._look_for_block(task, response, outcome)
                     if raw and self._cache:
-                        self._cache.put(task, raw, outcome, self._now())
+                        self._cache.put(task, settings, raw, outcome, self._now())
                 finally:
                     self._release(permit, outcome)
                 if outcome.kind is Kind.BLOCKED and permit.domain.route.rotating:
@@ -125,7 +126,7 @@ class Worker:
                 decision = scheduler.decide(permit, outcome, self._now())
             else:
                 decision = scheduler.decide_cached(task, outcome, self._now()) if raw else AGAIN
-                if decision is AGAIN and self.is_cached(task):
+                if raw and decision is AGAIN and self.is_cached(task):
                     return await self.work(task, None)  # the next hop of a redirect
                 decision = scheduler.place(task, decision, self._now())
 
@@ -189,18 +190,27 @@ class Worker:
                 self._dispatch.ring()
             return wait
 
-        stored = self._cache and self._options.cache == "revalidate" and self._cache.get(task)
-        conditions = stored.conditions() if stored else None
-        raw = await self._fetcher.fetch(permit, scheduler.settings, changed, conditions, acquire)
-        if stored and isinstance(raw, RawResponse) and raw.status == 304:
+        stored = self._to_revalidate(task) if self._options.cache == "revalidate" else None
+        raw = await self._fetcher.fetch(permit, scheduler.settings, changed, stored, acquire)
+        if stored and isinstance(raw, RawResponse) and (unchanged := stored.refreshed(raw)):
             self._journal.count("cache:unchanged")
-            stored.answer.private = raw.private
-            return stored.answer
+            return unchanged
         return raw
 
-    def _read_cache(self, task: Task) -> RawResponse | Outcome:
-        if not (stored := self._cache and self._cache.get(task)):
+    def _to_revalidate(self, task: Task) -> Stored | None:
+        # On other methods a condition means "act only if", and the answer is a 412.
+        if not self._cache or task.method not in ("GET", "HEAD"):
+            return None
+        stored = self._cache.get(task, self._scheduler.settings)
+        return None if stored and self._fetcher.misses_body(stored) else stored
+
+    async def _read_cache(self, task: Task) -> RawResponse | Outcome:
+        cache, settings = self._cache, self._scheduler.settings
+        if not (cache and (stored := cache.get(task, settings))):
             return NOT_SENT  # another job has just dropped it
+        if not await self._fetcher.can_replay(stored, task, settings):
+            cache.pass_over(task, settings)
+            return NOT_SENT  # so it goes to the site
         self._journal.count("cache:hits")
         self._journal.count("cache:age", int(self._now() - stored.at))
         stored.answer.private = stored.private
@@ -208,7 +218,7 @@ class Worker:
 
     def _forget(self, task: Task) -> None:
         if self._cache:
-            self._cache.forget(task)
+            self._cache.forget(task, self._scheduler.settings)
 
     def _classify(self, task: Task, raw: RawResponse | Response, private: bool) -> Outcome:
         status = raw.status

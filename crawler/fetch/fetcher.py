@@ -5,20 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
+from multidict import CIMultiDict
 
 from crawler import urls
 from crawler.config.settings import Settings
+from crawler.fetch.cache import Stored
 from crawler.fetch.client import Client
 from crawler.fetch.cookies import Cookies, Jar
 from crawler.fetch.download import Downloads
 from crawler.fetch.headers import build_headers
 from crawler.fetch.transport import RawRequest, RawResponse
 from crawler.policy.cookies import Cookie
+from crawler.policy.domain import Domain
+from crawler.policy.identities import Identity
 from crawler.policy.outcomes import Kind, Outcome
 from crawler.policy.permit import Permit
 from crawler.policy.robots import ROBOTS_MAX_SIZE
 from crawler.request import Request
-from crawler.task import ROBOTS
+from crawler.task import ROBOTS, Task
 
 
 class Fetcher:
@@ -43,7 +47,7 @@ class Fetcher:
         permit: Permit,
         settings: Settings,
         changed: Request | None,
-        conditions: dict[str, str] | None,
+        stored: Stored | None,
         acquire: Callable[[], float | None],
     ) -> RawResponse | Outcome:
         """The response, or the outcome of an attempt that got none. `changed` is the hook's work.
@@ -55,8 +59,8 @@ class Fetcher:
         request = self._build(permit, settings, changed, held_cookies)
         request.is_first_contact = not permit.origin.state.answered
         request.public_only = not (task.trusted or config.allow_private)
-        if conditions:
-            request.headers.update(conditions)
+        if stored:
+            request.headers.update(stored.conditions(request.headers))
         if task.role is ROBOTS:
             request.first_bytes = ROBOTS_MAX_SIZE
         elif task.spec.save_as is None:
@@ -70,9 +74,38 @@ class Fetcher:
                 return Outcome(Kind.TERMINAL, error=f"invalid: {error}", sent=False)
 
         response = await self._client.fetch(request, acquire)
-        if isinstance(response, RawResponse) and "Set-Cookie" in response.headers:
-            held_cookies.take(response.headers.getall("Set-Cookie"), task.url, self._now())
+        if isinstance(response, RawResponse):
+            response.request_headers = request.headers
+            if "Set-Cookie" in response.headers:
+                held_cookies.take(response.headers.getall("Set-Cookie"), task.url, self._now())
         return response
+
+    def misses_body(self, stored: Stored) -> bool:
+        """Whether this spider would read a body that the cache does not have."""
+        wants = self._wants_body
+        return stored.lacks_body and (wants is None or wants(stored.answer.headers))
+
+    async def can_replay(self, stored: Stored, task: Task, settings: Settings) -> bool:
+        """Whether a stored answer suits the request as it would be sent now, hooks aside."""
+        if self.misses_body(stored):
+            return False
+        if not stored.variant:
+            return stored.suits({})
+        origin, host = urls.locate(task.url)
+        name, now = settings.domain_of(host), self._now()
+        domain = Domain(name, settings.limits(name), settings.route(name))
+        identities = [Identity(proxy.name, proxy) for proxy in domain.route.proxies]
+        own = {} if task.hops else task.spec.cookies or {}
+        candidates = []
+        for identity in identities or [Identity("direct")]:
+            permit = Permit(task, domain, domain.origin(origin), host, identity, 0, 0.0, now)
+            headers = build_headers(permit, settings, task.spec.headers)
+            cookies = await self._cookies(permit)
+            _add_cookies(headers, cookies.header(task.url, domain.limits.cookies, own, now))
+            candidates.append((bool(cookies.header(task.url, {}, {}, now)), headers))
+        # If one identity has logged in, the others' anonymous page will not do.
+        with_cookies = [headers for has_cookies, headers in candidates if has_cookies]
+        return any(map(stored.suits, with_cookies or [headers for _, headers in candidates]))
 
     async def forget_cookies(self, permit: Permit) -> None:
         (await self._cookies(permit)).clear()
@@ -99,7 +132,7 @@ class Fetcher:
             for name, value in spec.cookies.items():
                 held_cookies.put(Cookie(name, value, permit.host), now)
         if held := held_cookies.header(url, domain.limits.cookies, cookies, now):
-            headers["Cookie"] = f"{headers['Cookie']}; {held}" if "Cookie" in headers else held
+            _add_cookies(headers, held)
         identity = permit.identity
         if identity.proxy and identity.proxy.for_http:
             identity = replace(identity, proxy=identity.proxy.serving(url))
@@ -115,3 +148,8 @@ class Fetcher:
             domain.limits,
             permit.timeout,
         )
+
+
+def _add_cookies(headers: CIMultiDict[str], held: str) -> None:
+    if held:
+        headers["Cookie"] = f"{headers['Cookie']}; {held}" if "Cookie" in headers else held

@@ -56,6 +56,7 @@ class RawResponse(Struct):
     body: bytes = b""
     path: Path | None = None
     private: bool = False  # it came from a private address
+    request_headers: CIMultiDict[str] | None = None  # which the cache needs for Vary
 
 
 class Connection(Protocol):
