@@ -99,3 +99,13 @@ def test_a_304_renews_the_stored_headers(project, site):
     runs = [project.run(spider, cache=mode) for mode in ["revalidate"] * 3 + ["replay"]]
     assert [run.items for run in runs[1:]] == [[{"body": "kept", "left": ["8", "7"]}]] * 3
     assert [hit.headers.get("If-None-Match") for hit in site.hits] == [None, '"1"', '"2"']
+
+
+def test_an_etag_that_is_not_utf8_is_stored_unchanged(project, site):
+    class Stamps(Reader):
+        def parse(self, response):
+            yield {"body": response.headers["ETag"].encode(errors="surrogateescape").hex()}
+
+    site.routes["/"] = page(headers={"ETag": '"\udce9"'})
+    assert [read(project, site.url(), base=Stamps) for _ in range(2)] == ["22e922"] * 2
+    assert len(site.hits) == 1

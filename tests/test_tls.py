@@ -152,6 +152,14 @@ def test_a_port_without_tls_is_named(project, caplog):
         assert "try the URL with http://" in failure(project, url, {}, caplog)
 
 
+def test_a_handshake_that_is_only_cut_off_is_retried(project, tls_site, caplog):
+    # asyncio's servers hang up without an alert on a client that they cannot agree with.
+    tls_site._tls.set_ciphers("ECDHE-ECDSA-AES128-SHA")
+    tls_site._tls.maximum_version = ssl.TLSVersion.TLSv1_2
+    assert "during the TLS handshake; it may need" in failure(project, tls_site.url(), {}, caplog)
+    assert len(project.letters()[0]["attempts"]) == 3
+
+
 def test_a_pooled_connection_does_not_outlive_its_settings(project, serve):
     site = serve()
     project.configure(robots=False, defaults={"tls": {"verify": False}})
