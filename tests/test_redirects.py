@@ -88,6 +88,16 @@ def test_a_hook_sees_a_login_on_another_host_though_the_cache_has_it(project, ne
     assert paths_of(result.items) == ["/page"]
 
 
+def test_a_replay_does_not_wait_for_the_host_that_it_was_once_redirected_to(project, new_site):
+    site = new_site("127.0.0.1", "127.0.0.2")
+    site.routes["/page"] = once_to(site.url("/busy", "127.0.0.2"))
+    site.routes["/busy"] = Reply(429, headers={"Retry-After": 999_999})
+    spider = starting_with(site.url(), site.url("/page"))
+    assert project.run(spider, job="j").dead_letters == {"host_down": 1}
+    project.crawl("dlq", "replay", "--all")
+    assert paths_of(project.run(spider, job="j").items) == ["/", "/page"]
+
+
 class Chain:
     """The scheduler, on a fake clock, with a page of a.example that redirects."""
 

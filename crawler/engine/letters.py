@@ -36,7 +36,7 @@ class Letters:
         self, task: Task, dead: Dead, raw: RawResponse | None = None, item: str | None = None
     ) -> tuple[str, str]:
         """The reason and the letter. Nothing that the spider could have changed goes into it."""
-        letter = self._letter(task, dead, self._scheduler.domain_name(task))
+        letter = self._letter(task, dead)
         letter.traceback, letter.item = dead.traceback, item
         if raw and dead.reason == "callback_error":
             letter.page = _page_text(task.url, raw)[:MAX_PAGE_SIZE]
@@ -50,11 +50,8 @@ class Letters:
             return None
         why = f"Like several others, it was redirected to {url}, likely a login or consent page"
         attempt = Attempt(self._now(), task.hops[-1].status, None, task.via or "direct")
-        letter = self._letter(
-            replace(task, attempts=(*task.attempts, attempt)),
-            Dead("diverted", why),
-            self._scheduler.domain_name(replace(task, hops=())),
-        )
+        task = replace(task, attempts=(*task.attempts, attempt))
+        letter = self._letter(task, Dead("diverted", why))
         letter.diverted_to = url
         return Diversion(url, encode(letter))
 
@@ -62,10 +59,14 @@ class Letters:
         level = logging.INFO if task.start and self._is_among_first(skip.reason) else logging.DEBUG
         log.log(level, "skipped %s: %s", mask_text(task.url), mask_text(skip.explanation))
 
-    def _letter(self, task: Task, dead: Dead, domain: str) -> Letter:
+    def _letter(self, task: Task, dead: Dead) -> Letter:
+        domain = self._scheduler.domain_name(task)
         stored = replace(storable(task), pause_until=None)
         why = dead.explanation.encode(errors="replace").decode()
-        return Letter(stored, domain, dead.reason, why, self._now(), self._policy(domain))
+        letter = Letter(stored, domain, dead.reason, why, self._now(), self._policy(domain))
+        if task.hops and (own := self._scheduler.domain_name(replace(task, hops=()))) != domain:
+            letter.own_domain = own
+        return letter
 
     def _policy(self, domain: str) -> dict[str, Any]:
         settings = self._scheduler.settings

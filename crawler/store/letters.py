@@ -43,6 +43,7 @@ class Letter(Struct, omit_defaults=True):
     page: str | None = None
     item: str | None = None
     diverted_to: str | None = None
+    own_domain: str | None = None  # of the request's own URL, if redirects led it to another
 
     @property
     def may_repeat_an_action(self) -> bool:
@@ -57,10 +58,12 @@ class Letter(Struct, omit_defaults=True):
         task.replayed_at, task.keep_items = now, old.keep_items
         task.skips_cache = is_diverted = self.reason == "diverted"
         if old.hops and not (old.spec.repeatable or is_diverted):
-            task.hops = old.hops  # the POST itself went through
+            task.hops, domain = old.hops, self.domain  # the POST itself went through
         else:
+            # Queued under the last hop's domain, it would bring that one's pause to its own.
+            domain = self.own_domain or self.domain
             task.trusted |= old.lost_trust
-        return Row(self.domain, old.spec.priority, 0, encode(task))
+        return Row(domain, old.spec.priority, 0, encode(task))
 
     def shown(self, id: int, whole: bool = False) -> dict[str, Any]:
         """The letter as JSON, without secrets."""
