@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,8 +11,10 @@ from urllib.parse import quote, urlencode
 
 from selectolax.lexbor import LexborNode
 
+from crawler.masking import mask_text
 from crawler.request import Form, form_pairs
 from crawler.selector.lexbor import parse_html
+from crawler.selector.xml_repair import text_encoding
 
 Fields = list[tuple[str, str]]
 
@@ -19,16 +22,28 @@ _PARTS = "form, input, select, textarea, button"
 # The parser closes a misplaced form early, though its fields go on to its end tag. A hidden input
 # is the one element that stays where it is written, so one marks that place.
 _END = "<input type=hidden end-of-form>"
+_LISTED = 10  # forms of a page, and fields of a form, in a warning
+
+log = logging.getLogger("crawler")
 
 
 def fill(
-    html: str, css: str | None, values: Form, click: str | bool
+    html: str, url: str, css: str | None, values: Form, click: str | bool
 ) -> tuple[dict[str, str], Fields]:
-    """The chosen form's `action`, `method` and `enctype`, and the fields that it sends."""
+    """The chosen form's `action`, `method`, `enctype` and `accept-charset`, and its fields."""
     given = list(values.items() if isinstance(values, Mapping) else values)
     names = {name for name, _ in given}
     page = parse_html(re.sub(r"(?i)(?=</form)", _END, html))
     form = _choose(page, css, names)
+    if names and names.isdisjoint(_names(page, form)):
+        log.warning(
+            "%s: the form has none of the fields %s, and is submitted all the same: %s. "
+            "Check the names, or choose a form with css=. The page's forms: %s",
+            mask_text(url),
+            sorted(map(str, names)),
+            _describe(page, form),
+            "; ".join(_describe(page, other) for other in page.css("form")[:_LISTED]),
+        )
     controls = [control for control in _controls(page, form) if not _disabled(control)]
     ticks = {
         c.attrs.get("name"): c.attrs.get("value") or "on"
@@ -51,7 +66,7 @@ def fill(
         for name, value in _fields(control, pressed=control is button)
         if name not in names
     ]
-    target = {}
+    target = {"accept-charset": form.attrs.get("accept-charset") or ""}
     for name in ("action", "method", "enctype"):
         override = button.attrs.get(f"form{name}") if button else None
         target[name] = (override or form.attrs.get(name) or "").strip()
@@ -59,7 +74,9 @@ def fill(
 
 
 def submission(url: str, target: dict[str, str], fields: Fields, encoding: str) -> dict[str, Any]:
-    """The arguments of the request that submits the fields."""
+    """The arguments of the request that submits the fields. `encoding` is the page's."""
+    labels = [*target["accept-charset"].replace(",", " ").split(), encoding]
+    encoding = next(filter(None, map(_codec, labels)), "utf-8")
     query = urlencode(fields, encoding=encoding, errors="xmlcharrefreplace")
     if target["method"].upper() not in ("POST", "PUT", "PATCH"):
         return {"url": f"{url.partition('?')[0]}?{query}", "method": "GET", "headers": {}}
@@ -77,12 +94,27 @@ def submission(url: str, target: dict[str, str], fields: Fields, encoding: str) 
     return {"url": url, "method": "POST", "body": body, "headers": {"Content-Type": kind}}
 
 
+def _codec(label: str) -> str | None:
+    return "utf-8" if label.lower().startswith("utf") else text_encoding(label)
+
+
 def _choose(root: LexborNode, css: str | None, names: set[str]) -> LexborNode:
     forms = [form for node in root.css(css or "form") if (form := _around(node, "form"))]
     if not forms:
         raise ValueError(f"no form matches {css!r}" if css else "the page has no form")
     # A search box often comes before the form that is meant.
-    return max(forms, key=lambda f: len(names & {c.attrs.get("name") for c in _controls(root, f)}))
+    return max(forms, key=lambda f: len(names.intersection(_names(root, f))))
+
+
+def _names(page: LexborNode, form: LexborNode) -> list[str]:
+    return list(dict.fromkeys(filter(None, (c.attrs.get("name") for c in _controls(page, form)))))
+
+
+def _describe(page: LexborNode, form: LexborNode) -> str:
+    """Without values, and without the action's parameters, since either may be a secret."""
+    action = mask_text(re.split(r"[?;#]", form.attrs.get("action") or "")[0])
+    known_as = f" id={form.id!r}" if form.id else ""
+    return f"<form{known_as} action={action!r}> with {_names(page, form)[:_LISTED]}"
 
 
 def _around(node: LexborNode | None, tag: str) -> LexborNode | None:

@@ -19,6 +19,7 @@ from crawler import forms, urls
 from crawler.lazy import lazy
 from crawler.masking import mask_text
 from crawler.request import Callback, DeadLink, Form, Request, link
+from crawler.selector.fragment import STARTS_AS_FRAGMENT, parse_fragment
 from crawler.selector.lexbor import attribute_values, link_targets, parse_html
 from crawler.selector.selection import Document, Found, Selector, SelectorList, search_page
 
@@ -98,8 +99,10 @@ class Response:
 
     def json(self) -> Any:
         # A <meta> inside one of its strings must not set the encoding of JSON.
-        is_labelled = "charset" in self.headers.get("Content-Type", "").lower()
-        return json.loads(self.text if is_labelled else self.body)
+        if "charset" not in self.headers.get("Content-Type", "").lower():
+            with contextlib.suppress(UnicodeDecodeError):
+                return json.loads(self.body)
+        return json.loads(self.text)
 
     def css(self, query: str) -> SelectorList:
         return search_page(self._selector, query)
@@ -115,7 +118,7 @@ class Response:
         """The page's JSON-LD objects, with lists and `@graph` flattened. Bad blocks are left."""
         found: list[Any] = []
         for script in self.css('script[type^="application/ld+json" i]::text').getall():
-            with contextlib.suppress(ValueError):
+            with contextlib.suppress(ValueError, RecursionError):
                 for block in _listed(json.loads(_SCRIPT_WRAPPING.sub("", script), strict=False)):
                     found += _listed(block.get("@graph", block)) if isinstance(block, dict) else []
         return [entry for entry in found if isinstance(entry, dict)]
@@ -177,11 +180,10 @@ class Response:
         Without `css` the form is the one that has most of the fields in `values`. `click` names
         the button to press: the first by default, and none if False.
         """
-        target, fields = forms.fill(self.text, css, values, click)
+        target, fields = forms.fill(self.text, self.url, css, values, click)
         target["method"] = options.get("method") or target["method"]
         url = self.urljoin(target["action"]).partition("#")[0] if target["action"] else self.url
-        encoding = "utf-8" if self.encoding.startswith("utf") else self.encoding
-        arguments = forms.submission(url, target, fields, encoding)
+        arguments = forms.submission(url, target, fields, self.encoding)
         headers = arguments["headers"] | dict(options.pop("headers", {}))
         if self.request.session:
             arguments["session"] = self.request.session
@@ -220,6 +222,8 @@ class Response:
 
     @lazy
     def _html(self) -> LexborNode:
+        if STARTS_AS_FRAGMENT.match(self.body, 0, 1024):  # such as more rows for a table
+            return parse_fragment(self.text)
         return parse_html(self._markup)
 
     @property

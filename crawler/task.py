@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+READ_SITEMAP = "_read_sitemap"  # the stored callback by which a request for a sitemap is known
+SITEMAP_MAX_SIZE = 50 * 2**20  # the protocol's own limit
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 IDEMPOTENT_METHODS = SAFE_METHODS | {"PUT", "DELETE", "TRACE"}
 

@@ -20,9 +20,9 @@ from crawler.policy.domain import Domain
 from crawler.policy.identities import Identity
 from crawler.policy.outcomes import Kind, Outcome
 from crawler.policy.permit import Permit
-from crawler.policy.robots import ROBOTS_MAX_SIZE
+from crawler.policy.robots_txt import ROBOTS_MAX_SIZE
 from crawler.request import Request
-from crawler.task import ROBOTS, Task
+from crawler.task import READ_SITEMAP, ROBOTS, SITEMAP_MAX_SIZE, Task
 
 
 class Fetcher:
@@ -61,6 +61,8 @@ class Fetcher:
         request.public_only = not (task.trusted or config.allow_private)
         if stored:
             request.headers.update(stored.conditions(request.headers))
+        if task.spec.callback == READ_SITEMAP and "max_body" not in request.limits.model_fields_set:
+            request.limits = request.limits.model_copy(update={"max_body": SITEMAP_MAX_SIZE})
         if task.role is ROBOTS:
             request.first_bytes = ROBOTS_MAX_SIZE
         elif task.spec.save_as is None:

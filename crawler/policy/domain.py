@@ -7,13 +7,13 @@ from collections import deque
 
 import msgspec
 from msgspec import Struct, field
-from protego import Protego
 
 from crawler.config.models import DomainSettings
 from crawler.config.settings import Route
 from crawler.policy.breaker import Breaker
 from crawler.policy.bucket import Bucket
 from crawler.policy.pace import Pace
+from crawler.policy.robots_txt import RobotsTxt
 from crawler.task import Attempt, Spec, Task, encode
 
 DOWN_FOR = 600.0  # after this, links to a host that was given up get a new chance
@@ -55,7 +55,7 @@ class Origin(Struct, eq=False):
     name: str
     state: OriginState
     busy: bool = False  # robots.txt or a first contact is under way, and its pages wait
-    parsed: Protego | None = None
+    parsed: RobotsTxt | None = None
 
 
 class Rest(Struct, gc=False):

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from random import Random
 
-from protego import Protego
-
 from crawler import urls
 from crawler.config.units import format_duration
 from crawler.policy.attempts import gave_up
@@ -25,10 +23,10 @@ from crawler.policy.outcomes import (
 from crawler.policy.permit import Permit
 from crawler.policy.queues import Queues
 from crawler.policy.retry import backoff
+from crawler.policy.robots_txt import RobotsTxt, decode, whole_lines
 from crawler.task import ROBOTS, Attempt, Spec, Task
 
 ROBOTS_LIFETIME = 86400.0
-ROBOTS_MAX_SIZE = 512 * 1024  # RFC 9309 asks that at least 500 KiB be read
 _KEPT_FAILURES = 20
 
 
@@ -127,14 +125,9 @@ class Robots:
             self._listener.announce("robots", origin.name, text, state.next_at)
 
     def _learn(self, domain: Domain, origin: Origin, body: bytes, now: float) -> None:
-        if len(body) >= ROBOTS_MAX_SIZE:
-            # Half a rule could allow more than the whole one.
-            body = body[:ROBOTS_MAX_SIZE].rpartition(b"\n")[0]
-        text = body.decode("utf-8-sig", errors="replace")
-        origin.parsed = Protego.parse(text) if text else None
-        token = self._queues.settings.agent_token
-        asked = origin.parsed.crawl_delay(token) if origin.parsed else None
-        delay = min(max(asked or 0.0, 0.0), 1e12)
+        text = decode(whole_lines(body))
+        origin.parsed = RobotsTxt(text, self._queues.settings.agent_token) if text else None
+        delay = min(origin.parsed.crawl_delay, 1e12) if origin.parsed else 0.0
         origin.state = OriginState(True, text, now, delay)
         if delay > domain.limits.max_pause:
             why = f"robots.txt asks for {format_duration(delay)} between pages, more than max_pause"
@@ -155,9 +148,9 @@ class Robots:
 def allows(origin: Origin, url: str, token: str) -> bool:
     if not origin.state.robots:
         return True
-    if origin.parsed is None:
-        origin.parsed = Protego.parse(origin.state.robots)
-    return origin.parsed.can_fetch(url, token)
+    if origin.parsed is None or origin.parsed.agent != token:
+        origin.parsed = RobotsTxt(origin.state.robots, token)
+    return origin.parsed.allows(url)
 
 
 def given_up(task: Task, down: Down) -> Decision:

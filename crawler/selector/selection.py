@@ -11,6 +11,7 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
 from crawler.lazy import lazy
 from crawler.selector import lexbor
+from crawler.selector.fragment import parse_fragment
 from crawler.selector.query import parse_query
 from crawler.selector.visible import visible_text
 
@@ -69,7 +70,7 @@ class Selector:
     __slots__ = ("_document", "_node")
 
     def __init__(self, text: str) -> None:
-        self._node: Any = lexbor.parse_html(text)
+        self._node: Any = parse_fragment(text)
         self._document = Document(self._node)
 
     def css(self, query: str) -> SelectorList:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import re
 from functools import lru_cache
 from typing import Any
@@ -11,17 +13,13 @@ from lxml import etree
 from selectolax.lexbor import LexborNode
 
 from crawler.selector.query import Query
+from crawler.selector.xml_repair import repaired
 
 Element = Any
 QUERY_ERRORS = (SelectorError, etree.XPathError)
 
 _NAMESPACES = {"re": "http://exslt.org/regular-expressions", "set": "http://exslt.org/sets"}
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-_XML_FLAW = re.compile(
-    rb"(<!\[CDATA\[.*?(?:\]\]>|\Z))|&(?!(?:amp|lt|gt|quot|apos|#\d+|#x[\da-fA-F]+);)"
-    rb"|[\x00-\x08\x0b\x0c\x0e-\x1f]",
-    re.DOTALL,
-)
 _NOT_IN_NAME = re.compile(r"[\x00-\x20&<>/\"'{}]")
 
 
@@ -30,26 +28,34 @@ def parse_html(text: str) -> Element:
     return _root(text.replace("\x00", "").encode(), parser)
 
 
-def parse_xml(source: bytes | str) -> Element:
+def parse_xml(text: str) -> Element:
     """A tree with no entity expanded and no namespaces, so that `loc` finds `<loc>`."""
-    encoding = "utf-8" if isinstance(source, str) else None
-    data = source.encode() if isinstance(source, str) else source
-    parser = etree.XMLParser(encoding=encoding, recover=True, resolve_entities=False)
-    data = data.removeprefix(b"\xef\xbb\xbf").lstrip()
+    data = text.removeprefix("\ufeff").lstrip().encode()
+    parser = etree.XMLParser(encoding="utf-8", recover=True, resolve_entities=False)
     root = _root(data, parser)
-    if parser.error_log.filter_from_errors() and b"\x00" not in data[:4]:
-        # Once it is recovering, libxml2 drops every later `&amp;`, and URLs are full of them.
-        root = _root(
-            _XML_FLAW.sub(lambda m: m[1] or (b"&amp;" if m[0] == b"&" else b""), data), parser
-        )
+    if parser.error_log.filter_from_errors():
+        # A huge tree is safe here, because the repair leaves no entity to expand.
+        parser = etree.XMLParser(encoding="utf-8", recover=True, huge_tree=True)
+        root = _document_in(_root(b"".join(repaired(data, "utf-8")), parser))
     etree.strip_elements(root, etree.Entity, with_tail=False)
     for element in root.iter(etree.Element):
-        element.tag = element.tag.rpartition("}")[2].rpartition(":")[2]
+        with contextlib.suppress(ValueError):  # `a:1` has no valid name without its prefix
+            element.tag = element.tag.rpartition("}")[2].rpartition(":")[2]
         for name in element.attrib:
             if name[0] == "{":
                 element.set(name.rpartition("}")[2], element.attrib.pop(name))
     etree.cleanup_namespaces(root)
     return root
+
+
+def _document_in(holder: Element) -> Element:
+    """Of several top-level elements the largest is the document, and the others are junk."""
+    root = max(holder, key=lambda top: sum(1 for _ in top.iter()), default=None)
+    if root is None:
+        return holder
+    document = copy.deepcopy(root)
+    document.tail = None
+    return document
 
 
 def _root(data: bytes, parser: Any) -> Element:

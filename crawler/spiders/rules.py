@@ -14,6 +14,7 @@ from crawler.request import DeadLink, Request
 from crawler.response import HTML_TYPES, Response, media_type
 from crawler.selector.selection import Pattern
 from crawler.spider import Spider
+from crawler.spiders.mixins import prefer_mixins
 
 _LINKS = "a[href], area[href]"
 _NOT_A_PAGE = re.compile(
@@ -63,6 +64,7 @@ class CrawlSpider(Spider):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
+        prefer_mixins(cls, "parse", "parse_start_url")
         for rule in cls.rules:
             for name in filter(None, (rule.callback, rule.errback)):
                 if not (isinstance(name, str) and hasattr(cls, name)):

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import asyncio
-import gzip
-import io
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
-from protego import Protego
-
 from crawler.errors import UsageError
+from crawler.masking import mask_text
+from crawler.policy import robots_txt
 from crawler.request import Request
 from crawler.response import Response
 from crawler.spider import Spider
-
-MAX_SIZE = 50 * 2**20  # the protocol's own limit
-
-Entry = dict[str, Any]
+from crawler.spiders.mixins import prefer_mixins
+from crawler.spiders.sitemap_file import Entry, read_sitemap
+from crawler.task import READ_SITEMAP
 
 
 class SitemapSpider(Spider):
@@ -30,6 +27,10 @@ class SitemapSpider(Spider):
     sitemap_follow: Sequence[str] = ("",)
     sitemap_alternate_links = False
     since: str | date | None = None  # leaves out entries whose `lastmod` is earlier
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        prefer_mixins(cls, "parse", "sitemap_filter")
 
     async def start(self) -> AsyncIterator[Any]:
         if self.since and _period(str(self.since)) is None:
@@ -47,16 +48,18 @@ class SitemapSpider(Spider):
         return entries
 
     def _read_robots(self, response: Response) -> Iterator[Request]:
-        listed = Protego.parse(response.body.decode("utf-8-sig", errors="replace")).sitemaps
-        return response.follow_all(list(listed) or ["/sitemap.xml"], self._read_sitemap)
+        listed = robots_txt.sitemaps(robots_txt.decode(response.body))
+        return response.follow_all(listed or ["/sitemap.xml"], self._read_sitemap)
 
     async def _read_sitemap(self, response: Response) -> AsyncIterator[Request]:
-        is_index, entries = await asyncio.to_thread(_parse, response.body)
+        sitemap = await asyncio.to_thread(read_sitemap, response.body)
+        if not sitemap.is_whole:
+            text = "the sitemap %s is cut off; only its first %d entries could be read"
+            self.logger.warning(text, mask_text(response.url), len(sitemap.entries))
         since = _period(str(self.since)) if self.since else None
-        rules = (
-            [(p, "_read_sitemap") for p in self.sitemap_follow] if is_index else self.sitemap_rules
-        )
-        for entry in self.sitemap_filter(entries):
+        follow = [(pattern, READ_SITEMAP) for pattern in self.sitemap_follow]
+        rules = follow if sitemap.is_index else self.sitemap_rules
+        for entry in self.sitemap_filter(sitemap.entries):
             changed = since and _period(entry.get("lastmod", ""))
             if since and changed and changed[1] < since[0]:
                 continue
@@ -64,29 +67,6 @@ class SitemapSpider(Spider):
             for url in entry["loc"], *others:
                 if callback := next((name for p, name in rules if re.search(p, url)), None):
                     yield response.follow(url, callback)
-
-
-def _parse(body: bytes) -> tuple[bool, list[Entry]]:
-    """Whether it is an index, and its entries."""
-    from crawler.selector.xpath import parse_xml
-
-    if body.startswith(b"\x1f\x8b"):
-        body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(MAX_SIZE + 1)
-    if len(body) > MAX_SIZE:
-        raise ValueError("the sitemap is larger than the 50 MB that one may be")
-    if re.match(rb"(\xef\xbb\xbf)?\s*https?://", body):
-        return False, [{"loc": url} for url in body.decode("utf-8-sig", errors="replace").split()]
-    root = parse_xml(body)
-    if root.tag not in ("urlset", "sitemapindex"):
-        raise ValueError("this is not a sitemap: it has no <urlset> or <sitemapindex>")
-    entries = []
-    for node in root.iterchildren("url", "sitemap"):
-        entry: Entry = {field.tag: (field.text or "").strip() for field in node.iterchildren("*")}
-        if alternates := node.xpath("link/@href", smart_strings=False):
-            entry["alternate"] = alternates
-        if entry.get("loc"):
-            entries.append(entry)
-    return root.tag == "sitemapindex", entries
 
 
 def _period(text: str) -> tuple[datetime, datetime] | None:

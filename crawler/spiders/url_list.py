@@ -11,6 +11,7 @@ from crawler.errors import Failure, UsageError
 from crawler.request import Request
 from crawler.response import HTML_TYPES, Response, media_type
 from crawler.spider import Spider
+from crawler.spiders.mixins import prefer_mixins
 from crawler.spiders.url_file import read_rows
 
 
@@ -33,6 +34,10 @@ class UrlListSpider(Spider):
 
     file: str | Path | None = None
     column: str | None = None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        prefer_mixins(cls, "parse", "failed")
 
     async def start(self) -> AsyncIterator[Any]:
         if not self.file:
