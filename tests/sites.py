@@ -115,7 +115,8 @@ class Site:
         self._connections.discard(asyncio.current_task())
 
     async def _read(self, reader, writer):
-        first, *lines = (await reader.readuntil(b"\r\n\r\n")).decode().strip().split("\r\n")
+        head = (await reader.readuntil(b"\r\n\r\n")).decode(errors="surrogateescape")
+        first, *lines = head.strip().split("\r\n")
         now, (method, path, _) = time.monotonic(), first.split(" ")
         headers = CIMultiDict(line.partition(": ")[::2] for line in lines)
         body = await reader.readexactly(int(headers.get("Content-Length", 0)))

@@ -159,7 +159,15 @@ async def _stream(
     codings = response.headers.getall("Content-Encoding", None)
     decoder = Decoder(codings) if codings else None
     size = limit + 1 if setting and connection.awaited_size() > limit else 0
-    while size <= limit and (chunk := await connection.read()):
+    while size <= limit:
+        try:
+            chunk = await connection.read()
+        except Fault:
+            if decoder and 0 < size == connection.awaited_size():
+                break  # the length was that before compression, which browsers accept
+            raise
+        if not chunk:
+            break
         for piece in decoder.feed(chunk) if decoder else (chunk,):
             write(piece)
             size += len(piece)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import secrets
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Collection, Iterable
@@ -18,8 +19,6 @@ _MAX_COOKIES = 180  # for one owner on one domain
 _MAX_DOMAINS = 8192
 _MAX_CHANGES = 4096  # remembered for one domain; older ones have long been committed
 _WRITERS = "cookie_writers"  # for each jar, the number of its last change that the job holds
-
-_decode = msgspec.json.Decoder(Cookie).decode
 
 Owners = dict[str, dict[str, Cookie]]
 
@@ -41,7 +40,7 @@ class _Domain:
         self.owners = {}
         for key, value in {**stored, **pending}.items():
             if value is not None:
-                self.owners.setdefault(msgspec.json.decode(key)[0], {})[key] = _decode(value)
+                self.owners.setdefault(json.loads(key)[0], {})[key] = Cookie(**json.loads(value))
 
 
 class Jar:
@@ -125,22 +124,20 @@ class Cookies:
 
     def take(self, headers: Iterable[str], url: str, now: float) -> None:
         for header in headers:
-            # aiohttp cannot send bytes that are not UTF-8, nor the job keep them.
-            text = header.encode(errors="ignore").decode()
-            if cookie := parse_set_cookie(text, self._host, _path(url), now):
+            if cookie := parse_set_cookie(header, self._host, _path(url), now):
                 self.put(cookie, now)
 
     def put(self, cookie: Cookie, now: float) -> None:
         if (domain := self._domains.get(cookie.domain)) is None:
             return
         held = domain.owners.setdefault(self._owner, {})
-        key = encode([self._owner, cookie.path, cookie.name])
+        key = _encode([self._owner, cookie.path, cookie.name])
         if cookie.expired(now):
             if held.pop(key, None):
                 self._save(domain, key, None)
         elif held.get(key) != cookie:
             held[key] = cookie
-            self._save(domain, key, encode(cookie))
+            self._save(domain, key, _encode(cookie))
             if len(held) > _MAX_COOKIES:
                 oldest = next((k for k in held if held[k].expired(now)), next(iter(held)))
                 del held[oldest]
@@ -150,6 +147,13 @@ class Cookies:
         for domain in self._domains.values():
             for key in domain.owners.pop(self._owner, ()):
                 self._save(domain, key, None)
+
+
+def _encode(value: Cookie | list[str]) -> str:
+    try:
+        return encode(value)
+    except UnicodeEncodeError:  # bytes that are not UTF-8, which only `json` writes as escapes
+        return json.dumps(value, default=msgspec.structs.asdict)
 
 
 @lru_cache(maxsize=4096)

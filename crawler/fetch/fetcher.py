@@ -58,6 +58,7 @@ class Fetcher:
         held_cookies = await self._cookies(permit)
         request = self._build(permit, settings, changed, held_cookies)
         request.is_first_contact = not permit.origin.state.answered
+        request.repeatable = task.repeatable
         request.public_only = not (task.trusted or config.allow_private)
         if stored:
             request.headers.update(stored.conditions(request.headers))

@@ -42,6 +42,7 @@ class RawRequest(Struct):
     first_bytes: int | None = None  # read this much, and leave the rest
     save_to: Path | None = None
     is_first_contact: bool = False
+    repeatable: bool = True  # if not, it needs a new connection: a pooled one may just have closed
 
     @property
     def relay(self) -> Proxy | None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from functools import cache
-from http.cookiejar import http2time  # type: ignore[attr-defined]
 from typing import Any
 
 from msgspec import Struct
@@ -15,6 +15,16 @@ from crawler import urls
 MAX_SIZE = 8192
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+_AGE = re.compile(r"-?[0-9]+")
+_MAX_AGE = 1e18  # any more digits could make an infinity, which JSON cannot hold
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_DATE_DELIMITERS = re.compile(r"[\t\x20-\x2f\x3b-\x40\x5b-\x60\x7b-\x7e]+")
+_DATE_PARTS = {  # in the order in which a token is tried
+    "time": re.compile(r"(\d\d?):(\d\d?):(\d\d?)(?!\d)", re.ASCII),
+    "day": re.compile(r"\d\d?(?!\d)", re.ASCII),
+    "month": re.compile("|".join(_MONTHS), re.ASCII | re.IGNORECASE),
+    "year": re.compile(r"\d{2,4}(?!\d)", re.ASCII),
+}
 
 
 class Cookie(Struct, omit_defaults=True, gc=False):
@@ -38,7 +48,8 @@ def parse_set_cookie(header: str, host: str, path: str, now: float) -> Cookie | 
         name, value = "", name
     if not (name or value) or len(pair) > MAX_SIZE or _CONTROL.search(header):
         return None
-    attributes = {k.strip().lower(): v.strip() for k, _, v in (a.partition("=") for a in rest)}
+    pairs = [(k.strip().lower(), v.strip()) for k, _, v in (a.partition("=") for a in rest)]
+    attributes = dict(pairs)
     cookie = Cookie(name, value, host, secure="secure" in attributes)
     cookie.path = attributes.get("path", "")
     if not cookie.path.startswith("/"):
@@ -49,21 +60,41 @@ def parse_set_cookie(header: str, host: str, path: str, now: float) -> Cookie | 
         if domain != host and _suffixes().is_public(domain):
             return None
         cookie.domain, cookie.host_only = domain, False
-    if re.fullmatch(r"-?[0-9]{1,18}", age := attributes.get("max-age", "")):
-        cookie.expires = now + int(age)
-    elif date := attributes.get("expires"):
-        cookie.expires = _expiry(date)
+    cookie.expires = _expiry(pairs, now)
     return cookie
 
 
-def _expiry(date: str) -> float | None:
-    if re.search(r"[ -](1[0-8]|19[0-6]|0[0-9])[0-9][0-9] ", date):
-        return 0.0  # before the epoch, which the parser cannot express
-    try:
-        seconds = http2time(date)
-    except (ValueError, OverflowError):
+def _expiry(attributes: list[tuple[str, str]], now: float) -> float | None:
+    """Max-Age beats Expires. Of each, the last that can be read counts."""
+    for name, value in reversed(attributes):
+        if name == "max-age" and _AGE.fullmatch(value):
+            return now + max(-_MAX_AGE, min(float(value), _MAX_AGE))
+    for name, value in reversed(attributes):
+        if name == "expires" and (date := parse_cookie_date(value)) is not None:
+            return date
+    return None
+
+
+def parse_cookie_date(text: str) -> float | None:
+    """By RFC 6265 section 5.1.1: the parts come in any order, and the zone is always UTC."""
+    found: dict[str, re.Match[str]] = {}
+    for token in _DATE_DELIMITERS.split(text):
+        for part, pattern in _DATE_PARTS.items():
+            if part not in found and (match := pattern.match(token)):
+                found[part] = match
+                break
+    if len(found) < len(_DATE_PARTS):
         return None
-    return None if seconds is None else float(seconds)
+    year, day = int(found["year"][0]), int(found["day"][0])
+    if year < 100:
+        year += 1900 if year >= 70 else 2000
+    month = _MONTHS.index(found["month"][0].lower()) + 1
+    hour, minute, second = map(int, found["time"].groups())
+    try:
+        date = datetime(year, month, day, hour, minute, second, tzinfo=UTC)
+    except ValueError:
+        return None
+    return date.timestamp() if year >= 1601 else None
 
 
 def cookies_for(

@@ -93,7 +93,7 @@ class Robots:
             self.failed(domain, origin, attempt, answered)
         elif outcome.kind is Kind.PRIVATE and not task.hops:
             origin.state.down = Down(now, now + DOWN_FOR, "", "private")
-        elif outcome.kind is Kind.TERMINAL and outcome.status is None:
+        elif outcome.kind in (Kind.TERMINAL, Kind.TOO_LARGE) and outcome.status is None:
             why = f"{name} cannot be fetched: {outcome.words}"
             self._give_up(origin, Down(now, now + DOWN_FOR, why, "terminal", (attempt,)))
         else:

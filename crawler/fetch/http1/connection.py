@@ -1,4 +1,4 @@
-"""Writes a request and reads its response, with aiohttp's writer and parser.
+"""Writes a request and reads its response, on a connection that aiohttp has made.
 
 A ClientSession would re-send after a reset, past every limit; it has no stop between connecting
 and writing, where the token is taken; and it costs a tenth of a crawl's CPU.
@@ -6,25 +6,33 @@ and writing, where the token is taken; and it costs a tenth of a crawl's CPU.
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
 from urllib.parse import unquote
 
 import aiohttp
 from aiohttp.connector import Connection
-from aiohttp.http import StreamWriter
 from multidict import CIMultiDict
 
-from crawler.fetch.http1.errors import NETWORK_ERRORS, exchange_fault, invalid
-from crawler.fetch.transport import RawRequest, RawResponse
+from crawler.fetch.http1.errors import exchange_fault, invalid
+from crawler.fetch.http1.parser import ResponseParser
+from crawler.fetch.http1.receiver import Receiver
+from crawler.fetch.transport import Fault, RawRequest, RawResponse
 from crawler.task import SAFE_METHODS
 
-_MAX_HEADER_SIZE = 2**18
-_MAX_HEADERS = 1000
+_CONTROL = bytes([*range(9), *range(10, 32), 127])
 
 
 class Http1Connection:
-    __slots__ = ("_body", "_connection", "_give_back", "_request", "_response", "peer", "sent")
+    __slots__ = (
+        "_connection",
+        "_give_back",
+        "_parser",
+        "_receiver",
+        "_request",
+        "_response",
+        "peer",
+        "sent",
+    )
 
     def __init__(
         self, request: RawRequest, connection: Connection, give_back: Callable[[Connection], None]
@@ -35,54 +43,57 @@ class Http1Connection:
         self.sent = False
 
     async def send(self) -> RawResponse:
-        request, protocol = self._request, self._connection.protocol
-        if protocol is None or not protocol.is_connected():
+        request, handler = self._request, self._connection.protocol
+        if handler is None or (transport := handler.transport) is None or transport.is_closing():
             raise exchange_fault(aiohttp.ServerDisconnectedError(), request, sent=False)
-        protocol.set_response_params(
-            skip_payload=request.method == "HEAD",
-            read_until_eof=True,
-            auto_decompress=False,
-            max_line_size=_MAX_HEADER_SIZE,
-            max_field_size=_MAX_HEADER_SIZE,
-            max_headers=_MAX_HEADERS,
-        )
-        writer, head = StreamWriter(protocol, asyncio.get_running_loop()), _head(request)
         try:
-            await writer.write_headers(*head)  # which only checks and buffers them
+            head = _encode(*_head(request))
         except ValueError as error:
             raise invalid(error, request) from None
+        receiver, may_lack_head = transport.get_protocol(), False
+        if not isinstance(receiver, Receiver):
+            receiver = Receiver(transport, handler)
+            # Elsewhere, bytes with no status line are another protocol's, or an earlier answer's.
+            may_lack_head = not request.relay and _has_default_port(request.origin)
+        self._receiver = receiver
+        self._parser = parser = ResponseParser(request.method == "HEAD", may_lack_head)
         self.sent = True
-        try:
-            await writer.write(request.body, drain=False)
-            message, self._body = await protocol.read()
-            while 100 <= message.code < 200 and message.code != 101:  # such as Early Hints
-                message, self._body = await protocol.read()
-        except NETWORK_ERRORS as error:
-            raise exchange_fault(error, request, sent=True) from None
-        self._response = RawResponse(message.code, message.headers)
+        receiver.start(parser)
+        transport.write(head + request.body)
+        while parser.head is None:
+            if receiver.error:
+                raise self._fault(receiver.error)
+            await receiver.more()
+        if request.body and transport.get_write_buffer_size():  # it answered without reading all
+            parser.reusable = False
+        self._response = RawResponse(parser.head.status, parser.head.headers)
         return self._response
 
     def awaited_size(self) -> int:
-        if self._body.is_eof():
-            return 0
-        # The parser allows any number of leading zeros, and `int` does not.
-        return int(self._response.headers.get("Content-Length", "").strip().lstrip("0") or 0)
+        return 0 if self._parser.done else self._parser.length
 
     async def read(self) -> bytes:
-        try:
-            return await self._body.readany()
-        except NETWORK_ERRORS as error:
-            raise exchange_fault(error, self._request, sent=True) from None
-        except RuntimeError:
-            if self._connection.closed:  # how aiohttp reports a read after a broken chunk
-                raise exchange_fault(aiohttp.ClientPayloadError(), self._request, True) from None
-            raise
+        parser, receiver = self._parser, self._receiver
+        while not (parser.pieces or parser.done):
+            if receiver.error:
+                raise self._fault(receiver.error)
+            await receiver.more()
+        piece = b"".join(parser.pieces)
+        parser.pieces.clear()
+        return piece
 
     def release(self, reusable: bool) -> None:
-        if reusable and not (self.sent and self._request.relay and self._proxy_closes()):
+        if self.sent:
+            self._receiver.stop()
+            reusable = reusable and self._parser.done and self._parser.reusable
+            reusable = reusable and not (self._request.relay and self._proxy_closes())
+        if reusable:
             self._give_back(self._connection)
         else:
             self._connection.close()
+
+    def _fault(self, error: Exception) -> Fault:
+        return error if isinstance(error, Fault) else exchange_fault(error, self._request, True)
 
     def _proxy_closes(self) -> bool:
         """tinyproxy serves one request on a connection, and does not say so.
@@ -120,3 +131,16 @@ def _head(request: RawRequest) -> tuple[str, CIMultiDict[str]]:
     if proxy.user:
         headers["Proxy-Authorization"] = basic_auth(proxy.user, proxy.password, request)
     return f"{request.method} {request.origin}/{path} HTTP/1.1", headers
+
+
+def _encode(request_line: str, headers: CIMultiDict[str]) -> bytes:
+    """Bytes that came from the site and are not UTF-8 go back as they came."""
+    lines = "\r\n".join([request_line, *map(": ".join, headers.items()), "\r\n"])
+    head = lines.encode("utf-8", "surrogateescape")
+    if len(head) - len(head.translate(None, _CONTROL)) != 2 * len(headers) + 4:
+        raise ValueError("a header holds a line break or another control character")
+    return head
+
+
+def _has_default_port(origin: str) -> bool:
+    return not origin.rpartition(":")[2].isdigit()

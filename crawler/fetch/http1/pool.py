@@ -41,11 +41,11 @@ class Http1Transport:
         self._max_idle = max(8, min(spare, max(_MAX_IDLE, 2 * concurrency)))
 
     async def connect(self, request: RawRequest) -> Http1Connection:
-        proxy, rotating = request.identity.proxy, request.rotating
+        proxy, one_use = request.identity.proxy, request.rotating or not request.repeatable
         socks, relay = (proxy, None) if proxy and proxy.socks else (None, proxy)
         # One connector serves every HTTP proxy; each SOCKS proxy needs its own.
-        if (connector := self._connectors.get((socks, rotating))) is None:
-            connector = self._connectors[socks, rotating] = self._new_connector(socks, rotating)
+        if (connector := self._connectors.get((socks, one_use))) is None:
+            connector = self._connectors[socks, one_use] = self._new_connector(socks, one_use)
         CONNECTING.set(request)
         try:
             destination = self._destination(request.origin, relay, request.limits.tls.context)
@@ -96,10 +96,10 @@ class Http1Transport:
         await asyncio.gather(*(connector.close() for connector in self._connectors.values()))
         await self._resolver.close()
 
-    def _new_connector(self, socks: Proxy | None, rotating: bool) -> aiohttp.BaseConnector:
+    def _new_connector(self, socks: Proxy | None, one_use: bool) -> aiohttp.BaseConnector:
         if socks is None:
             return self._timed(aiohttp.TCPConnector)(
-                limit=0, resolver=self._resolver, use_dns_cache=False, force_close=rotating
+                limit=0, resolver=self._resolver, use_dns_cache=False, force_close=one_use
             )
         from aiohttp_socks import ProxyConnector, ProxyType
 
@@ -112,7 +112,7 @@ class Http1Transport:
             rdns=True,
             limit=0,
             use_dns_cache=False,
-            force_close=rotating,
+            force_close=one_use,
         )
 
     def _timed(self, base: type[aiohttp.TCPConnector]) -> Callable[..., aiohttp.TCPConnector]:
