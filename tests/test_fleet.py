@@ -10,6 +10,8 @@ import redis as redis_py
 from project import paths_of
 from sites import HANG, Reply, most_in_any, numbered, page, redirect, wait_until
 
+from crawler.store.redis import ACL_RULES
+
 RUN = ("run", "spider.py", "--job", "j")
 SPIDER = """
     def parse(self, response):
@@ -199,6 +201,28 @@ def test_a_bad_server_gets_a_clear_message_without_the_password(project, new_red
         ran = project.crawl("run", site.url(), "-s", f"store={url}")
         assert (ran.code > 0, message in ran.err, "hunter2" in ran.err) == (True, True, False)
     assert site.log == []
+
+
+@pytest.mark.parametrize("denied", ["", "-evalsha", "-zpopmin", "-hsetnx", "resetkeys ~other:*"])
+def test_an_acl_denial_is_named_with_the_rules_that_suffice(project, redis, site, denied):
+    with redis_py.Redis.from_url(redis.url) as client:
+        client.execute_command(f"ACL SETUSER ann on >hunter2 {ACL_RULES} {denied}")
+    project.configure(store=redis.url.replace("//", "//ann:hunter2@"))
+    ran = project.crawl("run", site.url(), "--job", "j", "--fresh", "-o", "-")
+    if denied:
+        assert (ran.code, "ACL denies" in ran.err, ACL_RULES in ran.err) == (2, True, True)
+    else:
+        assert (ran.code, len(ran.lines), project.crawl("jobs").code) == (0, 1, 0)
+    assert "hunter2" not in ran.err
+
+
+def test_hundreds_of_requests_at_once_are_no_outage_of_redis(project, redis, new_site):
+    hosts = [f"127.0.1.{n}" for n in range(1, 151)]
+    site = new_site(*hosts)
+    project.configure(store=redis.url, concurrency=400)
+    project.spider(SPIDER, [site.url("/", host) for host in hosts])
+    ran = project.crawl(*RUN, "-o", "-")
+    assert (len(ran.lines), len(site.hits), "cannot reach" in ran.err) == (150, 150, False)
 
 
 def test_redis_over_tls(project, new_redis, site, authority):

@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from crawler import CrawlError
-from crawler.store.catalog import open_catalog
-from crawler.store.protocol import Batch, CallbackOutput, Diversion, Row
+from crawler.store.catalog import open_catalog, pages
+from crawler.store.protocol import PAGE_BYTES, Batch, CallbackOutput, Diversion, Row, is_full
 
 
 @pytest.fixture(params=["sqlite", "redis"])
@@ -73,6 +73,30 @@ async def test_an_output_with_a_known_key_is_dropped_whole(store):
     await store.commit(Batch(outputs))
     assert await store.items(0, 10) == [(1, "1")]
     assert await store.counts() == {"pages": 1, "items": 1, "queued": 1, "skip:duplicate": 1}
+
+
+async def test_items_and_letters_are_read_up_to_a_size_and_at_least_one(store):
+    texts = ["a" * (PAGE_BYTES + 1), *["b" * (PAGE_BYTES // 2)] * 3, "c"]
+    letters = [("terminal", text) for text in texts]
+    await store.commit(Batch([CallbackOutput(items=texts, letters=letters)]))
+    for read in store.items, store.letters:
+        found = [page async for page in pages(read, 100)]
+        assert [[id for id, _ in page] for page in found] == [[1], [2, 3], [4, 5]]
+        assert [is_full(page, 100) for page in found] == [True, True, False]
+
+
+async def test_a_read_can_be_cancelled_at_any_moment(store):
+    async def keep_reading():
+        while True:
+            await store.counts()
+            await asyncio.sleep(0)
+
+    for turns in range(30):
+        reading = asyncio.create_task(keep_reading())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        reading.cancel()
+        assert (await asyncio.wait([reading], timeout=10))[0]
 
 
 async def test_a_request_can_move_to_another_domain(store):

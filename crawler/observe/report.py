@@ -15,7 +15,7 @@ from crawler.observe.advice import advise
 from crawler.observe.chart import timeline
 from crawler.observe.status import Status, read_status
 from crawler.store.history import OUTCOMES, ProxyState, band_limit, decode_event, decode_proxy
-from crawler.store.letters import decode_letter, iso_time
+from crawler.store.letters import iso_time, read_letters
 from crawler.store.protocol import Store
 
 _ROWS = 50  # in each table
@@ -123,8 +123,11 @@ async def _proxies(store: Store) -> str:
 
 
 async def _letters(store: Store, status: Status) -> str:
-    letters = [(id, decode_letter(text)) for id, text in await store.letters(0, _ROWS)]
-    rows = [(id, one.reason, one.task.spec.url, one.explanation) for id, one in letters]
+    rows = []
+    async for id, one in read_letters(store):
+        rows.append((id, one.reason, one.task.spec.url, one.explanation))
+        if len(rows) == _ROWS:
+            break
     more = sum(status.dead_letters.values()) - len(rows)
     note = f"<p>And {more:,} more; see <code>crawl dlq list</code>.</p>" if more > 0 else ""
     return _table(("id", "reason", "URL", "why"), rows) + note

@@ -20,6 +20,9 @@ RETURNING = 0.5
 
 DIVERTED_AT = 3  # requests that temporary redirects have brought to one URL
 
+# A read of items or letters ends with the one that brings it to this size.
+PAGE_BYTES = 4 * 2**20
+
 
 class Lost(CrawlError):
     """This process no longer holds its part of a shared job, and must join it again."""
@@ -171,6 +174,14 @@ class Catalog(Protocol):
 
 def domain_namespace(name: str) -> str:
     return f"domain:{name}"
+
+
+def is_full(page: list[tuple[int, str]], limit: int) -> bool:
+    """Whether a read may have left some items or letters for the next."""
+    # Redis counts bytes, and a character has up to four.
+    return len(page) == limit or (
+        sum([len(text) if text.isascii() else 4 * len(text) for _, text in page]) >= PAGE_BYTES
+    )
 
 
 def check_format(job: str, version: int) -> None:

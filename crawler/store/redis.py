@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
 import hashlib
 import time
@@ -16,11 +17,24 @@ from redis import Redis, exceptions
 
 from crawler.errors import CrawlError, UsageError
 from crawler.store.heartbeat import Heartbeat
-from crawler.store.protocol import Batch, Claim, Lost, Namespace, NamespaceChanges, Row, Work
+from crawler.store.protocol import (
+    PAGE_BYTES,
+    Batch,
+    Claim,
+    Lost,
+    Namespace,
+    NamespaceChanges,
+    Row,
+    Work,
+)
 from crawler.task import encode
 
 # A lease lasts 10 s. Sending stops long before, so that two holders can never overlap.
 _SURE_FOR = 3.0
+
+ACL_RULES = "~crawl:* +@read +@write +@scripting +@transaction +@connection -@dangerous +time +info"
+# Inside a script a denial is a plain error, whose words depend on the server's version.
+_DENIALS = ("The user executing the script", "ACL failure in script")
 
 
 def key_prefix(job: str) -> str:
@@ -29,15 +43,28 @@ def key_prefix(job: str) -> str:
 
 @contextmanager
 def explained(address: str) -> Iterator[None]:
+    task = asyncio.current_task()
+    cancellations = task.cancelling() if task else 0
     try:
-        yield
-    except (exceptions.AuthenticationError, exceptions.NoPermissionError):
+        try:
+            yield
+        finally:
+            # redis-py sends under `wait_for`, which on Python 3.11 can swallow a cancellation.
+            if task and task.cancelling() > cancellations:
+                raise asyncio.CancelledError
+    except exceptions.AuthenticationError:
         raise UsageError(
             f"Redis at {address} rejects the user name or password in `store`"
         ) from None
     except (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError) as error:
         raise Lost(f"cannot reach Redis at {address}: {error}") from None
     except exceptions.RedisError as error:
+        is_denial = any(words in str(error) for words in _DENIALS)
+        if is_denial or isinstance(error, exceptions.NoPermissionError):
+            raise UsageError(
+                f"Redis at {address} accepts the user in `store`, but its ACL denies a command "
+                f"({error}); give that user {ACL_RULES}"
+            ) from None
         if "FENCED" in str(error):
             raise Lost("this process was silent for too long, and others took its work") from None
         if "GONE" in str(error):
@@ -58,6 +85,7 @@ class RedisStore:
         self._address = address
         self._prefix = key_prefix(name)
         self._script = client.register_script((files(__package__) / "redis.lua").read_text())
+        self._page = client.register_script((files(__package__) / "redis_page.lua").read_text())
         self._epoch = server_time - time.monotonic()
         self._process = ""
         self._sure_until = 0.0
@@ -188,8 +216,9 @@ class RedisStore:
             return await getattr(self._redis, command)(self._prefix + key, *arguments)
 
     async def _by_id(self, key: str, ids: list[int]) -> list[tuple[int, str]]:
-        values = await self._ask("hmget", key, ids) if ids else []
-        return [(id, value) for id, value in zip(ids, values, strict=True) if value is not None]
+        with explained(self._address):
+            values = await self._page([self._prefix + key], [PAGE_BYTES, *ids]) if ids else []
+        return [(id, value) for id, value in zip(ids, values, strict=False) if value is not None]
 
 
 def _short(key: str | None) -> str | None:

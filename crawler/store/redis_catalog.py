@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from redis import exceptions
-from redis.asyncio import Redis
+from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
@@ -17,6 +17,7 @@ from crawler.store.protocol import FORMAT, Namespace, check_format
 from crawler.store.redis import RedisStore, explained, key_prefix
 
 _JOBS = "crawl:jobs"
+_CONNECTIONS = 16
 _URL_FORM = "write redis://[user:password@]host:port/0, with the password percent-encoded"
 
 log = logging.getLogger("crawler")
@@ -35,14 +36,17 @@ class RedisCatalog:
             address = f"{parts.hostname}:{parts.port or 6379}"
             if not parts.hostname or parts.fragment or not re.fullmatch(r"/?\d*", parts.path):
                 raise ValueError
-            # A hidden retry could apply a commit twice.
-            client = Redis.from_url(
+            # The default pool raises a ConnectionError when it is full, which looks like an outage.
+            pool = BlockingConnectionPool.from_url(
                 url,
+                max_connections=_CONNECTIONS,
+                timeout=None,
                 decode_responses=True,
                 socket_timeout=30,
                 socket_connect_timeout=5,
-                retry=Retry(NoBackoff(), 0),
+                retry=Retry(NoBackoff(), 0),  # a hidden retry could apply a commit twice
             )
+            client = Redis.from_pool(pool)
         except ValueError:
             raise UsageError(f"`store` is not a valid Redis URL; {_URL_FORM}") from None
         try:

@@ -11,13 +11,14 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from crawler.errors import CrawlError
 from crawler.store.protocol import (
     DIVERTED_AT,
+    PAGE_BYTES,
     RETURNING,
     Batch,
     Claim,
@@ -191,17 +192,14 @@ class SqliteStore:
         return at_work if len(at_work) == limit else self._read(query.format(""), limit)
 
     async def items(self, after: int, limit: int) -> list[tuple[int, str]]:
-        return self._read(
-            "SELECT id, data FROM items WHERE id > ? ORDER BY id LIMIT ?", after, limit
-        )
+        return self._page("items", after, limit)
 
     async def drop_items(self, up_to: int) -> None:
         with self._transaction() as db:
             db.execute("DELETE FROM items WHERE id <= ?", [up_to])
 
     async def letters(self, after: int, limit: int) -> list[tuple[int, str]]:
-        query = "SELECT id, data FROM letters WHERE id > ? ORDER BY id LIMIT ?"
-        return self._read(query, after, limit)
+        return self._page("letters", after, limit)
 
     async def remove_letters(self, replays: dict[int, Row | None]) -> int:
         with self._transaction() as db:
@@ -238,6 +236,16 @@ class SqliteStore:
     def _read(self, query: str, *values: object) -> list[Any]:
         with explained(self.name, self._path):
             return self._db.execute(query, values).fetchall()
+
+    def _page(self, table: str, after: int, limit: int) -> list[tuple[int, str]]:
+        query = f"SELECT id, data FROM {table} WHERE id > ? ORDER BY id LIMIT ?"
+        page, room = [], PAGE_BYTES
+        with explained(self.name, self._path), closing(self._db.cursor()) as cursor:
+            for row in cursor.execute(query, (after, limit)):
+                page.append(row)
+                if (room := room - len(row[1])) <= 0:
+                    break
+        return page
 
     def _namespace(self, name: str) -> Namespace:
         return dict(self._read("SELECT key, value FROM shelves WHERE shelf = ?", name))

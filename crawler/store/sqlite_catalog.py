@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from crawler.errors import CrawlError, UsageError
@@ -12,6 +12,7 @@ from crawler.store.protocol import FORMAT, Namespace, check_format
 from crawler.store.sqlite import SqliteStore, explained
 
 _APPLICATION_ID = 0x6372776C  # "crwl"
+_OLDEST_SQLITE = (3, 35)  # for RETURNING
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -46,6 +47,11 @@ PRAGMA user_version = {FORMAT};
 
 class SqliteCatalog:
     def __init__(self, folder: Path) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            raise UsageError(
+                f"a job needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}; "
+                "use a Python that brings its own, as conda's and uv's do, or a Redis `store`"
+            )
         self._folder = folder
 
     async def names(self) -> dict[str, float]:
@@ -75,6 +81,11 @@ class SqliteCatalog:
         with explained(name, path), closing(self._lock(name)):
             for suffix in ("-wal", "-shm", ""):
                 Path(f"{path}{suffix}").unlink(missing_ok=True)
+            with suppress(PermissionError):
+                self._lock_path(name).unlink()
+                return
+        # Windows deletes no open file. If this fails too, a new run has taken the lock.
+        with suppress(OSError):
             self._lock_path(name).unlink()
 
     async def close(self) -> None:
@@ -124,6 +135,7 @@ def _prepare(db: sqlite3.Connection, name: str, facts: Namespace | None) -> None
     db.execute("PRAGMA journal_mode = WAL")
     # With WAL this loses nothing to a crash. A power cut can cost the last commits, never the job.
     db.execute("PRAGMA synchronous = NORMAL")
+    db.execute("PRAGMA fullfsync = ON")  # without it, a sync on macOS stops at the drive's cache
     db.execute("PRAGMA cache_size = -8000")
     db.execute("PRAGMA wal_autocheckpoint = 4000")
     if is_new and facts is not None:
