@@ -1,5 +1,6 @@
 """What was released keeps working, and what was stored keeps opening."""
 
+import asyncio
 import json
 import shutil
 from pathlib import Path
@@ -10,6 +11,7 @@ from sites import Reply, page
 from surface import surface
 
 from crawler import Spider
+from crawler.store.catalog import open_job
 
 HERE = Path(__file__).parent
 SHOP = "http://shop.test"
@@ -73,6 +75,23 @@ def test_a_job_of_format_1_opens_whole(project, site, stored, through_site):
     assert (sent["/post"].method, sent["/post"].body) == ("POST", b'{"a": 1}')
     assert sent["/rich"].headers["X-Kept"] == "yes"
     assert "/" not in sent
+
+
+def test_the_items_of_a_job_of_format_1_keep_their_ids(project, stored, through_site):
+    got = []
+
+    class Sink:
+        async def write(self, items):
+            got.extend(id for id, _ in items)
+
+    async def job_id():
+        async with open_job(stored, "kept") as store:
+            return (await store.namespaces("job"))[0]["id"]
+
+    spider = Kept()
+    spider.sinks = [Sink()]
+    result = project.run(spider, through_site | {"store": stored}, job="kept")
+    assert (got[0], len(set(got))) == (f"{asyncio.run(job_id())}-1", result.item_count)
 
 
 def test_a_cache_of_format_1_opens(project, site, through_site):

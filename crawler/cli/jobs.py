@@ -16,7 +16,7 @@ from crawler.cli.options import chosen_job, job_flags, sources_of
 from crawler.cli.terminal import confirm, console, print_table, say
 from crawler.config.units import format_size, parse_duration
 from crawler.errors import CrawlError, UsageError, suggestion
-from crawler.export.outputs import open_outputs
+from crawler.export.outputs import Output, for_each_output, open_outputs
 from crawler.masking import printable_lines
 from crawler.observe import summary
 from crawler.observe.report import render_report
@@ -50,10 +50,13 @@ async def export(options: Namespace) -> None:
         count = (await store.counts()).get("items", 0)
         if count and not await store.items(0, 1):
             raise CrawlError(f'job "{store.name}" has no items left: they went to its sinks')
-        for output in outputs:
+
+        async def write(output: Output) -> None:
             with closing(output):
                 output.check()
                 await output.finish(store)
+
+        await for_each_output(outputs, write)
     say(f"Wrote {summary.plural(count, 'item')} to {', '.join(o.name for o in outputs)}")
 
 

@@ -6,12 +6,13 @@ import asyncio
 import json
 import logging
 import os
+import subprocess
 import sys
 import threading
 import time
 from argparse import Namespace
-from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from crawler.cli.main import INTERRUPTED
 from crawler.cli.options import run_arguments
@@ -24,14 +25,14 @@ from crawler.store.protocol import Lost
 _MOST_RESTARTS = 10  # of one worker, each after a short life
 _SHORT_LIFE = 60.0
 _EXPORT_EVERY = 0.25
-_LONGEST_LOG_LINE = 2**24
 
 
 class Supervisor:
     def __init__(self, crawl: Crawl, options: Namespace) -> None:
         self._crawl = crawl
         self._options = options
-        self._running: set[Process] = set()
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._threads = ThreadPoolExecutor(options.workers)
         self._stopped = False
 
     def stop(self) -> None:
@@ -48,13 +49,15 @@ class Supervisor:
         count, limit = self._options.workers, self._options.max_pages
         shares = [limit and (limit + number) // count for number in range(count)]
         workers = asyncio.gather(*(self._keep_alive(share) for share in shares if share != 0))
-        try:
-            while not (await asyncio.wait([workers], timeout=_EXPORT_EVERY))[0]:
-                await self._export()
-        finally:
-            was_stopped = self._stopped
-            self._stop_workers()
-            codes = await workers
+        async with self._crawl.sparing_other_outputs():
+            try:
+                while not (await asyncio.wait([workers], timeout=_EXPORT_EVERY))[0]:
+                    await self._export()
+            finally:
+                was_stopped = self._stopped
+                self._stop_workers()
+                codes = await workers
+                self._threads.shutdown()
         if failures := set(codes) - {0, INTERRUPTED}:
             raise (UsageError if 2 in failures else CrawlError)(
                 "a worker failed; its error is above"
@@ -91,23 +94,30 @@ class Supervisor:
         return INTERRUPTED
 
     async def _run_one(self, words: list[str]) -> int:
-        # In a session of its own, so that Ctrl-C reaches it once, through us.
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "crawler", *words),
-            stdin=PIPE,
-            stderr=PIPE,
+        # Not asyncio's subprocesses, which our event loop on Windows does not have. A worker has a
+        # session of its own, or there a process group, so that Ctrl-C reaches it once, through us.
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "crawler", *words],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.PIPE,
             start_new_session=True,
-            limit=_LONGEST_LOG_LINE,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         self._running.add(process)
         if self._stopped:
             self._stop_workers()
-        assert process.stderr
-        async for line in process.stderr:
-            _relay(line.decode(errors="replace").rstrip())
-        code = await process.wait()
+        code = await asyncio.wrap_future(self._threads.submit(_follow, process))
         self._running.discard(process)
         return code
+
+
+def _follow(process: subprocess.Popen[bytes]) -> int:
+    """Pass on a worker's log until it ends, and give its exit code."""
+    assert process.stderr
+    with process:
+        for line in process.stderr:
+            _relay(line.decode(errors="replace").rstrip())
+    return process.returncode
 
 
 def _relay(line: str) -> None:

@@ -14,6 +14,7 @@ from crawler.engine.engine import Ending, Engine
 from crawler.engine.options import RunOptions
 from crawler.engine.state import SpiderState
 from crawler.errors import UsageError
+from crawler.export.outputs import Output, OutputError, for_each_output
 from crawler.fetch.cache import Cache
 from crawler.spider import spider_name
 from crawler.spiders.checking import check_spider
@@ -54,11 +55,25 @@ class Crawl:
                 location = self.options.settings.config.store
                 cache = Cache(Path(".crawl" if is_redis(location) else location).expanduser())
                 stack.callback(cache.close)
-            ending = await self._work(cache)
+            async with self.sparing_other_outputs():
+                ending = await self._work(cache)
         await self.finish_outputs(ending)
         return ending
 
-    async def finish_outputs(self, ending: Ending) -> None:
+    @contextlib.asynccontextmanager
+    async def sparing_other_outputs(self) -> AsyncIterator[None]:
+        """An output that fails during the run stops it. The others get what has been scraped."""
+        try:
+            yield
+        except OutputError as error:
+            try:
+                await self.finish_outputs("interrupted", failed=error.output)
+            except OutputError as other:
+                raise OutputError(error.output, f"{error}; {other}") from None
+            raise
+
+    async def finish_outputs(self, ending: Ending, failed: Output | None = None) -> None:
+        outputs = [output for output in self.options.outputs if output is not failed]
         totals = await self.store.counts()
         has_letters = any(count for name, count in totals.items() if name.startswith("dead:"))
         went_wrong = (
@@ -66,11 +81,9 @@ class Crawl:
         )
         # An older file is worth more than the empty result of a run that went wrong.
         if totals.get("items") or not went_wrong:
-            for output in self.options.outputs:
-                await output.finish(self.store)
+            await for_each_output(outputs, lambda output: output.finish(self.store))
         else:
-            for output in self.options.outputs:
-                await output.finish_if_new(self.store)
+            await for_each_output(outputs, lambda output: output.finish_if_new(self.store))
 
     async def _work(self, cache: Cache | None) -> Ending:
         options, store = self.options, self.store
@@ -119,12 +132,17 @@ async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
             await catalog.remove(name)
         store = await catalog.open(name, new_facts)
         stack.push_async_callback(store.close)
+        totals = await store.counts()  # first, as another process may be starting too
         (facts,) = await store.namespaces("job")
         if facts["spider"] != spider:
             raise UsageError(
                 f'job "{name}" belongs to the spider "{facts["spider"]}", not to "{spider}"; '
                 "name another job, or start it over with --fresh"
             )
+        if "plain_ids" not in facts:
+            # Sinks know the items from version 0.1 by ids without a digest.
+            facts["plain_ids"] = str(totals.get("items", 0))
+            await store.note("plain_ids", facts["plain_ids"])
         if options.command:
             await store.note("command", options.command(name))
         yield Crawl(options, store, facts, is_new=facts["id"] == new_facts["id"])

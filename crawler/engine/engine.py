@@ -75,7 +75,7 @@ class Engine:
             OutputExporter(store, alarm, output) for output in options.outputs if output.streams
         ]
         if spider.sinks:
-            exporters.append(SinkExporter(store, alarm, options, journal, callbacks, facts["id"]))
+            exporters.append(SinkExporter(store, alarm, options, journal, callbacks, facts))
         self._exporters = exporters
         # fmt: off
         self._worker = Worker(options, store, scheduler, journal, leases, fetcher, cache, guard,

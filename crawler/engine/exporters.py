@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import hashlib
 from abc import ABC, abstractmethod
 
 import msgspec
@@ -13,7 +14,7 @@ from crawler.engine.callbacks import Callbacks
 from crawler.engine.journal import Journal
 from crawler.engine.options import RunOptions
 from crawler.export.outputs import Output
-from crawler.store.protocol import Store
+from crawler.store.protocol import Namespace, Store, is_full
 
 PAGE = 500
 
@@ -73,8 +74,9 @@ class OutputExporter(Exporter):
         if page:
             self._set_behind(output.slows_the_crawl)  # for as long as the write has to wait
             await output.write(page)
-        self._set_behind(output.slows_the_crawl and len(page) == PAGE)
-        return len(page) == PAGE
+        has_more = is_full(page, PAGE)
+        self._set_behind(output.slows_the_crawl and has_more)
+        return has_more
 
 
 class SinkExporter(Exporter):
@@ -87,11 +89,11 @@ class SinkExporter(Exporter):
         options: RunOptions,
         journal: Journal,
         callbacks: Callbacks,
-        job_id: str,
+        facts: Namespace,
     ) -> None:
         super().__init__(store, dispatch)
         self._options, self._journal, self._callbacks = options, journal, callbacks
-        self._job_id = job_id
+        self._job_id, self._plain_ids = facts["id"], int(facts["plain_ids"])
         self._position: int | None = None  # None while another process has the sinks
 
     async def _step(self) -> bool:
@@ -103,18 +105,30 @@ class SinkExporter(Exporter):
                 return await self._watch(position)
             self._position = position
         page = await store.items(self._position, PAGE)
-        self._set_behind(len(page) == PAGE)
+        self._set_behind(has_more := is_full(page, PAGE))
         if not page:
             return False
+        if not store.shared:
+            # Sync the job, so that no power cut takes back an item that a sink has. A commit has
+            # to write something for that.
+            self._journal.save("job", "offered", str(page[-1][0]))
+            await self._journal.committed(durable=True)
         for sink in self._options.spider.sinks:
-            items = [(f"{self._job_id}-{id}", msgspec.json.decode(text)) for id, text in page]
+            items = [(self._id(id, text), msgspec.json.decode(text)) for id, text in page]
             await self._callbacks.sink(sink, items)
         self._position = page[-1][0]
         self._journal.save("job", "sunk", str(self._position))
         await self._journal.committed()
         if not self._options.settings.config.keep_items:
             await store.drop_items(self._position)
-        return len(page) == PAGE
+        return has_more
+
+    def _id(self, number: int, item: str) -> str:
+        """A job that lost its last commits gives their numbers out again, but not their ids."""
+        if number <= self._plain_ids:
+            return f"{self._job_id}-{number}"
+        digest = hashlib.blake2b(item.encode(), digest_size=6).hexdigest()
+        return f"{self._job_id}{digest}-{number}"
 
     async def _watch(self, position: int) -> bool:
         store = self._store

@@ -13,7 +13,6 @@ from typing import Any
 
 import msgspec
 
-from crawler.errors import CrawlError
 from crawler.store.catalog import pages
 from crawler.store.protocol import Store
 from crawler.task import encode
@@ -22,6 +21,10 @@ _PAGE = 1000
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d+)*|\.\d+)([eE][+-]?\d+)?%?", re.ASCII)
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
 _ACTS_ON_TERMINAL = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+class TooManyFields(Exception):
+    pass
 
 
 def json_lines(page: list[tuple[int, str]], for_terminal: bool = False) -> bytes:
@@ -36,7 +39,7 @@ def json_lines(page: list[tuple[int, str]], for_terminal: bool = False) -> bytes
 
 
 async def write_json(store: Store, path: Path) -> None:
-    with path.open("w", encoding="utf-8") as file:
+    with path.open("w", encoding="utf-8", newline="") as file:
         file.write("[")
         separator = "\n"
         async for page in pages(store.items, _PAGE):
@@ -60,7 +63,7 @@ async def write_sqlite(store: Store, path: Path) -> None:
     columns, last = await _columns(store)
     with closing(sqlite3.connect(path)) as db, db:
         if len(columns) > (most := db.getlimit(sqlite3.SQLITE_LIMIT_COLUMN)):
-            raise CrawlError(f"the items have more than the {most} fields that SQLite can hold")
+            raise TooManyFields(f"the items have more than the {most} fields that SQLite can hold")
         db.execute("PRAGMA journal_mode = OFF")
         db.execute(f"CREATE TABLE items ({', '.join(_sql_names(columns or ['item']))})")
         insert = f"INSERT INTO items VALUES ({', '.join('?' * len(columns)) or 'NULL'})"

@@ -6,16 +6,18 @@ import asyncio
 import contextlib
 import io
 import os
-import secrets
 import select
 import sqlite3
 import sys
+import threading
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
 from pathlib import Path
 from typing import BinaryIO
 
 from crawler.errors import CrawlError, UsageError
 from crawler.export import formats
+from crawler.export.drafts import draft_of, publish, remove_abandoned_drafts
 from crawler.store.catalog import pages
 from crawler.store.protocol import Store
 
@@ -23,6 +25,12 @@ Page = list[tuple[int, str]]
 
 _PAGE = 1000
 _READER_GRACE = 1.0  # how long a full pipe is waited for, once the run is interrupted
+
+
+class OutputError(CrawlError):
+    def __init__(self, output: Output, message: str) -> None:
+        super().__init__(message)
+        self.output = output
 
 
 class Output:
@@ -62,9 +70,9 @@ class Output:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, sqlite3.Error, formats.TooManyFields) as error:
             cause = getattr(error, "strerror", None) or error
-            raise CrawlError(f"cannot write {self.name}: {cause}") from None
+            raise OutputError(self, f"cannot write {self.name}: {cause}") from None
 
 
 class Stdout(Output):
@@ -110,6 +118,49 @@ class Stdout(Output):
         return False
 
 
+class WindowsStdout(Stdout):
+    """Windows cannot tell whether a pipe has room, so a thread does the writing."""
+
+    _writing: asyncio.Future[None] | None = None
+
+    async def _flush(self) -> None:
+        with self._explained():
+            while (self._writing or self._unwritten) and not self._abandoned:
+                if self._writing is None:
+                    self._writing = asyncio.wrap_future(_write_in_thread(bytes(self._unwritten)))
+                    self._unwritten.clear()
+                is_last_wait = self._interrupted
+                if (await asyncio.wait([self._writing], timeout=_READER_GRACE))[0]:
+                    written, self._writing = self._writing, None
+                    written.result()
+                else:
+                    self._abandoned = is_last_wait
+
+
+def _write_in_thread(data: bytes) -> Future[None]:
+    """The thread is a daemon with a file object of its own, so that it cannot block the exit."""
+
+    def write() -> None:
+        try:
+            with open(descriptor, "wb", closefd=False) as file:
+                file.write(data)
+        except OSError as error:
+            written.set_exception(error)
+        else:
+            written.set_result(None)
+
+    written: Future[None] = Future()
+    try:
+        descriptor = sys.stdout.fileno()
+    except io.UnsupportedOperation:  # it has been replaced by a stream in memory
+        sys.stdout.buffer.write(data)
+        written.set_result(None)
+    else:
+        sys.stdout.flush()
+        threading.Thread(target=write, daemon=True).start()
+    return written
+
+
 def _has_room(timeout: float) -> bool:
     try:
         return bool(select.select([], [sys.stdout], [], timeout)[1])
@@ -118,14 +169,13 @@ def _has_room(timeout: float) -> bool:
 
 
 class File(Output):
-    """Built beside its place and moved there, so that a reader never sees half of it."""
-
     def __init__(self, name: str) -> None:
         self.name = name
         self._path = Path(name).expanduser().resolve()
 
     def check(self) -> None:
-        with self._explained(), self._draft() as draft:
+        with self._explained(), draft_of(self._path) as draft:
+            remove_abandoned_drafts(self._path.parent)
             if self._path.exists():
                 self._path.open("ab").close()
             draft.touch()
@@ -133,20 +183,6 @@ class File(Output):
     async def finish_if_new(self, store: Store) -> None:
         if not self._path.exists():
             await self.finish(store)
-
-    @contextlib.contextmanager
-    def _draft(self) -> Iterator[Path]:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        draft = self._path.with_name(f".{self._path.name[:100]}.{secrets.token_hex(4)}")
-        try:
-            yield draft
-        finally:
-            draft.unlink(missing_ok=True)
-
-    def _publish(self, draft: Path) -> None:
-        if self._path.exists():
-            draft.chmod(self._path.stat().st_mode)
-        draft.replace(self._path)
 
 
 class WholeFile(File):
@@ -157,9 +193,9 @@ class WholeFile(File):
         self._write = write
 
     async def finish(self, store: Store) -> None:
-        with self._explained(), self._draft() as draft:
+        with self._explained(), draft_of(self._path) as draft:
             await self._write(store, draft)
-            self._publish(draft)
+            publish(draft, self._path)
 
 
 class LinesFile(File):
@@ -191,16 +227,39 @@ class LinesFile(File):
     def _append(self, data: bytes) -> None:
         with self._explained():
             if self._file is None:
-                with self._draft() as draft:
-                    draft.write_bytes(data)
-                    self._file = draft.open("ab")
-                    self._publish(draft)
+                self._file = self._replace(data)
             else:
                 self._file.write(data)
                 self._file.flush()
 
+    def _replace(self, data: bytes) -> BinaryIO:
+        with draft_of(self._path) as draft:
+            draft.write_bytes(data)
+            ours = draft.stat()
+            publish(draft, self._path)
+        file = self._path.open("ab")
+        if os.path.samestat(ours, os.fstat(file.fileno())):
+            return file
+        # Another process has just put its own there. `finish` sees that, and starts over.
+        file.close()
+        return Path(os.devnull).open("ab")
+
     def _is_in_place(self, file: BinaryIO) -> bool:
         return self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(file.fileno()))
+
+
+async def for_each_output(
+    outputs: list[Output], action: Callable[[Output], Awaitable[None]]
+) -> None:
+    """One that fails does not keep the others from their turn. The error names all that failed."""
+    errors = []
+    for output in outputs:
+        try:
+            await action(output)
+        except OutputError as error:
+            errors.append(error)
+    if errors:
+        raise OutputError(errors[0].output, "; ".join(map(str, errors)))
 
 
 def open_outputs(names: list[str], store: str) -> list[Output]:
@@ -213,7 +272,7 @@ def open_outputs(names: list[str], store: str) -> list[Output]:
 def _output(name: str) -> Output:
     suffix = Path(name).suffix.lower()
     if name == "-":
-        return Stdout()
+        return WindowsStdout() if sys.platform == "win32" else Stdout()
     if suffix == ".jsonl":
         return LinesFile(name)
     if suffix in formats.WRITERS:

@@ -1,0 +1,51 @@
+"""An output is built as a draft beside its place, so that a reader never sees half of it.
+
+Each draft has a hidden folder, with a lock that its process holds. That tells the draft of a
+killed process from one that is being written, and no open file is ever moved, as Windows demands.
+"""
+
+from __future__ import annotations
+
+import secrets
+import shutil
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+_PREFIX = ".crawl-draft-"
+_TIME_TO_LOCK = 60.0  # seconds; a younger folder with no draft in it may be about to be locked
+
+
+@contextmanager
+def draft_of(path: Path) -> Iterator[Path]:
+    folder = path.with_name(_PREFIX + secrets.token_hex(8))
+    folder.mkdir(parents=True)
+    try:
+        with closing(sqlite3.connect(folder / "lock")) as lock:
+            with suppress(sqlite3.OperationalError):  # where nobody can lock, nobody removes it
+                _take(lock)
+            yield folder / "draft"
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def publish(draft: Path, path: Path) -> None:
+    if path.exists():
+        draft.chmod(path.stat().st_mode)
+    draft.replace(path)
+
+
+def remove_abandoned_drafts(parent: Path) -> None:
+    for folder in parent.glob(_PREFIX + "[0-9a-f]" * 16):
+        with suppress(OSError, sqlite3.Error):  # it is in use, gone, or another user's
+            if (folder / "draft").exists() or time.time() - folder.stat().st_mtime > _TIME_TO_LOCK:
+                with closing(sqlite3.connect(folder / "lock", timeout=0)) as lock:
+                    _take(lock)
+                shutil.rmtree(folder)
+
+
+def _take(lock: sqlite3.Connection) -> None:
+    lock.execute("PRAGMA journal_mode = OFF")
+    lock.execute("BEGIN EXCLUSIVE")
