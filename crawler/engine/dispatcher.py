@@ -174,6 +174,8 @@ class Dispatcher:
         """How many more of the job's requests may start."""
         if not self.is_open or self._suspect or self._alone or self._is_held_back():
             return 0
+        if self._worker.memory.is_crowded:
+            return 0
         most, max_pages = self.capacity, self._options.max_pages
         if max_pages is not None:
             most = min(most, max_pages - self._journal.pages)

@@ -14,6 +14,7 @@ from crawler.engine.decisions import Decisions
 from crawler.engine.guard import Call, Guard, Raised
 from crawler.engine.journal import Journal
 from crawler.engine.leases import Leases
+from crawler.engine.memory import LARGE_BODY, MemoryBudget
 from crawler.engine.options import RunOptions
 from crawler.errors import Retry, one_line, user_traceback
 from crawler.fetch.cache import Cache, Stored
@@ -69,6 +70,7 @@ class Worker:
         self._scheduler, self._journal, self._leases = scheduler, journal, leases
         self._fetcher, self._cache, self._dispatch = fetcher, cache, dispatch
         self._guard, self._callbacks, self._decisions = guard, callbacks, decisions
+        self.memory = MemoryBudget()
         self._parsers = Parsers()
         self._slice_ends = 0.0
 
@@ -134,7 +136,11 @@ class Worker:
             if decision is DELIVER and raw and response:
                 if permit and task.id and (turn := self._leases.end_of_turn(permit.domain)):
                     await turn
-                decision = await self._deliver(task, raw, response)
+                if len(raw.body) > LARGE_BODY and task.id:  # an inline fetch never waits for room
+                    async with self.memory.room_for(response):
+                        decision = await self._deliver(task, raw, response)
+                else:
+                    decision = await self._deliver(task, raw, response)
         except Raised as raised:
             decision = self._after_error(raised.error, task, permit, raw)
 
