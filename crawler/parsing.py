@@ -34,6 +34,10 @@ class Parsers:
     def __init__(self) -> None:
         self._idle: list[SimpleQueue[Any]] = []
         self._all: list[SimpleQueue[Any]] = []
+        self._awaited: set[Response] = set()
+
+    def is_parsing(self, response: Response) -> bool:
+        return response in self._awaited
 
     async def parse(self, response: Response, timeout: float) -> bool:
         """False if the page could not be parsed in time."""
@@ -42,6 +46,7 @@ class Parsers:
         inbox = self._idle.pop() if self._idle else self._new_thread()
         tree: Future[Any] = Future()
         inbox.put((response._markup, tree))
+        self._awaited.add(response)
         try:
             # Nearly every page is done within this wait. Letting them queue up instead would hold
             # many trees at once, each out of the CPU's cache by the time that it is used.
@@ -49,6 +54,8 @@ class Parsers:
                 await asyncio.wait_for(asyncio.wrap_future(tree), timeout)
         except TimeoutError:
             return False
+        finally:
+            self._awaited.discard(response)
         self._idle.append(inbox)
         if (root := tree.result()) is not None:
             response._html = root

@@ -70,8 +70,8 @@ class Worker:
         self._scheduler, self._journal, self._leases = scheduler, journal, leases
         self._fetcher, self._cache, self._dispatch = fetcher, cache, dispatch
         self._guard, self._callbacks, self._decisions = guard, callbacks, decisions
-        self.memory = MemoryBudget()
         self._parsers = Parsers()
+        self.memory = MemoryBudget(self._parsers.is_parsing)
         self._slice_ends = 0.0
 
     async def close(self) -> None:
