@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +23,7 @@ from crawler.loop import run_on_fastest_loop
 from crawler.observe.expectations import verdict
 from crawler.observe.status import read_status
 from crawler.spider import Spider
+from crawler.store.catalog import open_catalog
 
 FileName = str | os.PathLike[str]
 Item = dict[str, Any]
@@ -37,6 +39,7 @@ class Options(TypedDict, total=False):
     max_pages: int | None
     max_depth: int | None
     cache: Literal["replay", "revalidate"] | None
+    keep_job: bool
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,9 @@ async def crawl(spider: type[Spider] | Spider, **options: Unpack[Options]) -> As
     run_options, handover = _run_options(spider, options), _Handover()
     run_options.outputs.append(handover)
     await _let_abandoned_crawls_end()
-    running = asyncio.create_task(_run(run_options, []), name=_TASK_NAME)
+    running = asyncio.create_task(
+        _run(run_options, [], options.get("keep_job", True)), name=_TASK_NAME
+    )
     try:
         while not (running.done() and handover.pages.empty()):
             arrival = asyncio.create_task(handover.pages.get())
@@ -100,14 +105,15 @@ def run(spider: type[Spider] | Spider, **options: Unpack[Options]) -> Result:
     run_options, collection = _run_options(spider, options), _Collection()
     if not run_options.outputs and not run_options.spider.sinks:
         run_options.outputs.append(collection)
+    work = _run(run_options, collection.items, options.get("keep_job", True))
     try:
         asyncio.get_running_loop()
     except RuntimeError:
         pass
     else:  # as in a notebook
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(run_on_fastest_loop, _run(run_options, collection.items)).result()
-    return run_on_fastest_loop(_run(run_options, collection.items))
+            return thread.submit(run_on_fastest_loop, work).result()
+    return run_on_fastest_loop(work)
 
 
 async def _let_abandoned_crawls_end() -> None:
@@ -118,13 +124,18 @@ async def _let_abandoned_crawls_end() -> None:
         await asyncio.wait(ending)
 
 
-async def _run(run_options: RunOptions, items: list[Item]) -> Result:
+async def _run(run_options: RunOptions, items: list[Item], keep_job: bool) -> Result:
     warn_once(run_options.settings.unused_proxy_notice)
     async with open_crawl(run_options) as job:
         ending = await job.run()
         status = await read_status(job.store)
-        if error := await verdict(job.store, status, run_options.settings.config.expect):
-            raise error
+        error = await verdict(job.store, status, run_options.settings.config.expect)
+    if ending == "finished" and not keep_job:
+        async with open_catalog(run_options.settings.config.store) as catalog:
+            with contextlib.suppress(UsageError):  # another process is still in it
+                await catalog.remove(status.job)
+    if error:
+        raise error
     counts = status.skipped, status.dead_letters
     return Result(status.job, ending == "finished", status.pages, status.items, items, *counts)
 

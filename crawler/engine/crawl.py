@@ -13,13 +13,13 @@ from pathlib import Path
 from crawler.engine.engine import Ending, Engine
 from crawler.engine.options import RunOptions
 from crawler.engine.state import SpiderState
-from crawler.errors import UsageError
+from crawler.errors import CrawlError, UsageError
 from crawler.export.outputs import Output, OutputError, for_each_output
 from crawler.fetch.cache import Cache
 from crawler.spider import spider_name
 from crawler.spiders.checking import check_spider
 from crawler.store.catalog import checked_name, is_redis, new_name, open_catalog
-from crawler.store.protocol import Lost, Namespace, Store
+from crawler.store.protocol import Catalog, HostTable, Lost, Namespace, Store
 
 _REJOIN_EVERY = 0.5
 
@@ -27,11 +27,13 @@ log = logging.getLogger("crawler")
 
 
 class Crawl:
-    def __init__(self, options: RunOptions, store: Store, facts: Namespace, is_new: bool) -> None:
+    def __init__(
+        self, options: RunOptions, store: Store, hosts: HostTable, facts: Namespace, is_new: bool
+    ) -> None:
         self.options = options
         self.store = store
         self.is_new = is_new
-        self._facts = facts
+        self._hosts, self._facts = hosts, facts
         self._engine: Engine | None = None
         self._stopped = False
 
@@ -90,7 +92,9 @@ class Crawl:
         state = SpiderState(options.spider, (await store.namespaces("state"))[0])
         is_first, pages = True, 0
         while not self._stopped:
-            engine = self._engine = Engine(options, store, self._facts, state, cache, pages)
+            engine = self._engine = Engine(
+                options, store, self._hosts, self._facts, state, cache, pages
+            )
             try:
                 return await engine.run(is_first)
             except Lost as error:
@@ -145,7 +149,18 @@ async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
             await store.note("plain_ids", facts["plain_ids"])
         if options.command:
             await store.note("command", options.command(name))
-        yield Crawl(options, store, facts, is_new=facts["id"] == new_facts["id"])
+        hosts = (await _shared_catalog(options, stack) or catalog).host_table(name)
+        stack.push_async_callback(hosts.close)
+        yield Crawl(options, store, hosts, facts, is_new=facts["id"] == new_facts["id"])
+
+
+async def _shared_catalog(options: RunOptions, stack: contextlib.AsyncExitStack) -> Catalog | None:
+    """A run in a scratch folder still shares hosts with the jobs of the store, if that is there."""
+    location = options.settings.config.store
+    if options.scratch and (is_redis(location) or Path(location).expanduser().is_dir()):
+        with contextlib.suppress(CrawlError):
+            return await stack.enter_async_context(open_catalog(location))
+    return None
 
 
 def _check(options: RunOptions) -> None:

@@ -20,6 +20,7 @@ from crawler.engine.dispatcher import Dispatcher
 from crawler.engine.exporters import Exporter, OutputExporter, SinkExporter
 from crawler.engine.frontier import Frontier
 from crawler.engine.guard import Guard
+from crawler.engine.host_sync import HostSync
 from crawler.engine.journal import Journal
 from crawler.engine.leases import Leases
 from crawler.engine.options import RunOptions
@@ -33,7 +34,15 @@ from crawler.fetch.fetcher import Fetcher
 from crawler.policy.scope import Scope
 from crawler.scheduler import Scheduler
 from crawler.spider import overrides
-from crawler.store.protocol import Lost, Namespace, NamespaceChanges, Store, Work, domain_namespace
+from crawler.store.protocol import (
+    HostTable,
+    Lost,
+    Namespace,
+    NamespaceChanges,
+    Store,
+    Work,
+    domain_namespace,
+)
 
 Ending = Literal["finished", "max_pages", "interrupted"]
 
@@ -46,6 +55,7 @@ class Engine:
         self,
         options: RunOptions,
         store: Store,
+        hosts: HostTable,
         facts: Namespace,
         state: SpiderState,
         cache: Cache | None,
@@ -59,11 +69,13 @@ class Engine:
         self._failure: asyncio.Future[BaseException] = loop.create_future()
         self._tasks: list[asyncio.Task[None]] = []
 
+        process = self._process = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
         guard = self.guard = Guard()
         journal = self.journal = Journal(store, float(facts["created"]), pages)
         alarm = self._alarm = Alarm(self._dispatch)
         scope = Scope(spider.allowed_domains, spider._site)
-        scheduler = self._scheduler = Scheduler(options.settings, scope, journal, Random())
+        scheduler = self._scheduler = Scheduler(options.settings, scope, journal, Random(), process)
+        self._host_sync = HostSync(hosts, process, scheduler, store.now, alarm)
         new_buffer = functools.partial(OutputBuffer, options, scope, journal)
         callbacks = self._callbacks = Callbacks(spider, guard, new_buffer)
         decisions = Decisions(spider, scheduler, journal, callbacks)
@@ -96,14 +108,15 @@ class Engine:
             self._dispatcher.set_open(False)
 
     async def run(self, is_first: bool) -> Ending:
-        await self._store.join(f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(2)}")
-        frontier = asyncio.create_task(self._frontier.run())
-        frontier.add_done_callback(self._check)
+        await self._store.join(self._process)
+        loops = [asyncio.create_task(one.run()) for one in (self._frontier, self._host_sync)]
+        for running in loops:
+            running.add_done_callback(self._check)
         try:
             with self.guard.watching():
                 ending = await self._crawl(is_first)
         finally:
-            await self._leave(frontier)
+            await self._leave(loops)
         if self._failure.done():
             raise self._failure.result()
         return ending
@@ -178,19 +191,24 @@ class Engine:
                 return
             await asyncio.sleep(0.01)
 
-    async def _leave(self, frontier: asyncio.Task[None]) -> None:
+    async def _leave(self, loops: list[asyncio.Task[None]]) -> None:
         for running in self._tasks:
             self.guard.cancel(running)
         try:
             await self._dispatcher.close()
             self._frontier.stop()
-            await asyncio.wait([frontier, *self._tasks])
+            self._host_sync.stop()
+            while (await asyncio.wait([*loops, *self._tasks], timeout=1))[1]:
+                for running in self._tasks:  # the Redis client can swallow a cancellation
+                    self.guard.cancel(running)
             is_lost = self._failure.done() and isinstance(self._failure.result(), Lost)
-            if not (is_lost or frontier.cancelled() or frontier.exception()):
+            if not (is_lost or loops[0].cancelled() or loops[0].exception()):
                 await self._frontier.hand_back()
                 await self._store.leave()
+                await self._host_sync.exchange()
         finally:
             self.journal.alarm.cancel()
+            self._host_sync.alarm.cancel()
             await self._worker.close()
 
     def _dispatch(self) -> None:
@@ -198,6 +216,8 @@ class Engine:
             self._dispatcher.dispatch()
         except Exception as error:
             self._fail(error)
+        if self._scheduler.sharing.is_urgent:
+            self._host_sync.alarm.ring()
 
     def _save_state(self) -> None:
         if mistake := self._state.save(self.journal):

@@ -14,6 +14,7 @@ from crawler.store.protocol import Namespace, Store, domain_namespace
 _WAITS = {
     "rate": "rate limit",
     "concurrency": "concurrency limit",
+    "others": "other jobs on this host",
     "robots": "robots.txt",
     "contact": "first answer",
     "identities": "a usable identity",

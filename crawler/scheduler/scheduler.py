@@ -34,6 +34,7 @@ from crawler.policy.permit import Permit
 from crawler.policy.queues import Queues
 from crawler.policy.robots import Robots, allows, given_up
 from crawler.policy.scope import Scope
+from crawler.policy.sharing import Sharing, Usage
 from crawler.scheduler.decider import Decider
 from crawler.task import PROBE, ROBOTS, Attempt, Task
 
@@ -45,8 +46,15 @@ _ABANDONED = Skip("abandoned", "Nobody awaits it any more")
 
 class Scheduler:
     def __init__(
-        self, settings: Settings, scope: Scope, listener: Listener, chance: Random
+        self,
+        settings: Settings,
+        scope: Scope,
+        listener: Listener,
+        chance: Random,
+        process: str | None = None,
     ) -> None:
+        """With the name of its `process`, it shares each host with the store's other processes."""
+        self.sharing = Sharing(process)
         self._chance = chance
         self._queues = queues = Queues(settings)
         self._limiter = Limiter(listener)
@@ -90,11 +98,13 @@ class Scheduler:
         self._health.restore(domain)
         self._pool.start_rotation(domain, self._chance)
         self._queues.add(domain, now)
+        self.sharing.add(domain)
         return domain
 
     def let_go(self, domain: Domain) -> None:
         """Let go of a domain that has nothing in flight. Its requests go back to the job."""
         self._queues.remove(domain)
+        self.sharing.remove(domain, self._now)
         self._hand_back(domain, self._now)
 
     def load(self, domain: Domain, tasks: Iterable[Task], now: float) -> None:
@@ -126,6 +136,21 @@ class Scheduler:
     def reconfigure(self, settings: Settings, now: float) -> None:
         self._pool.forget_routes()
         self._queues.reconfigure(settings, now)
+
+    def hear_others(
+        self,
+        hosts: dict[str, dict[str, Usage]],
+        silences: dict[str, float],
+        asked_at: float,
+        now: float,
+    ) -> bool:
+        """Take how other processes use our hosts. True if some domain may now be able to send."""
+        self._now, shares = now, self.sharing.hear(hosts, silences, asked_at)
+        for share in shares:
+            if share.others_paused_until > max(now, share.domain.state.paused_until):
+                self._pause(share.domain, share.others_paused_until, now, "another job was told to")
+            self._queues.wake(share.domain, now)
+        return bool(shares)
 
     def waits_for_slow_lane(self, domain: Domain) -> bool:
         return domain in self._queues.slow_lane
@@ -168,7 +193,11 @@ class Scheduler:
         stale = permit.generation != state.breaker.generation and state.breaker.state != "closed"
         if stale or state.down or now < state.paused_until:
             return None
+        if (wait := self.sharing.wait(permit, now)) != 0:
+            return wait
         wait = self._limiter.acquire(permit, now)
+        if not wait and permit.domain.name in self.sharing.watched:
+            self.sharing.sent(permit, now)
         if waited and not wait:
             self._queues.wake(permit.domain, now)
         return wait
@@ -178,6 +207,10 @@ class Scheduler:
         domain, task, identity, kind = permit.domain, permit.task, permit.identity, outcome.kind
         self._now = now
         self._limiter.release(permit, outcome, now)
+        if domain.name in self.sharing.watched:
+            self.sharing.release(permit)
+        elif domain.limits.rate < 1 or domain.state.crawl_delay:
+            self.sharing.watch(domain)  # at a slow rate, this request matters even after a kill
         self._robots.release(permit, outcome)
         if permit.slow_lane:
             self._in_slow_lane -= 1
@@ -253,6 +286,11 @@ class Scheduler:
         if domain.route.proxies and (at := self._pool.ready_at(domain, now)) > now:
             state.figures.waiting = "identities"
             return at
+        is_shared = domain.name in self.sharing.watched
+        if is_shared and (at := self.sharing.ready_at(domain, now)) > now:
+            if self.sharing.watched[domain.name].bucket:
+                state.figures.waiting = "others"
+            return at
 
         permit = None
         if probing:
@@ -268,6 +306,8 @@ class Scheduler:
             return math.inf
 
         self._limiter.reserve(domain, now)
+        if is_shared:
+            self.sharing.reserve(permit)
         self._robots.reserve(permit)
         if probing:
             permit.probe = True
@@ -381,6 +421,7 @@ class Scheduler:
             wait = format_duration(until - now)
             why = f"The site asked for a wait of {wait}, more than max_pause ({why})"
             self._health.give_up(domain, Down(now, until, why))
+        self.sharing.watch(domain)
         self._queues.touch(domain, now)
 
     def _revive_or_empty(self, domain: Domain, down: Down, now: float) -> None:

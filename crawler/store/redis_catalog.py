@@ -15,6 +15,7 @@ from redis.backoff import NoBackoff
 from crawler.errors import UsageError
 from crawler.store.protocol import FORMAT, Namespace, check_format
 from crawler.store.redis import RedisStore, explained, key_prefix
+from crawler.store.redis_hosts import RedisHostTable
 
 _JOBS = "crawl:jobs"
 _CONNECTIONS = 16
@@ -92,6 +93,9 @@ class RedisCatalog:
                 if keys:
                     await self._redis.unlink(*keys)
             await self._redis.zrem(_JOBS, name)
+
+    def host_table(self, job: str) -> RedisHostTable:
+        return RedisHostTable(self._redis, self._address)
 
     async def close(self) -> None:
         await self._redis.aclose()

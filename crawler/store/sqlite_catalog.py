@@ -10,6 +10,7 @@ from pathlib import Path
 from crawler.errors import CrawlError, UsageError
 from crawler.store.protocol import FORMAT, Namespace, check_format
 from crawler.store.sqlite import SqliteStore, explained
+from crawler.store.sqlite_hosts import SqliteHostTable
 
 _APPLICATION_ID = 0x6372776C  # "crwl"
 _OLDEST_SQLITE = (3, 35)  # for RETURNING
@@ -87,6 +88,9 @@ class SqliteCatalog:
         # Windows deletes no open file. If this fails too, a new run has taken the lock.
         with suppress(OSError):
             self._lock_path(name).unlink()
+
+    def host_table(self, job: str) -> SqliteHostTable:
+        return SqliteHostTable(self._folder, job)
 
     async def close(self) -> None:
         pass
