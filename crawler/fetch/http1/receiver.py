@@ -80,9 +80,9 @@ class Receiver(asyncio.Protocol):
         self._handler.connection_lost(error)
 
     def _unreported_reset(self) -> OSError | None:
-        """uvloop reports a reset that comes close behind data as a plain end. The socket knows.
+        """uvloop 0.21, unlike 0.24, reports a reset close behind data as a plain end.
 
-        Over TLS the socket is closed before we hear of it, and so a duplicate is asked.
+        The socket knows better. Over TLS it is closed before we hear, so a duplicate is asked.
         """
         code = self._duplicate and self._duplicate.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
         return ConnectionResetError() if code == errno.ECONNRESET else None
