@@ -7,6 +7,8 @@ import math
 from collections import Counter, defaultdict
 from random import Random
 
+from pacing import PATIENT, Crawl, above, at_random
+
 from crawler.config.settings import Sources
 from crawler.policy.bucket import TIMER_SLACK
 from crawler.policy.outcomes import Kind, Outcome, Requeue, classify
@@ -69,6 +71,7 @@ class World:
             for kind in chance.choices(kinds, k=chance.randint(0, 4))
         ]
         self.pages = {f"/{n}": chance.choice([500, 404, 403]) for n in chance.sample(range(20), 3)}
+        self.background = chance.choice([0, 0, 0, 0.1, 0.3])  # the share refused at random
         self.banned = {name: BEGINNING + chance.uniform(0, 40) for name in proxies}
 
     def answer(self, path, identity, now):
@@ -90,6 +93,8 @@ class World:
                 took += self.chance.uniform(0, 8)
             else:
                 status = 403 if kind == "wall" else int(kind)
+        if status == 200 and self.chance.random() < self.background:
+            status = self.chance.choice([429, 503])
         if status == 200 and now > self.banned.get(identity, math.inf):
             status = 403
         return classify(status, headers, None, now), took
@@ -217,3 +222,18 @@ class Simulation:
         else:
             self.endings[task.id] += 1
             self.seen[getattr(decision, "reason", "delivered")] += 1
+
+
+def simulate_background(seed):
+    """A long crawl of a site that refuses at random, and later has a limit as well."""
+    chance = Random(seed)
+    rate, share = chance.choice([0.5, 2, 10, 50, 200]), chance.choice([0.05, 0.1, 0.2])
+    crawl = Crawl(
+        at_random(share, seed), rate=rate, status=chance.choice([429, 503]), breaker=PATIENT
+    )
+    settled = crawl.run(requests=400).elapsed
+    crawl.run(requests=1200)
+    require(crawl.figures(settled)[0] >= 0.4 * rate, "background")
+    crawl.rules, began = (above(rate / 3), *crawl.rules), crawl.elapsed
+    crawl.run(requests=1800)
+    require(1 - (1 - crawl.figures(began)[1]) / (1 - share) <= 0.2, "overload")

@@ -1,10 +1,11 @@
 from collections import Counter
 
 import pytest
-from simulation import Broken, Simulation
+from simulation import Broken, Simulation, simulate_background
 
 from crawler.config.models import RetrySettings
 from crawler.policy import attempts
+from crawler.policy.background import Background, Trial
 from crawler.policy.breaker import Breaker
 from crawler.policy.bucket import Bucket
 from crawler.policy.identities import Pool
@@ -59,3 +60,19 @@ def test_the_simulation_notices_when_a_rule_is_broken(rule, monkeypatch):
         if rule in noticed:
             break
     assert rule in noticed
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_refusals_neither_slow_a_crawl_nor_hide_an_overload(seed):
+    simulate_background(seed)
+
+
+@pytest.mark.parametrize(
+    ("rule", "owner", "name"),
+    [("background", Trial, "found_background"), ("overload", Background, "is_exceeded")],
+)
+def test_the_simulation_notices_when_the_background_is_misjudged(rule, owner, name, monkeypatch):
+    monkeypatch.setattr(owner, name, False)
+    with pytest.raises(Broken, match=rule):
+        for seed in range(5):
+            simulate_background(seed)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
 from crawler.engine.alarm import Alarm
+from crawler.engine.cpu import CpuMeter
 from crawler.masking import mask_text
 from crawler.policy.domain import Domain
 from crawler.policy.outcomes import Kind, Outcome
@@ -24,7 +26,7 @@ COMMIT_EVERY = 0.05
 _URGENT = 10**12 + 1  # above any priority that a spider can give
 _BIG_BATCH = 5000  # requests and items; a batch this big does not wait for its time
 _NEVER_REACHED_THE_SITE = (Kind.RECALLED, Kind.PRIVATE, Kind.LOCAL_FAULT, Kind.PROXY_FAULT)
-_GOOD_NEWS = ("closed", "restored", "lifted", "crawl_delay", "check", "config")
+_GOOD_NEWS = ("closed", "restored", "background", "lifted", "crawl_delay", "check", "config")
 
 log = logging.getLogger("crawler")
 
@@ -61,6 +63,7 @@ class Journal:
         self._attempts: Counter[tuple[str, str]] = Counter()
         self._latencies: list[float] = []
         self._size = 0
+        self._cpu = CpuMeter(time.monotonic(), time.process_time())
 
     @property
     def has_changes(self) -> bool:
@@ -173,5 +176,7 @@ class Journal:
             self.count(str(band), amount, "latency")
         if self._latencies:
             self.count("latency_us", int(sum(self._latencies) * 1e6))
+        if self._cpu.is_saturated(time.monotonic(), time.process_time()) and self._attempts:
+            self.count("limit:cpu", self._attempts.total())
         self._attempts.clear()
         self._latencies.clear()

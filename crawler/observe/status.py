@@ -38,6 +38,11 @@ class DomainStatus(Struct):
     identities: int
     resting: int
     waiting_for: str
+    slowed: int
+    crowded: int
+    concurrency: int
+    refused_for: Literal["rate", "background"] | None  # None until the crawl has found out
+    background: float  # the share that is refused whatever the rate
 
 
 class Status(Struct):
@@ -59,6 +64,7 @@ class Status(Struct):
     cache_unchanged: int
     domains: list[DomainStatus]
     command: str | None
+    limited_by: dict[str, int]  # requests sent while `cpu` or the global `concurrency` ran short
 
 
 async def read_status(store: Store, domains: int = 10) -> Status:
@@ -91,6 +97,7 @@ async def read_status(store: Store, domains: int = 10) -> Status:
             for (name, queued), namespace in zip(queues, namespaces, strict=True)
         ],
         command=facts.get("command"),
+        limited_by=_under("limit:", totals),
     )
 
 
@@ -128,7 +135,23 @@ def _domain(
         identities=figures.identities,
         resting=resting,
         waiting_for=waiting_for,
+        slowed=figures.slowed,
+        crowded=figures.crowded,
+        concurrency=figures.concurrency,
+        refused_for=_refused_for(state),
+        background=figures.background,
     )
+
+
+def _refused_for(state: DomainState) -> Literal["rate", "background"] | None:
+    figures = state.figures
+    # Bad luck can look like an overload once, but it does not keep the rate down.
+    is_confirmed = state.pace.overloads >= (2 if figures.background else 1)
+    if is_confirmed and figures.slowed >= figures.sent / 3:
+        return "rate"
+    if figures.background:
+        return "background"
+    return "rate" if figures.refusals and state.paused_until else None
 
 
 def _ruled_wait(state: DomainState, namespace: Namespace, now: float) -> str:

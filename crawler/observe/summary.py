@@ -17,9 +17,11 @@ _ALL_SKIPPED = {
     "offsite": "the start URLs lie, or redirect, outside the spider's domains",
     "private": "the URLs lead to private addresses; see `allow_private`",
 }
-_ENOUGH_TO_TELL = 6  # requests that waited for the rate
 _SAMPLED_DIVERSIONS = 1000
 _NAMED_PAGES = 3
+
+
+_ENOUGH_TO_TELL = 6  # requests that waited for a limit
 
 
 def plural(count: int, noun: str) -> str:
@@ -94,8 +96,13 @@ async def diversion_notes(status: Status, store: Store, flags: str) -> list[str]
     ]
 
 
+def is_most(waited: int, sent: int) -> bool:
+    return waited >= max(_ENOUGH_TO_TELL, sent / 2)
+
+
 def is_held_back(domain: DomainStatus) -> bool:
-    return domain.paced >= max(_ENOUGH_TO_TELL, domain.sent / 2) and not domain.refusals
+    is_welcome = not domain.refusals or domain.refused_for == "background"
+    return is_welcome and is_most(domain.paced, domain.sent)
 
 
 def default_rate_note(status: Status, settings: Settings) -> str | None:

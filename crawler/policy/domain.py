@@ -73,7 +73,10 @@ class Figures(Struct, omit_defaults=True, gc=False):
     served: int = 0
     retries: int = 0
     refusals: int = 0  # 429s and 503s
+    background: float = 0.0  # the share last found to be refused whatever the rate
     paced: int = 0  # requests that had to wait for the configured rate
+    slowed: int = 0  # that went at a rate which had been cut
+    crowded: int = 0  # that had to wait for one of the domain's slots
     latency: float = 0.0  # a moving average
     first_sent: float = 0.0
     last_sent: float = 0.0
@@ -82,6 +85,7 @@ class Figures(Struct, omit_defaults=True, gc=False):
     measured: float = 0.0
     limit: float | None = None  # None for unlimited
     configured: float | None = None
+    concurrency: int = 0
     identities: int = 0
     waiting: str = ""
 
@@ -158,6 +162,7 @@ class Domain(Struct, eq=False):
         figures.measured = round(self.measured_rate(now), 2)
         figures.limit = None if limit == math.inf else limit
         figures.configured = None if self.limits.rate == math.inf else self.limits.rate
+        figures.concurrency = self.limits.concurrency
         figures.identities = len(self.route.proxies)
         namespace: dict[str, str | None] = {"state": encode(self.state)}
         for name in self.changed_origins:

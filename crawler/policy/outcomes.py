@@ -46,6 +46,7 @@ class Outcome(Struct):
     wanted: bool = False  # the spider takes this status as it is
     private: bool = False  # the answer came from a private address
     body: bytes = b""
+    follow_after: float | None = None  # a redirect's Retry-After, which binds only its own request
 
     @property
     def cause(self) -> str:
@@ -76,14 +77,19 @@ def classify(
     if 200 <= status < 300:
         return Outcome(Kind.OK, status)
     if status in REDIRECTS and (location := headers.get("Location")):
-        return Outcome(Kind.REDIRECT, status, location=location)
+        wait = _retry_after(headers, now)
+        return Outcome(Kind.REDIRECT, status, location=location, follow_after=wait)
     outcome = Outcome(Kind.BLOCKED if status == 403 else Kind.TERMINAL, status)
     if (status in (408, 429) or status >= 500) if retried is None else status in retried:
         outcome.kind = Kind.TRANSIENT
     if status in (429, 503):
-        wait = headers.get("Retry-After")
-        outcome.retry_after = parse_retry_after(wait, headers.get("Date"), now)
+        outcome.retry_after = _retry_after(headers, now)
     return outcome
+
+
+def _retry_after(headers: Mapping[str, str], now: float) -> float | None:
+    wait = headers.get("Retry-After")
+    return parse_retry_after(wait, headers.get("Date"), now) if wait else None
 
 
 class Deliver(Struct, frozen=True):

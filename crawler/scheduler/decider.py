@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from random import Random
 
+from crawler.config.units import format_duration
 from crawler.policy.attempts import charge, exhausted, may_resend
 from crawler.policy.bans import Bans
 from crawler.policy.health import Health
@@ -67,7 +68,10 @@ class Decider:
     def _decide_robots(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
         task = permit.task
         if outcome.kind is Kind.REDIRECT and follow(task, outcome, scope=None) is AGAIN:
-            return AGAIN
+            if not isinstance(decision := _when_to_follow(permit, outcome, now), Dead):
+                return decision
+            # The rules are there, only out of reach, so this must not allow everything.
+            outcome = Outcome(Kind.TRANSIENT, outcome.status, f"pause: {decision.explanation}")
         if outcome.kind is Kind.BLOCKED and not task.refused_by:
             task.refused_by = (permit.identity.name,)
             if self._pool.has_other(permit.domain, task.refused_by, now):
@@ -92,7 +96,10 @@ class Decider:
                 task.via = name if permit.identity.proxy else None
                 # No hook sees a stored answer, and one may be waiting to renew a login.
                 task.skips_cache |= outcome.status in TEMPORARY_REDIRECTS
-                if not isinstance(decision := self._follow(task, outcome), Dead):
+                if (decision := self._follow(task, outcome)) is AGAIN and outcome.follow_after:
+                    decision = _when_to_follow(permit, outcome, now)
+                    self._listener.count("retry_after", isinstance(decision, Requeue))
+                if not isinstance(decision, Dead):
                     return decision
             case Kind.TERMINAL:
                 decision = Dead("terminal", f"{outcome.words}; trying again would not help")
@@ -159,3 +166,14 @@ class Decider:
         if (decision := follow(task, outcome, self._scope)) is AGAIN:
             self._listener.count("redirects")
         return decision
+
+
+def _when_to_follow(permit: Permit, outcome: Outcome, now: float) -> Requeue | Dead:
+    """Retry-After on a redirect is the least wait before following it (RFC 9110, 10.2.3)."""
+    wait = outcome.follow_after
+    if wait is None:
+        return AGAIN
+    if wait <= permit.domain.limits.max_pause:
+        return Requeue(now + wait)
+    why = f"The redirect asked for a wait of {format_duration(wait)}, more than max_pause"
+    return Dead("host_down", why)

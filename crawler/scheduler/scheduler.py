@@ -166,6 +166,7 @@ class Scheduler:
         queues.submit_due(now)
         slots = queues.settings.config.concurrency
         if self._limiter.in_flight >= slots:
+            self._limiter.is_short_of_slots = True
             return math.inf
         if transient_only:
             wake_at = math.inf
@@ -185,6 +186,7 @@ class Scheduler:
         if queues.slow_lane and not slow_lane_full:
             queues.admit_slow(now)
             return now
+        self._limiter.is_short_of_slots = False
         return min(queues.submit_due(now), queues.wake_at)
 
     def acquire(self, permit: Permit, now: float) -> float | None:
@@ -410,7 +412,7 @@ class Scheduler:
                 self._limiter.slow_down(permit, outcome, now)
         elif not (failed or is_repeat) and task.role is not ROBOTS:
             self._health.served(permit, outcome, now)
-            if state.pace.rate and not permit.probe:
+            if not (state.pace.is_at_rest or permit.probe):
                 self._limiter.speed_up(permit, now)
         self._health.record(permit, outcome, failed, counts, now)
 
