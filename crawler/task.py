@@ -13,6 +13,15 @@ SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 IDEMPOTENT_METHODS = SAFE_METHODS | {"PUT", "DELETE", "TRACE"}
 
 
+class RenderSpec(Struct, omit_defaults=True, gc=False):
+    """`Render`, as data."""
+
+    wait_for: str | None = None
+    scroll: int = 0
+    act: str | None = None
+    screenshot: bool = False
+
+
 class Spec(Struct, omit_defaults=True, gc=False):
     """What the spider asked for."""
 
@@ -33,11 +42,18 @@ class Spec(Struct, omit_defaults=True, gc=False):
     session: str | None = None
     retry: dict[str, Any] | None = None
     save_as: str | None = None
+    render: RenderSpec | bool | None = None  # None leaves it to the domain's settings
+
+    @property
+    def acts(self) -> bool:
+        return isinstance(self.render, RenderSpec) and self.render.act is not None
 
     @property
     def repeatable(self) -> bool:
         if self.idempotent is not None:
             return self.idempotent
+        if self.render and self.acts:
+            return False
         return self.method in IDEMPOTENT_METHODS or self.idempotency_key is not None
 
 
@@ -73,6 +89,7 @@ PAGE      = Role("page",            True,       True,       True,       True,   
 INLINE    = Role("inline",          True,       True,       True,       True,        True)
 SET_UP    = Role("from on_start",   True,       True,       True,       True,        False)
 FROM_HOOK = Role("from a hook",     True,       False,      True,       False,       False)
+RESOURCE  = Role("a page's own",    True,       False,      False,      False,       True)
 ROBOTS    = Role("robots.txt",      False,      False,      False,      False,       False)
 PROBE     = Role("probe",           False,      True,       True,       False,       False)
 # fmt: on
@@ -113,6 +130,8 @@ class Task(Struct, omit_defaults=True, eq=False):
     crashes: int = 0
     maybe_sent: bool = False  # the job says that it may have been sent
     reply: Any = None  # the future of whoever awaits it
+    sub_request: Any = None  # for the role RESOURCE: what the browser asked for
+    identity: str | None = None  # for that role too: the page's, which it must go through
     prepared: Any = None  # the request hook's result, when that came too late for its permit
 
     @property
@@ -125,7 +144,7 @@ class Task(Struct, omit_defaults=True, eq=False):
 
     @property
     def repeatable(self) -> bool:
-        return self.spec.repeatable or self.method != self.spec.method
+        return self.spec.repeatable or (self.method != self.spec.method and not self.spec.acts)
 
     def failed_elsewhere(self, domain: str) -> bool:
         return self.failed_on not in (None, domain)

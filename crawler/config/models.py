@@ -191,6 +191,7 @@ class DomainSettings(Section):
     max_body: Size = 32 * 2**20
     max_download: Size = 10 * 2**30
     adaptive: bool = True
+    render: Annotated[bool | Literal["auto"], BeforeValidator(_lower)] = False
     headers: Fields = {}
     cookies: Fields = {}
     retry: RetrySettings = Field(default_factory=RetrySettings.model_construct)
@@ -212,6 +213,12 @@ class Expectations(Section):
     max_dead_ratio: Share | None = None
 
 
+class BrowserSettings(Section):
+    path: str | None = None
+    pages: Count = 4
+    block: list[Annotated[str, BeforeValidator(_lower)]] = ["image", "media", "font"]
+
+
 class Config(Section):
     concurrency: Count = 64
     user_agent: Text = f"crawler/{__version__}"
@@ -223,6 +230,7 @@ class Config(Section):
     defaults: DomainSettings = Field(default_factory=DomainSettings.model_construct)
     domains: dict[Annotated[str, AfterValidator(urls.host_name)], DomainSettings] = {}
     proxies: ProxySettings = Field(default_factory=ProxySettings.model_construct)
+    browser: BrowserSettings = Field(default_factory=BrowserSettings.model_construct)
     expect: Expectations = Field(default_factory=Expectations.model_construct)
 
 
