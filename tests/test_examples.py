@@ -123,3 +123,11 @@ def test_the_link_checker(items, new_site):
         (other.url("/down"), 500, site.url()),
     }
     assert "/never" not in other.paths
+
+
+def test_the_scripted_section_is_empty_without_a_browser_and_not_linked(project, shop):
+    (shell,) = project.crawl("run", f"{shop.url}/app/endless", "-o", "-").lines
+    assert (shell["title"], shell["text"]) == ("An endless list", "")
+    plain = project.crawl("run", shop.url, "-o", "-").lines
+    assert len(plain) > 60
+    assert not [item for item in plain if "/app/" in item["url"]]

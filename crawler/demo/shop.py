@@ -8,7 +8,7 @@ from typing import Any
 
 from aiohttp import web
 
-from crawler.demo import pages
+from crawler.demo import pages, scripted
 from crawler.demo.troubles import Troubles
 
 _CALLS_FOR_A_TOKEN = 2
@@ -38,6 +38,7 @@ class Shop:
                 web.get(r"/account/orders/{number:\d{1,2}}", self._account),
                 web.post("/api/token", self._token),
                 web.get("/api/books", self._api),
+                *scripted.routes(),
             ]
         )
         return application
