@@ -1,0 +1,71 @@
+"""A browser's temporary folder. It is locked while in use, which tells a dead crawl's apart."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import sqlite3
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+_PREFIX = "crawler-browser-"
+
+
+class Profile:
+    def __init__(self, folder: Path) -> None:
+        """Raises sqlite3.Error if another crawl, in any process, holds the folder."""
+        self.folder = folder
+        self.user_data = folder / "profile"
+        # SQLite's lock works on every platform, and ends with the process that holds it.
+        self._lock = sqlite3.connect(folder / "lock", timeout=0, check_same_thread=False)
+        try:
+            self._lock.execute("BEGIN EXCLUSIVE")
+        except sqlite3.Error:
+            self._lock.close()
+            raise
+
+    @classmethod
+    def create(cls) -> Profile:
+        profile = cls(Path(tempfile.mkdtemp(prefix=_PREFIX)))
+        profile.user_data.mkdir()
+        return profile
+
+    def processes(self) -> list[psutil.Process]:
+        """The browser's processes, known by the flags that name this folder."""
+        flags = (f"--user-data-dir={self.user_data}", f"--database={self.folder}")
+        found = []
+        for pid in psutil.pids():
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                # Chromium rewrites its children's command lines as one word.
+                line = " ".join(process.cmdline())
+                if any(flag in line for flag in flags):
+                    found.append(process)
+        return found
+
+    def remove(self) -> None:
+        """Kill whatever still runs in the folder, and delete it."""
+        for process in (processes := self.processes()):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+        psutil.wait_procs(processes, timeout=1)
+        # Chromium keeps this socket in a folder of its own, which it leaves if it is killed.
+        with contextlib.suppress(OSError):
+            sockets = (self.user_data / "SingletonSocket").readlink().parent
+            for name in "SingletonSocket", "SingletonCookie":
+                (sockets / name).unlink(missing_ok=True)
+            sockets.rmdir()
+        self._lock.close()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+def remove_abandoned_profiles() -> None:
+    # A folder gets its `profile` only once it is locked, so one that is being made is not seen.
+    for user_data in list(Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/profile")):
+        with contextlib.suppress(OSError, sqlite3.Error):
+            if sys.platform == "win32" or user_data.parent.lstat().st_uid == os.geteuid():
+                Profile(user_data.parent).remove()
