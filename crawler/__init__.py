@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from crawler.embedding import Result, crawl, run
     from crawler.errors import CrawlError, Failure, Retry
-    from crawler.request import Download, Request
+    from crawler.request import Download, Render, Request
     from crawler.response import Response
     from crawler.selector.selection import Selector, SelectorList
     from crawler.spider import Sink, Spider
@@ -19,6 +19,7 @@ __all__ = [
     "CrawlSpider",
     "Download",
     "Failure",
+    "Render",
     "Request",
     "Response",
     "Result",
@@ -38,7 +39,7 @@ __all__ = [
 _HOMES = {
     "embedding": ("Result", "crawl", "run"),
     "errors": ("CrawlError", "Failure", "Retry"),
-    "request": ("Download", "Request"),
+    "request": ("Download", "Render", "Request"),
     "response": ("Response",),
     "selector.selection": ("Selector", "SelectorList"),
     "spider": ("Sink", "Spider"),

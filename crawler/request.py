@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 import json as jsonlib
 import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import unquote, urlencode
 
@@ -15,7 +17,7 @@ from crawler import urls
 from crawler.config.models import check_retry
 from crawler.lazy import lazy
 from crawler.masking import mask_text
-from crawler.task import Spec
+from crawler.task import RenderSpec, Spec
 
 Callback = Callable[..., Any] | str
 Form = Mapping[str, Any] | Iterable[tuple[str, Any]]
@@ -37,8 +39,38 @@ _SCRAPY_META = {
     "dont_cache": "a run without --cache",
     "bindaddress": "`proxies` in config.yaml",
     "referrer_policy": "a Referer header",
-    "playwright": "the site's own API; pages are not rendered",
+    "playwright": "Request(render=True)",
 }
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Render:
+    """How to render a page in a browser.
+
+    `wait_for` is a CSS selector that must match before the page counts as whole. `scroll` is the
+    most times to scroll to its end. `act` is a method of the spider, which is given Playwright's
+    `Page`. `screenshot` puts a PNG in `response.screenshot`.
+    """
+
+    wait_for: str | None = None
+    scroll: int = 0
+    act: Callback | None = None
+    screenshot: bool = False
+
+    def __post_init__(self) -> None:
+        selector = self.wait_for
+        if selector is not None and not (isinstance(selector, str) and selector.strip()):
+            raise TypeError(f"wait_for must be a CSS selector, not {selector!r}")
+        if selector and re.search(r"::(text|attr)\b", selector):
+            raise ValueError(f"wait_for picks an element; leave ::text or ::attr out of {selector}")
+        if type(self.scroll) is not int or not 0 <= self.scroll <= 10**6:
+            raise ValueError(
+                f"scroll is the most times to scroll, from 0 to 10**6, not {self.scroll!r}"
+            )
+        if not (self.act is None or isinstance(self.act, str) or callable(self.act)):
+            raise TypeError(f"act must be a method of the spider, not {type(self.act).__name__}")
+        if not isinstance(self.screenshot, bool):
+            raise TypeError("screenshot must be True or False; the PNG is in response.screenshot")
 
 
 class Request:
@@ -59,6 +91,7 @@ class Request:
         "meta",
         "method",
         "priority",
+        "render",
         "retry",
         "session",
         "url",
@@ -85,6 +118,7 @@ class Request:
         idempotency_key: str | None = None,
         session: str | None = None,
         retry: Mapping[str, Any] | None = None,
+        render: Render | bool | None = None,
     ) -> None:
         if not isinstance(url, str):
             raise TypeError(f"a Request's url must be a str, not {type(url).__name__}")
@@ -111,6 +145,7 @@ class Request:
         self.idempotency_key = idempotency_key
         self.session = session
         self.retry = check_retry(retry) if retry else None
+        self.render = None if render is None else _check_render(render, self)
 
     def replace(self, **changes: Any) -> Self:
         """A copy, with some arguments changed."""
@@ -149,7 +184,7 @@ class PlainLink(Request):
     """Most requests are links that are dropped as duplicates, so this sets only what it must."""
 
     method, body, priority, delay, dont_filter = "GET", b"", 0, 0, False
-    errback = idempotent = idempotency_key = session = retry = None
+    errback = idempotent = idempotency_key = session = retry = render = None
     if not TYPE_CHECKING:
         headers, cookies, meta, cb_kwargs = (lazy(lambda _: {}) for _ in range(4))
 
@@ -214,6 +249,8 @@ def to_spec(request: Request, url: str, session: str | None, owner: object) -> S
         raise TypeError(f"session must be a name, not {type(session).__name__}")
     if request.retry:
         spec.retry = check_retry(request.retry)
+    if request.render is not None:
+        spec.render = _render_spec(_check_render(request.render, request), owner)
     if isinstance(request, Download):
         parts = [part for part in re.split(r"[/\\]", request.path) if part.strip(". ")]
         spec.save_as = "/".join(map(_file_name, parts[-16:])) or "file"
@@ -230,6 +267,8 @@ def from_spec(spec: Spec, owner: object) -> Request:
     request.priority, request.delay = spec.priority, spec.delay
     request.dont_filter, request.retry = spec.dont_filter, spec.retry
     request.idempotent, request.idempotency_key = spec.idempotent, spec.idempotency_key
+    if spec.render is not None:
+        request.render = _render_of(spec.render, owner)
     # Copies, so that what a hook or a callback changes is never stored.
     if spec.headers:
         request.headers = dict(spec.headers)
@@ -300,6 +339,46 @@ def _check_meta(meta: Mapping[str, Any]) -> Any:
     if not isinstance(meta.get("handle_httpstatus_list", []), list):
         raise TypeError('meta["handle_httpstatus_list"] must be a list of statuses')
     return as_data(dict(meta), "meta")
+
+
+def _check_render(render: object, request: Request) -> Render | bool:
+    if not isinstance(render, Render | bool):
+        hint = "; `auto` is set in config.yaml" if render == "auto" else ""
+        raise TypeError(f"render must be True, False or Render(...), not {render!r}{hint}")
+    if render and isinstance(request, Download):
+        raise ValueError("a Download is saved as it arrives and cannot be rendered; use a Request")
+    return render
+
+
+def _render_spec(render: Render | bool, owner: object) -> RenderSpec | bool:
+    if isinstance(render, bool):
+        return render
+    act = None if render.act is None else _act_name(render.act, owner)
+    return RenderSpec(render.wait_for, render.scroll, act, render.screenshot)
+
+
+def _render_of(stored: RenderSpec | bool, owner: object) -> Render | bool:
+    if isinstance(stored, bool):
+        return stored
+    method = getattr(owner, stored.act, None) if stored.act else None
+    act = method if callable(method) else stored.act
+    return Render(
+        wait_for=stored.wait_for, scroll=stored.scroll, act=act, screenshot=stored.screenshot
+    )
+
+
+def _act_name(act: Callback, owner: object) -> str:
+    try:
+        name = _method_name(act, owner)
+    except TypeError:
+        raise TypeError(
+            f"act={getattr(act, '__name__', act)!r} is not a method of the spider, so it cannot "
+            "be stored; use a method, such as `async def click(self, page)`"
+        ) from None
+    method = getattr(owner, name)
+    if inspect.isasyncgenfunction(method) or inspect.isgeneratorfunction(method):
+        raise TypeError(f"act={name!r} cannot yield; yield from the request's callback")
+    return name
 
 
 def _method_name(callback: Callback, owner: object) -> str:

@@ -39,6 +39,7 @@ class Response:
     """An answer, after any redirects."""
 
     _private = False  # it came from a private address
+    screenshot: bytes | None = None  # a PNG, if `Render` asked for one
 
     def __init__(
         self,
@@ -80,6 +81,11 @@ class Response:
         body = html.encode() if isinstance(html, str) else html
         headers = {"Content-Type": kind}
         return cls(request.url, status=status, headers=headers, body=body, request=request)
+
+    @lazy
+    def calls(self) -> list[Response]:
+        """The answer to each XHR and fetch of a rendered page."""
+        return []
 
     @property
     def meta(self) -> dict[str, Any]:

@@ -28,6 +28,7 @@ _FOR_LETTERS = {
     "callback_error": "The spider raised on some pages; `crawl dlq show ID` has each traceback.",
     "invalid_item": "Some items were not valid; `crawl dlq show ID` names the field.",
     "unsafe": "Some requests may have been acted on; check with the site before replaying them.",
+    "render": "Some pages could not be rendered whole; `crawl dlq list --reason render` says why.",
 }
 
 

@@ -26,6 +26,7 @@ REASONS = (
     "invalid_item",
     "poison",
     "diverted",
+    "render",
 )
 MAX_PAGE_SIZE = 4 * 2**20
 
