@@ -72,6 +72,16 @@ class Attempt(Struct, gc=False):
     identity: str
 
 
+class Resource(Struct):
+    """What a rendered page adds to a request of its own."""
+
+    asked: Any  # the renderer's SubRequest
+    headers: dict[str, str]
+    cookies: dict[str, str]
+    proxy: str | None  # the page's, which it must go through
+    is_third_party: bool  # it goes to another site, and so takes no credentials of ours along
+
+
 class Role(Struct, frozen=True, eq=False):
     """Why a request is made. All requests take one path, and differ only as this table says."""
 
@@ -130,8 +140,7 @@ class Task(Struct, omit_defaults=True, eq=False):
     crashes: int = 0
     maybe_sent: bool = False  # the job says that it may have been sent
     reply: Any = None  # the future of whoever awaits it
-    sub_request: Any = None  # for the role RESOURCE: what the browser asked for
-    identity: str | None = None  # for that role too: the page's, which it must go through
+    resource: Resource | None = None  # for that role
     prepared: Any = None  # the request hook's result, when that came too late for its permit
 
     @property

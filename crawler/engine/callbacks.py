@@ -99,6 +99,15 @@ class Callbacks:
             buffer.cut_short(describe(raised.error))
         return buffer
 
+    async def act(self, task: Task, page: Any, private: bool) -> None:
+        name = getattr(task.spec.render, "act", "")
+
+        async def act() -> None:
+            if inspect.isawaitable(result := getattr(self._spider, name)(page)):
+                await result
+
+        await self._guard.run(_call_for(name, task, private, INLINE), act())
+
     async def errback(self, task: Task, failure: Failure, trusted: bool) -> OutputBuffer:
         name = task.spec.errback or ""
         call = Call(name, task.url, trusted, task.spec.session, task.referer, task.depth + 1)

@@ -72,6 +72,8 @@ class Dispatcher:
         """Take requests from the job. Those that no crash has ended go to the cache or the site."""
         now, to_send = self._store.now(), []
         for task in claimed:
+            if task.spec.render:
+                self._worker.rendering.require_browser()
             if (task.crashes or task.maybe_sent) and (dead := after_crash(task, now)):
                 self._take_decision(task, dead)
             elif self._options.cache and self._worker.is_cached(task):
@@ -90,15 +92,21 @@ class Dispatcher:
             session = call.session if request.session is None else request.session
             spec = to_spec(request, url, session, self._options.spider)
             task = Task(spec, call.depth, call.referer, trusted=call.trusted, role=call.role)
-            reply: asyncio.Future[Response] = self._loop.create_future()
-            task.reply = reply
-            if self._worker.is_cached(task):
-                self._start(task, self._worker.work(task, None))
-            else:
-                await asyncio.sleep(spec.delay)
-                self._scheduler.submit(task, self._store.now())
-                self._alarm.ring()
-            return await reply
+            return await self.fetch_task(task)
+
+    async def fetch_task(self, task: Task) -> Response:
+        """Make a transient request, and wait for its answer."""
+        if task.spec.render:
+            self._worker.rendering.require_browser()
+        reply: asyncio.Future[Response] = self._loop.create_future()
+        task.reply = reply
+        if self._worker.is_cached(task):
+            self._start(task, self._worker.work(task, None))
+        else:
+            await asyncio.sleep(task.spec.delay)
+            self._scheduler.submit(task, self._store.now())
+            self._alarm.ring()
+        return await reply
 
     def dispatch(self) -> None:
         """Start all that may start now. The alarm calls this whenever something has changed."""
@@ -174,7 +182,7 @@ class Dispatcher:
         """How many more of the job's requests may start."""
         if not self.is_open or self._suspect or self._alone or self._is_held_back():
             return 0
-        if self._worker.memory.is_crowded:
+        if self._worker.memory.is_crowded or self._worker.rendering.is_behind:
             return 0
         most, max_pages = self.capacity, self._options.max_pages
         if max_pages is not None:

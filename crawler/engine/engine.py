@@ -19,12 +19,13 @@ from crawler.engine.decisions import Decisions
 from crawler.engine.dispatcher import Dispatcher
 from crawler.engine.exporters import Exporter, OutputExporter, SinkExporter
 from crawler.engine.frontier import Frontier
-from crawler.engine.guard import Guard
+from crawler.engine.guard import LONG_CALL, Guard
 from crawler.engine.host_sync import HostSync
 from crawler.engine.journal import Journal
 from crawler.engine.leases import Leases
 from crawler.engine.options import RunOptions
 from crawler.engine.output import OutputBuffer
+from crawler.engine.rendering import Rendering
 from crawler.engine.state import SpiderState
 from crawler.engine.worker import Worker
 from crawler.errors import CrawlError, UsageError
@@ -32,6 +33,7 @@ from crawler.fetch.cache import Cache
 from crawler.fetch.cookies import Jar
 from crawler.fetch.fetcher import Fetcher
 from crawler.policy.scope import Scope
+from crawler.response import Response
 from crawler.scheduler import Scheduler
 from crawler.spider import overrides
 from crawler.store.protocol import (
@@ -43,6 +45,7 @@ from crawler.store.protocol import (
     Work,
     domain_namespace,
 )
+from crawler.task import Task
 
 Ending = Literal["finished", "max_pages", "interrupted"]
 
@@ -90,8 +93,10 @@ class Engine:
             exporters.append(SinkExporter(store, alarm, options, journal, callbacks, facts))
         self._exporters = exporters
         # fmt: off
+        self._rendering = Rendering(process, scope, scheduler, journal, guard, callbacks, jar,
+                                    self._fetch_for_page)
         self._worker = Worker(options, store, scheduler, journal, leases, fetcher, cache, guard,
-                              callbacks, decisions, alarm)
+                              callbacks, decisions, self._rendering, alarm)
         self._dispatcher = Dispatcher(options, store, scope, scheduler, journal, guard,
                                       self._worker, decisions, alarm,
                                       lambda: any(one.behind for one in exporters), self._check)
@@ -170,8 +175,17 @@ class Engine:
         return None
 
     async def _bound_the_stop(self) -> None:
+        """Once the crawl is interrupted, what takes long is cancelled."""
         await asyncio.wait([self._interruption])
-        await self.guard.cancel_long_calls()
+        await asyncio.sleep(LONG_CALL)
+        while True:
+            self.guard.cancel_long_calls()
+            self._rendering.cancel()
+            await asyncio.sleep(0.25)
+
+    async def _fetch_for_page(self, task: Task) -> Response:
+        with self.guard.fetching():
+            return await self._dispatcher.fetch_task(task)
 
     async def _until(self, *events: asyncio.Future[Any]) -> None:
         """Wait for the first of some events, unless the run fails."""
@@ -234,6 +248,7 @@ class Engine:
             exporter.notify()
 
     def _reconfigure(self, settings: Settings) -> None:
+        self._rendering.reconfigure(settings)
         self._options.settings = settings
         self._scheduler.reconfigure(settings, self._store.now())
         source = str(self._options.sources.file or "proxies")

@@ -109,15 +109,11 @@ class Guard:
         before = time.monotonic() - seconds
         return {task: call for task, call in self._calls.copy().items() if call.began < before}
 
-    async def cancel_long_calls(self) -> None:
-        """Runs once the crawl is told to stop, so that stopping takes a bounded time."""
-        await asyncio.sleep(LONG_CALL)
-        while True:
-            for running, call in self.older_than(LONG_CALL).items():
-                if running not in self._cancelled:
-                    log.warning("%s is cancelled, and runs again on a resume", call)
-                    self.cancel(running)
-            await asyncio.sleep(0.25)
+    def cancel_long_calls(self) -> None:
+        for running, call in self.older_than(LONG_CALL).items():
+            if running not in self._cancelled:
+                log.warning("%s is cancelled, and runs again on a resume", call)
+                self.cancel(running)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:

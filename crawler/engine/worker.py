@@ -16,6 +16,7 @@ from crawler.engine.journal import Journal
 from crawler.engine.leases import Leases
 from crawler.engine.memory import LARGE_BODY, MemoryBudget
 from crawler.engine.options import RunOptions
+from crawler.engine.rendering import Rendering
 from crawler.errors import Retry, one_line, user_traceback
 from crawler.fetch.cache import Cache, Stored
 from crawler.fetch.fetcher import Fetcher
@@ -64,18 +65,21 @@ class Worker:
         guard: Guard,
         callbacks: Callbacks,
         decisions: Decisions,
+        rendering: Rendering,
         dispatch: Alarm,
     ) -> None:
         self._options, self._store, self._now = options, store, store.now
         self._scheduler, self._journal, self._leases = scheduler, journal, leases
         self._fetcher, self._cache, self._dispatch = fetcher, cache, dispatch
         self._guard, self._callbacks, self._decisions = guard, callbacks, decisions
+        self.rendering = rendering
         self._parsers = Parsers()
         self.memory = MemoryBudget(self._parsers.is_parsing)
         self._slice_ends = 0.0
 
     async def close(self) -> None:
         self._parsers.close()
+        await self.rendering.close()
         await self._fetcher.close()
 
     def is_cached(self, task: Task) -> bool:
@@ -132,9 +136,23 @@ class Worker:
                     return await self.work(task, None)  # the next hop of a redirect
                 decision = scheduler.place(task, decision, self._now())
 
-            # 9. The callback fills a buffer.
+            # 9. The page is rendered if it is to be, and the callback fills a buffer.
             if decision is DELIVER and raw and response:
-                if permit and task.id and (turn := self._leases.end_of_turn(permit.domain)):
+                if task.hops and task.id and await self._decisions.drop_duplicate(task):
+                    return None
+                rendering = self.rendering
+                if (rendering.looks_at_pages or task.spec.render) and await rendering.wants(
+                    task, response
+                ):
+                    rendered = await rendering.render(task, permit, raw, response)
+                    if not isinstance(rendered, tuple):
+                        return (
+                            await self._decisions.carry_out(task, rendered, raw, response)
+                            if rendered
+                            else None
+                        )
+                    raw, response = rendered
+                elif permit and task.id and (turn := self._leases.end_of_turn(permit.domain)):
                     await turn
                 if len(raw.body) > LARGE_BODY and task.id:  # an inline fetch never waits for room
                     async with self.memory.room_for(response):
@@ -187,6 +205,7 @@ class Worker:
 
     async def _send(self, permit: Permit, changed: Request | None) -> RawResponse | Outcome:
         task, scheduler = permit.task, self._scheduler
+        asked = task.resource and task.resource.asked
 
         def acquire() -> float | None:
             if not self._store.may_send() or task.is_abandoned:
@@ -194,10 +213,14 @@ class Worker:
             had_to_wait = permit.waiting
             if not (wait := scheduler.acquire(permit, self._now())) and had_to_wait:
                 self._dispatch.ring()
+            if wait == 0 and asked:
+                asked.is_on_wire = True
             return wait
 
         stored = self._to_revalidate(task) if self._options.cache == "revalidate" else None
         raw = await self._fetcher.fetch(permit, scheduler.settings, changed, stored, acquire)
+        if asked:
+            asked.is_on_wire = False
         if stored and isinstance(raw, RawResponse) and (unchanged := stored.refreshed(raw)):
             self._journal.count("cache:unchanged")
             return unchanged
@@ -233,6 +256,11 @@ class Worker:
             outcome.body = raw.body
         elif 200 <= status < 300:
             outcome = Outcome(Kind.OK, status)
+        elif task.resource:
+            # The page deals with any answer that is not worth another try. A 403 is no block.
+            outcome = classify(status, raw.headers, None, self._now())
+            outcome.wanted = outcome.kind is not Kind.TRANSIENT
+            outcome.kind = Kind.TERMINAL if outcome.kind is Kind.BLOCKED else outcome.kind
         else:
             limits = self._scheduler.settings.limits(self._scheduler.domain_name(task))
             retried, meta = retry_settings(task, limits.retry).statuses, task.spec.meta or {}
@@ -243,7 +271,7 @@ class Worker:
         return outcome
 
     def _response(self, task: Task, raw: RawResponse) -> Response:
-        return Response(
+        response = Response(
             task.url,
             status=raw.status,
             headers=raw.headers,
@@ -253,6 +281,8 @@ class Worker:
             depth=task.depth,
             path=raw.path,
         )
+        response._private = raw.private
+        return response
 
     async def _look_for_block(self, task: Task, response: Response, outcome: Outcome) -> None:
         if await self._callbacks.is_blocked(task, response):
@@ -269,9 +299,7 @@ class Worker:
 
     async def _deliver(self, task: Task, raw: RawResponse, response: Response) -> Decision | None:
         """Hand an answer to the spider. None means that the request has been completed."""
-        if task.hops and task.id and await self._decisions.drop_duplicate(task):
-            return None
-        if is_large_page(raw.body, raw.headers):
+        if not task.resource and is_large_page(raw.body, raw.headers):
             parsing = self._parsers.parse(response, PARSE_TIMEOUT)
             if not await self._guard.run(Call("parse_html", task.url), parsing):
                 limit = format_duration(PARSE_TIMEOUT)

@@ -122,6 +122,10 @@ class Cookies:
         pairs = [pair for pair in pairs if pair[0] not in own] + list(own.items())
         return "; ".join(f"{name}={value}" if name else value for name, value in pairs)
 
+    def all(self, now: float) -> list[Cookie]:
+        owners = (domain.owners.get(self._owner, {}) for domain in self._domains.values())
+        return [cookie for held in owners for cookie in held.values() if not cookie.expired(now)]
+
     def take(self, headers: Iterable[str], url: str, now: float) -> None:
         for header in headers:
             if cookie := parse_set_cookie(header, self._host, _path(url), now):
@@ -147,6 +151,10 @@ class Cookies:
         for domain in self._domains.values():
             for key in domain.owners.pop(self._owner, ()):
                 self._save(domain, key, None)
+
+
+def owner_name(identity: str, session: str | None) -> str:
+    return f"{identity} {session}" if session else identity
 
 
 def _encode(value: Cookie | list[str]) -> str:

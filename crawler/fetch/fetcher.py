@@ -11,7 +11,7 @@ from crawler import urls
 from crawler.config.settings import Settings
 from crawler.fetch.cache import Stored
 from crawler.fetch.client import Client
-from crawler.fetch.cookies import Cookies, Jar
+from crawler.fetch.cookies import Cookies, Jar, owner_name
 from crawler.fetch.download import Downloads
 from crawler.fetch.headers import build_headers
 from crawler.fetch.transport import RawRequest, RawResponse
@@ -67,7 +67,7 @@ class Fetcher:
         if task.role is ROBOTS:
             request.first_bytes = ROBOTS_MAX_SIZE
         elif task.spec.save_as is None:
-            request.wants_body = self._wants_body
+            request.wants_body = None if task.resource else self._wants_body
         else:
             try:
                 request.save_to = self._downloads.place(
@@ -90,7 +90,7 @@ class Fetcher:
 
     async def can_replay(self, stored: Stored, task: Task, settings: Settings) -> bool:
         """Whether a stored answer suits the request as it would be sent now, hooks aside."""
-        if self.misses_body(stored):
+        if self.misses_body(stored) or (task.resource and stored.lacks_body):
             return False
         if not stored.variant:
             return stored.suits({})
@@ -102,7 +102,7 @@ class Fetcher:
         candidates = []
         for identity in identities or [Identity("direct")]:
             permit = Permit(task, domain, domain.origin(origin), host, identity, 0, 0.0, now)
-            headers = build_headers(permit, settings, task.spec.headers)
+            headers = build_headers(permit, settings, (task.resource or task.spec).headers)
             cookies = await self._cookies(permit)
             _add_cookies(headers, cookies.header(task.url, domain.limits.cookies, own, now))
             candidates.append((bool(cookies.header(task.url, {}, {}, now)), headers))
@@ -114,8 +114,8 @@ class Fetcher:
         (await self._cookies(permit)).clear()
 
     async def _cookies(self, permit: Permit) -> Cookies:
-        name, session = permit.identity.name, permit.task.spec.session
-        return await self._jar.open(permit.host, f"{name} {session}" if session else name)
+        owner = owner_name(permit.identity.name, permit.task.spec.session)
+        return await self._jar.open(permit.host, owner)
 
     def _build(
         self, permit: Permit, settings: Settings, changed: Request | None, held_cookies: Cookies
@@ -124,7 +124,9 @@ class Fetcher:
         now, url, method, own = permit.sent_at, task.url, task.method, spec.headers
         body = spec.body if method == spec.method else b""
         cookies: dict[str, str] = {}
-        if changed:
+        if task.resource:
+            own, cookies = task.resource.headers, task.resource.cookies
+        elif changed:
             own = changed.headers
             if not task.hops or urls.locate(spec.url)[0] == permit.origin.name:
                 url, body, stored = changed.url, changed.body, spec.cookies or {}
@@ -134,7 +136,11 @@ class Fetcher:
         if spec.cookies and not task.hops and task.role.for_spider:
             for name, value in spec.cookies.items():
                 held_cookies.put(Cookie(name, value, permit.host), now)
-        if held := held_cookies.header(url, domain.limits.cookies, cookies, now):
+        if task.resource and task.resource.is_third_party:
+            # The browser knows which cookies may go from one site to another.
+            cookies = (domain.limits.cookies if domain.name in settings.entries else {}) | cookies
+            _add_cookies(headers, "; ".join(f"{name}={value}" for name, value in cookies.items()))
+        elif held := held_cookies.header(url, domain.limits.cookies, cookies, now):
             _add_cookies(headers, held)
         identity = permit.identity
         if identity.proxy and identity.proxy.for_http:

@@ -8,6 +8,7 @@ from multidict import CIMultiDict
 
 from crawler.config.settings import Settings
 from crawler.fetch.decoding import ACCEPT_ENCODING
+from crawler.masking import is_secret
 from crawler.policy.permit import Permit
 from crawler.policy.redirects import headers_for_hop, referer
 
@@ -35,6 +36,8 @@ def _configured_headers(permit: Permit, settings: Settings) -> dict[str, str]:
     """An entry's credentials are for all of its hosts, but a redirect takes no others along."""
     task, headers = permit.task, permit.domain.limits.headers
     has_entry = permit.domain.name in settings.entries
+    if task.resource and task.resource.is_third_party and not has_entry:
+        return {name: value for name, value in headers.items() if not is_secret(name)}
     is_downgrade = task.spec.url.startswith("https:") and task.url.startswith("http:")
     return headers_for_hop(task, headers) if is_downgrade or not has_entry else headers
 

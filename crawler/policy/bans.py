@@ -83,7 +83,13 @@ class Bans:
     def reroute(self, permit: Permit, now: float) -> None:
         """Give a request one free move, to tell a proxy with no route from an outage."""
         task, name = permit.task, permit.identity.name
-        if task.rerouted or task.spec.session or task.role is PROBE or permit.probe:
+        if (
+            task.rerouted
+            or task.spec.session
+            or task.resource
+            or task.role is PROBE
+            or permit.probe
+        ):
             return
         if self._pool.has_other(permit.domain, (name, *task.refused_by), now):
             task.rerouted = permit.rerouted = True

@@ -35,6 +35,7 @@ class Cookie(Struct, omit_defaults=True, gc=False):
     host_only: bool = True
     secure: bool = False
     expires: float | None = None
+    http_only: bool = False
 
     def expired(self, now: float) -> bool:
         return self.expires is not None and self.expires <= now
@@ -51,6 +52,7 @@ def parse_set_cookie(header: str, host: str, path: str, now: float) -> Cookie | 
     pairs = [(k.strip().lower(), v.strip()) for k, _, v in (a.partition("=") for a in rest)]
     attributes = dict(pairs)
     cookie = Cookie(name, value, host, secure="secure" in attributes)
+    cookie.http_only = "httponly" in attributes
     cookie.path = attributes.get("path", "")
     if not cookie.path.startswith("/"):
         cookie.path = path.rpartition("/")[0] or "/"
@@ -111,6 +113,13 @@ def cookies_for(
     ]
     matching.sort(key=lambda cookie: -len(cookie.path))
     return [(cookie.name, cookie.value) for cookie in matching]
+
+
+def is_same_site(host: str, other: str) -> bool:
+    """Whether two hosts belong to one registered domain."""
+    if host == other or urls.is_address(host) or urls.is_address(other):
+        return host == other
+    return bool((_suffixes().privatesuffix(host) or host) == _suffixes().privatesuffix(other))
 
 
 @cache

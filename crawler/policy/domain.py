@@ -192,6 +192,11 @@ class Domain(Struct, eq=False):
     def awaits_robots(self) -> bool:
         return any(origin.busy for origin in self.origins.values())
 
+    def is_serving(self, now: float) -> bool:
+        """Whether it has answered well as lately as its rate allows, and nothing holds it back."""
+        recently = now - 1 - self.latency - 2 / self.rate(now)
+        return self.state.served_sent_at > recently and self.waits_until <= now
+
     def save_origin(self, name: str) -> None:
         self.changed_origins.add(name)
 

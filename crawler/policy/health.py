@@ -95,7 +95,7 @@ class Health:
         if is_clean:
             figures.clean_seconds += max(gap, 0.0)
             figures.clean_served += 1
-        if outcome.kind is Kind.OK and task.role.for_spider and task.safe:
+        if outcome.kind is Kind.OK and task.role.for_spider and task.safe and not task.resource:
             page = task.spec
             if task.hops:
                 page = replace(page, url=task.url, method=task.method, body=b"")

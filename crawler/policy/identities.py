@@ -18,6 +18,7 @@ from crawler.task import Task
 _WINDOW = 16
 _SLIDE_EVERY = 0.4
 _SESSION_RECHECK = 5.0  # a rest can be lifted early
+IDENTITY_LOST = "identity"  # why a rendered page's request failed; no dead letter has this reason
 
 
 class Identity(Struct, eq=False):
@@ -88,6 +89,11 @@ class Pool:
 
     def assign(self, domain: Domain, task: Task, now: float) -> Identity | Decision:
         """The identity for a request, or what becomes of it if there is none."""
+        if task.resource and (own := self._known.get(task.resource.proxy or "")):
+            is_free = self.free_at(domain, own) <= now
+            return own if is_free else Dead(IDENTITY_LOST, f"{own.name} is resting or dead")
+        if not domain.route.proxies:
+            return self.direct
         if not (pinned := self.pinned(domain, task)):
             chosen = self.choose(domain, task, now)
             if chosen is None and task.failed_elsewhere(domain.name):

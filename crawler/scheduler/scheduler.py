@@ -68,6 +68,7 @@ class Scheduler:
         self._in_slow_lane = 0
         self._now = 0.0  # as `next` was last told
         # The engine uses these as they are.
+        self.sessions = self._pool.sessions
         self.domains, self.wanted, self.decisions = queues.domains, queues.wanted, queues.decisions
         self.domain_name, self.submit, self.place = queues.domain_name, queues.submit, queues.place
         self.trim, self.restore_sessions = queues.trim, self._pool.restore_sessions
@@ -349,8 +350,14 @@ class Scheduler:
                     "robots" if self.settings.config.robots else "contact"
                 )
             return task
+        if task is not queued and (own := queued.resource) and not domain.route.proxies:
+            task.resource = replace(
+                own, asked=None, headers={}, cookies={}
+            )  # nor may robots.txt go direct
         pool = self._pool
-        identity = pool.assign(domain, task, now) if domain.route.proxies else pool.direct
+        identity = (
+            pool.assign(domain, task, now) if domain.route.proxies or task.resource else pool.direct
+        )
         if not isinstance(identity, Identity):
             return identity
         if task is queued:
