@@ -15,6 +15,7 @@ defaults:                # for every domain
   # concurrency: 4
   # timeout: 30s
   # max_body: 32MB
+  # render: false        # true runs pages in a browser; auto, only those that arrive empty
   retry:
     # max_attempts: 5
     # base_delay: 1s
@@ -31,6 +32,10 @@ domains:                 # any of the above, for a host and its subdomains
 proxies:
   # file: proxies/example.txt
   # cooldown: 10m
+
+browser:
+  # pages: 4             # open at once, in each process
+  # block: [image, media, font]
 
 expect:                  # a run that misses one of these exits with 3
   # min_items: 500

@@ -3,6 +3,9 @@
 import asyncio
 import json
 import shutil
+import sqlite3
+import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -10,8 +13,11 @@ import redis
 from sites import Reply, page
 from surface import surface
 
-from crawler import Spider
+from crawler import CrawlError, Render, Spider
+from crawler.request import from_spec
+from crawler.store import sqlite_schema
 from crawler.store.catalog import open_job
+from crawler.task import decode_task
 
 HERE = Path(__file__).parent
 SHOP = "http://shop.test"
@@ -39,14 +45,20 @@ def through_site(site):
     return {"proxies": {"urls": [site.url()]}}
 
 
+@pytest.fixture
+def version():
+    return 1
+
+
 @pytest.fixture(params=["sqlite", "redis"])
-def stored(request, project):
+def stored(request, project, version):
+    folder = HERE / f"format_{version}"
     if request.param == "sqlite":
-        shutil.copytree(HERE / "format_1", ".crawl")
+        shutil.copytree(folder, ".crawl")
         return ".crawl"
     url = request.getfixturevalue("new_redis")().url
     with redis.Redis.from_url(url) as client:
-        for command in json.loads((HERE / "format_1/redis.json").read_text()):
+        for command in json.loads((folder / "redis.json").read_text()):
             client.execute_command(*command)
     return url
 
@@ -92,6 +104,67 @@ def test_the_items_of_a_job_of_format_1_keep_their_ids(project, stored, through_
     spider.sinks = [Sink()]
     result = project.run(spider, through_site | {"store": stored}, job="kept")
     assert (got[0], len(set(got))) == (f"{asyncio.run(job_id())}-1", result.item_count)
+
+
+def format_of(location):
+    if location == ".crawl":
+        with closing(sqlite3.connect(".crawl/kept.sqlite")) as db:
+            return sqlite_schema.format_of(db)
+    with redis.Redis.from_url(location) as client:
+        return int(client.hget("crawl:{kept}:shelf:job", "format"))
+
+
+def test_reading_a_job_leaves_its_format_and_writing_migrates_it(project, stored):
+    project.configure(store=stored)
+    for words in ["status"], ["jobs"], ["dlq", "list"], ["export", "-o", "-"]:
+        assert (project.crawl(*words).code, format_of(stored)) == (0, 1)
+    assert (project.crawl("dlq", "purge", "--all", "-y").code, format_of(stored)) == (0, 2)
+
+
+def test_running_a_job_migrates_it(project, stored, through_site):
+    project.run(Kept, through_site | {"store": stored}, job="kept")
+    assert format_of(stored) == 2
+
+
+@pytest.mark.parametrize("stored", ["redis"], indirect=True)
+def test_a_fleet_of_an_older_version_is_not_joined_or_migrated(project, stored, through_site):
+    with redis.Redis.from_url(stored) as client:
+        client.zadd("crawl:{kept}:procs", {"older": time.time() + 60})
+    with pytest.raises(CrawlError, match="older version"):
+        project.run(Kept, through_site | {"store": stored}, job="kept")
+    project.configure(store=stored)
+    assert (project.crawl("dlq", "replay", "--all", "-y").code, format_of(stored)) == (0, 1)
+
+
+@pytest.mark.parametrize("stored", ["sqlite"], indirect=True)
+def test_a_migration_that_fails_changes_nothing(project, stored, through_site, monkeypatch):
+    steps = "DELETE FROM queue", "DROP TABLE absent"
+    monkeypatch.setitem(sqlite_schema._STEPS, 2, steps)
+    with pytest.raises(CrawlError, match="intact"):
+        project.run(Kept, through_site, job="kept")
+    with closing(sqlite3.connect(".crawl/kept.sqlite")) as db:
+        assert (format_of(stored), *db.execute("SELECT count(*) FROM queue")) == (1, (3,))
+
+
+@pytest.mark.parametrize("version", [2])
+def test_a_job_of_format_2_keeps_how_its_requests_are_rendered(project, stored):
+    async def queued():
+        async with open_job(stored, "kept") as store:
+            await store.join("reader")
+            await store.lease(1, [])
+            return (await store.claim({"shop.test": 9}))["shop.test"]
+
+    project.configure(store=stored)
+    status = project.status()
+    assert (format_of(stored), status["items"], status["queued"]) == (2, 1, 4)
+    assert [one["reason"] for one in project.letters()] == ["terminal"]
+    requests = [from_spec(decode_task(one.data).spec, None) for one in asyncio.run(queued())]
+    assert {request.url.removeprefix(SHOP): request.render for request in requests} == {
+        "/plain": None,
+        "/never": False,
+        "/rendered": True,
+        "/acted": Render(wait_for=".price", scroll=3, act="click", screenshot=True),
+    }
 
 
 def test_a_cache_of_format_1_opens(project, site, through_site):

@@ -21,7 +21,7 @@ def build_parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"crawl {__version__}")
     parser.set_defaults(config=None, settings=[], job=None, quiet=False, verbose=False)
-    parser.set_defaults(log_format="text")
+    parser.set_defaults(log_format="text", render=False)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     _add_run(commands)
     _add_job_commands(commands)
@@ -82,6 +82,10 @@ def _add_cache(parser: ArgumentParser) -> None:
         either.add_argument(flag, dest="cache", action="store_const", const=mode, help=what)
 
 
+def _add_render(parser: ArgumentParser) -> None:
+    parser.add_argument("--render", action="store_true", help="run pages' scripts in a browser")
+
+
 def _add_run(commands: Commands) -> None:
     run = _command(commands, "run", "run:run", "crawl, in a new job or a named one", job=True)
     run.add_argument("target", metavar="TARGET", help="a spider's name, a .py file, or a URL")
@@ -93,6 +97,7 @@ def _add_run(commands: Commands) -> None:
     run.add_argument("--max-pages", type=_number(1), metavar="N", help="stop after N more pages")
     run.add_argument("--max-depth", type=_number(0), metavar="N", help="follow links N deep")
     _add_cache(run)
+    _add_render(run)
     run.add_argument(
         "--workers", type=_number(1, 1024), metavar="N", help="run N processes, on Redis"
     )
@@ -155,6 +160,7 @@ def _add_tools(commands: Commands) -> None:
     shell = _command(commands, "shell", "shell:shell", "fetch a page, and open a Python prompt")
     shell.add_argument("url", metavar="URL")
     _add_cache(shell)
+    _add_render(shell)
     init = _command(commands, "init", "project:init", "write a new project")
     init.add_argument("folder", metavar="DIR")
     _command(commands, "list", "project:list_spiders", "list the spiders in ./spiders")

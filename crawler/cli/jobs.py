@@ -31,6 +31,7 @@ async def status(options: Namespace) -> None:
         found = await read_status(store)
         flags = job_flags(options, found.job)
         notes = [] if options.json else await summary.diversion_notes(found, store, flags)
+        notes += filter(None, [summary.shell_note(found)])
     if options.json:
         return print(json.dumps(msgspec.to_builtins(found)))
     from crawler.observe.view import domain_table

@@ -45,7 +45,7 @@ async def show_letters(options: Namespace) -> None:
 
 async def replay_letters(options: Namespace) -> None:
     _check_choice(options)
-    async with chosen_job(options) as store:
+    async with chosen_job(options, to_write=True) as store:
         chosen = {id: one.may_repeat_an_action async for id, one in _chosen(store, options)}
         if unsafe := sum(chosen.values()):
             question = (
@@ -74,7 +74,7 @@ async def replay_letters(options: Namespace) -> None:
 
 async def purge_letters(options: Namespace) -> None:
     _check_choice(options)
-    async with chosen_job(options) as store:
+    async with chosen_job(options, to_write=True) as store:
         ids, count = [id async for id, _ in _chosen(store, options)], 0
         if ids:
             confirm(f"Remove {plural(len(ids), 'dead letter')} for good?", options.yes)

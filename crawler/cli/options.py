@@ -22,15 +22,16 @@ _MAY_HOLD_SECRETS = re.compile(r"proxies(\.urls)?$|headers|cookies", re.IGNORECA
 
 def sources_of(options: Namespace, spider: Spider | None = None) -> Sources:
     default = DEFAULT_FILE if DEFAULT_FILE.exists() else None
-    sources = Sources(Path(options.config) if options.config else default, options.settings)
+    settings = [*options.settings, *(["defaults.render=true"] if options.render else [])]
+    sources = Sources(Path(options.config) if options.config else default, settings)
     if spider:
         sources.spider, sources.spider_name = spider.settings, type(spider).__name__
     return sources
 
 
 @contextlib.asynccontextmanager
-async def chosen_job(options: Namespace) -> AsyncIterator[Store]:
-    async with open_job(sources_of(options).store(), options.job) as store:
+async def chosen_job(options: Namespace, to_write: bool = False) -> AsyncIterator[Store]:
+    async with open_job(sources_of(options).store(), options.job, to_write) as store:
         if options.job is None:
             say(f"The latest job is {store.name}")
         yield store
@@ -55,6 +56,8 @@ def run_arguments(options: Namespace, job: str, masked: bool) -> list[str]:
         words += ["--max-depth", str(options.max_depth)]
     if options.cache:
         words.append("--cache" if options.cache == "replay" else "--revalidate")
+    if options.render:
+        words.append("--render")
     return words
 
 

@@ -109,6 +109,8 @@ async def _conclude(crawl: Crawl, options: Namespace, ending: Ending, took: floa
         lines.append(f"Nothing was scraped: {await summary.why_no_items(status, store)}")
     if status.items and (files := [name for name in options.output if name != "-"]):
         lines.append(f"The items are in {', '.join(files)}")
+    if note := summary.shell_note(status):
+        lines.append(note)
     if note := summary.default_rate_note(status, run_options.settings):
         lines.append(note)
     lines += await summary.diversion_notes(status, store, job_flags(options, status.job))

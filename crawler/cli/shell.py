@@ -25,7 +25,7 @@ from crawler.engine.crawl import open_crawl
 from crawler.engine.options import RunOptions
 from crawler.errors import CrawlError, Failure
 from crawler.loop import run_on_fastest_loop
-from crawler.request import Request
+from crawler.request import Render, Request
 from crawler.spider import Spider
 from crawler.spiders.loading import checked_url
 
@@ -110,7 +110,7 @@ def _interact(host: _Host, loop: asyncio.AbstractEventLoop, url: str) -> None:
         names["response"] = await host.fetch(request)
         return names["response"]
 
-    names = {"response": response, "fetch": fetch, "Request": Request}
+    names = {"response": response, "fetch": fetch, "Request": Request, "Render": Render}
     if sys.stdin.isatty():
         with contextlib.suppress(ImportError):
             import readline

@@ -27,6 +27,7 @@ _SECTIONS: dict[str | int, type[models.Section]] = {
     "breaker": models.BreakerSettings,
     "tls": models.TlsSettings,
     "proxies": models.ProxySettings,
+    "browser": models.BrowserSettings,
     "expect": models.Expectations,
 }
 _SCRAPY_SETTINGS = {
@@ -38,8 +39,13 @@ _SCRAPY_SETTINGS = {
     "retry_times": "defaults.retry.max_attempts",
     "default_request_headers": "defaults.headers",
 }
-_FILE_KEYS = (("proxies", "file"), ("tls", "verify"), ("tls", "client_cert"), ("tls", "client_key"))
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_FILE_KEYS = (
+    ("proxies", "file"),
+    ("tls", "verify"),
+    ("tls", "client_cert"),
+    ("tls", "client_key"),
+    ("browser", "path"),
+)
 _TEXT_KEYS = ("user_agent", "client_key_password")
 _OWN_NAMES = ("headers", "cookies", "fields")
 
@@ -79,7 +85,7 @@ class Layer:
             return [self._tidy(inner, (*path, index)) for index, inner in enumerate(value)]
         if not isinstance(value, Mapping):
             if path[-2:] == ("tls", "verify") and isinstance(value, str):
-                value = _FLAGS.get(value.strip().lower(), value)
+                value = models.FLAGS.get(value.strip().lower(), value)
             is_file = path[-2:] in _FILE_KEYS and isinstance(value, str | Path)
             return str(self.folder / Path(value).expanduser()) if is_file else value
         tidy = {}

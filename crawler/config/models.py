@@ -85,6 +85,26 @@ def _flag_or_file(value: object) -> bool | str:
     return value
 
 
+def _flag_or_auto(value: object) -> bool | str:
+    value = _lower(value)
+    value = FLAGS.get(value, value) if isinstance(value, str) else value
+    if isinstance(value, bool):
+        return value
+    if value != "auto":
+        raise ValueError("this must be true, false or auto")
+    return "auto"
+
+
+def _resource_type(name: str) -> str:
+    name = name.strip().lower()
+    if name == "document":
+        raise ValueError("the document is the page itself, and cannot be blocked")
+    if name not in _RESOURCE_TYPES:
+        hint = suggestion(name, _RESOURCE_TYPES)
+        raise ValueError(f'there is no resource type "{name}"{hint}')
+    return name
+
+
 def _no_flag(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("this must be a number")
@@ -97,6 +117,11 @@ def _above_zero(seconds: float) -> float:
     return seconds
 
 
+FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+# `Network.ResourceType` of the DevTools protocol, without the document.
+_RESOURCE_TYPES = """stylesheet image media font script texttrack xhr fetch prefetch eventsource
+    websocket manifest signedexchange ping cspviolationreport preflight fedcm
+    other""".split()  # noqa: SIM905
 _PROXY_KEYS = {"url", "headers"}
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 
@@ -191,7 +216,7 @@ class DomainSettings(Section):
     max_body: Size = 32 * 2**20
     max_download: Size = 10 * 2**30
     adaptive: bool = True
-    render: Annotated[bool | Literal["auto"], BeforeValidator(_lower)] = False
+    render: Annotated[bool | Literal["auto"], BeforeValidator(_flag_or_auto)] = False
     headers: Fields = {}
     cookies: Fields = {}
     retry: RetrySettings = Field(default_factory=RetrySettings.model_construct)
@@ -216,7 +241,7 @@ class Expectations(Section):
 class BrowserSettings(Section):
     path: str | None = None
     pages: Count = 4
-    block: list[Annotated[str, BeforeValidator(_lower)]] = ["image", "media", "font"]
+    block: list[Annotated[str, AfterValidator(_resource_type)]] = ["image", "media", "font"]
 
 
 class Config(Section):

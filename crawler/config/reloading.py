@@ -11,7 +11,7 @@ from crawler.config.settings import Settings, Sources
 from crawler.errors import UsageError
 
 _LOOK_EVERY = 0.4
-_FIXED_FOR_A_RUN = ("store", "keep_items")
+_FIXED_FOR_A_RUN = ("store", "keep_items", "browser")
 
 log = logging.getLogger("crawler")
 

@@ -97,6 +97,11 @@ class Settings:
         return [Path(name) for name in (*self._lists, *self._tls_files)]
 
     @property
+    def renders(self) -> bool:
+        """Whether some domain's pages are rendered without a request's asking for it."""
+        return any(limits.render for limits in (self.config.defaults, *self.entries.values()))
+
+    @property
     def unused_proxy_notice(self) -> str | None:
         """What to tell a user whose environment names a proxy, if the config says nothing of it."""
         is_decided = (

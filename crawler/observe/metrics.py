@@ -81,6 +81,11 @@ def _job(status: Status) -> Iterator[Metric]:
     yield _labelled(counter, "retries", "Retries scheduled", "cause", status.retries)
     yield _labelled(counter, "skipped", "Requests skipped", "reason", status.skipped)
     yield _labelled(gauge, "dead_letters", "Dead letters held", "reason", status.dead_letters)
+    rendering = status.rendering
+    yield counter("crawler_rendered_pages", "Pages rendered", rendering.pages)
+    yield counter("crawler_render_seconds", "Time that rendered pages took", rendering.seconds)
+    yield counter("crawler_render_requests", "Requests of rendered pages", rendering.requests)
+    yield gauge("crawler_browser_pages", "Pages open in a browser", rendering.open_pages)
 
 
 def _domains(status: Status) -> Iterator[Metric]:

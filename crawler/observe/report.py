@@ -13,7 +13,8 @@ from crawler.config.units import format_rate
 from crawler.masking import mask_text, printable
 from crawler.observe.advice import advise
 from crawler.observe.chart import timeline
-from crawler.observe.status import Status, read_status
+from crawler.observe.status import Rendering, Status, read_status
+from crawler.observe.summary import shell_note
 from crawler.store.history import OUTCOMES, ProxyState, band_limit, decode_event, decode_proxy
 from crawler.store.letters import iso_time, read_letters
 from crawler.store.protocol import Store
@@ -33,6 +34,7 @@ async def render_report(store: Store) -> str:
         "Requests over time": f'{chart}<p class="legend">{legend}</p>',
         "Advice": _advice(status),
         "Latency": _latency(await store.counts("latency")),
+        "Rendering": _rendering(status.rendering),
         "Domains": _domains(status),
         "Proxies": await _proxies(store),
         "Dead letters": await _letters(store, status),
@@ -79,6 +81,7 @@ def _tiles(status: Status) -> str:
 
 def _advice(status: Status) -> str:
     sentences, yaml = advise(status)
+    sentences += filter(None, [shell_note(status)])
     listed = "".join(f"<li>{_text(sentence)}</li>" for sentence in sentences)
     listed = re.sub(r"`([^`<]+)`", r"<code>\1</code>", listed)
     return listed and f"<ul>{listed}</ul>" + (yaml and f"<pre>{escape(yaml, quote=False)}</pre>")
@@ -94,6 +97,15 @@ def _latency(counts: dict[str, int]) -> str:
         next(i for i, n in enumerate(running) if n >= s * running[-1]) for s in shares.values()
     )
     return _table(list(shares), [[f"≤ {band_limit(bands[i][0]) * 1000:,.0f} ms" for i in found]])
+
+
+def _rendering(rendering: Rendering) -> str:
+    if not (rendering.pages or rendering.open_pages):
+        return ""
+    pages = rendering.pages or 1
+    means = f"{rendering.seconds / pages:,.2f} s", f"{rendering.requests / pages:,.1f}"
+    header = "pages rendered", "pages open", "time a page", "requests a page"
+    return _table(header, [(rendering.pages, rendering.open_pages, *means)])
 
 
 def _domains(status: Status) -> str:

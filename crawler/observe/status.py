@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from crawler.config.units import format_duration
+from crawler.masking import mask_text
 from crawler.policy.domain import DomainState, decode_origin, decode_state
 from crawler.store.history import OUTCOMES
 from crawler.store.protocol import Namespace, Store, domain_namespace
@@ -45,6 +46,21 @@ class DomainStatus(Struct):
     background: float  # the share that is refused whatever the rate
 
 
+class Rendering(Struct):
+    pages: int
+    open_pages: int  # now, over all processes
+    seconds: float  # of all those pages together
+    requests: int  # that they made
+
+
+class Shells(Struct):
+    """What the first HTML pages of runs without rendering were like."""
+
+    checked: int
+    found: int  # empty shells
+    first: str | None  # the URL of one
+
+
 class Status(Struct):
     job: str
     spider: str
@@ -65,13 +81,15 @@ class Status(Struct):
     domains: list[DomainStatus]
     command: str | None
     limited_by: dict[str, int]  # requests sent while `cpu` or the global `concurrency` ran short
+    rendering: Rendering
+    shells: Shells
 
 
 async def read_status(store: Store, domains: int = 10) -> Status:
     totals, processes = await store.counts(), await store.processes()
     queues = [(name, queued) for name, queued in await store.domains(domains) if name]
-    facts, *namespaces = await store.namespaces(
-        "job", *(domain_namespace(name) for name, _ in queues)
+    facts, open_pages, *namespaces = await store.namespaces(
+        "job", "browser", *(domain_namespace(name) for name, _ in queues)
     )
     is_done = "started" in facts and not totals.get("queued")
     sent, hits = _under("sent:", totals), totals.get("cache:hits", 0)
@@ -98,6 +116,18 @@ async def read_status(store: Store, domains: int = 10) -> Status:
         ],
         command=facts.get("command"),
         limited_by=_under("limit:", totals),
+        rendering=Rendering(
+            pages=totals.get("render:pages", 0),
+            # A process that was killed has left its last figure behind.
+            open_pages=sum(int(open_pages.get(process, 0)) for process in processes),
+            seconds=totals.get("render:ms", 0) / 1000,
+            requests=totals.get("render:requests", 0),
+        ),
+        shells=Shells(
+            checked=totals.get("shells:checked", 0),
+            found=totals.get("shells:found", 0),
+            first=mask_text(facts.get("shells:first", "")) or None,
+        ),
     )
 
 

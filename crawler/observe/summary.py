@@ -7,7 +7,7 @@ from collections import Counter
 from crawler.config.settings import Settings
 from crawler.config.units import format_duration, format_rate
 from crawler.masking import mask_text
-from crawler.observe.status import DomainStatus, Status
+from crawler.observe.status import DomainStatus, Rendering, Status
 from crawler.store.letters import decode_letter, read_letters
 from crawler.store.protocol import Store
 
@@ -37,6 +37,7 @@ def figures(status: Status) -> list[str]:
         "dropped": status.dropped_items and f"{status.dropped_items:,} by pipelines",
         "queued": status.queued and f"{status.queued:,}",
         "requests": _split({k.replace("_", " "): n for k, n in status.requests.items()}),
+        "rendered": rendering_figures(status.rendering),
         "retries": _split(status.retries),
         "Retry-After": status.retry_after_waits and plural(status.retry_after_waits, "wait"),
         "skipped": _split({_SKIPS.get(k, k): n for k, n in skipped.items()}),
@@ -47,6 +48,31 @@ def figures(status: Status) -> list[str]:
         "unchanged": status.cache_unchanged and plural(status.cache_unchanged, "page"),
     }
     return [f"  {name:<13} {value}" for name, value in rows.items() if value]
+
+
+def rendering_figures(rendering: Rendering) -> str:
+    """Empty for a job that has not rendered."""
+    pages, parts = rendering.pages, []
+    if pages or rendering.open_pages:
+        parts.append(plural(pages, "page"))
+    if pages:
+        seconds, requests = rendering.seconds / pages, rendering.requests / pages
+        parts.append(f"{seconds:,.2f} s and {requests:,.1f} requests a page")
+    if rendering.open_pages:
+        parts.append(f"{rendering.open_pages:,} open")
+    return ", ".join(parts)
+
+
+def shell_note(status: Status) -> str | None:
+    shells = status.shells
+    if not shells.found or status.rendering.pages:
+        return None
+    what = "was an empty shell" if shells.found == 1 else "were empty shells"
+    example = f", such as {shells.first}" if shells.first else ""
+    return (
+        f"{shells.found:,} of {plural(shells.checked, 'page')} checked {what} for scripts to "
+        f"fill{example}. To run the scripts, start the crawl over with `--render`."
+    )
 
 
 def _split(counts: dict[str, int]) -> str:
@@ -68,6 +94,8 @@ async def why_no_items(status: Status, store: Store) -> str:
             return mask_text(f"{lead}. {letter.task.spec.url}: {letter.explanation}")
     if status.dropped_items:
         return "the pipelines dropped every item"
+    if status.pages and shell_note(status) and status.shells.found >= status.shells.checked / 2:
+        return "the pages arrived empty"
     if status.pages:
         return (
             f"the spider yielded no item from {plural(status.pages, 'page')}; if it should have, "

@@ -12,7 +12,7 @@ from rich.text import Text
 from crawler.config.units import format_rate
 from crawler.masking import printable
 from crawler.observe.status import DomainStatus, Status
-from crawler.observe.summary import plural
+from crawler.observe.summary import plural, rendering_figures
 
 _ALARMING = ("given up", "breaker", "no answer", "robots.txt fails")
 _NOTEWORTHY = ("Retry-After", "cut rate", "resting")
@@ -47,7 +47,9 @@ def live_view(status: Status, speed: tuple[float, float]) -> RenderableType:
     totals.append(plural(dead, "dead letter"), "red" if dead else "")
     if len(status.processes) > 1:
         totals.append(f"   {len(status.processes)} processes")
-    return Group(Text(), progress, totals, domain_table(status.domains))
+    rendered = rendering_figures(status.rendering)
+    rendering = [Text(f"rendered {rendered}")] if rendered else []
+    return Group(Text(), progress, totals, *rendering, domain_table(status.domains))
 
 
 def domain_table(domains: list[DomainStatus]) -> Table:

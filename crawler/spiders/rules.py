@@ -10,7 +10,7 @@ from typing import Any
 
 from crawler.errors import UsageError
 from crawler.items import outputs
-from crawler.request import DeadLink, Request
+from crawler.request import DeadLink, Render, Request
 from crawler.response import HTML_TYPES, Response, media_type
 from crawler.selector.selection import Pattern
 from crawler.spider import Spider
@@ -31,6 +31,7 @@ class Rule:
     `allow` and `deny` are regular expressions, searched in the absolute URL. Without `allow`,
     links to images, archives and office files are left. `css` is the part of the page to look in.
     `follow` says whether the rules apply to those pages too; by default, only without a callback.
+    `render` is as for a Request, with `act` as the name of a method.
     """
 
     allow: Pattern | Sequence[Pattern] = ()
@@ -40,6 +41,7 @@ class Rule:
     errback: str | None = None
     follow: bool | None = None
     priority: int = 0
+    render: Render | bool | None = None
 
     @cached_property
     def _patterns(self) -> list[list[re.Pattern[str]]]:
@@ -66,7 +68,10 @@ class CrawlSpider(Spider):
         super().__init_subclass__()
         prefer_mixins(cls, "parse", "parse_start_url")
         for rule in cls.rules:
-            for name in filter(None, (rule.callback, rule.errback)):
+            if not isinstance(rule.render, Render | bool | None):
+                raise UsageError(f"{cls.__name__}.rules: render must be True, False or Render(...)")
+            act = rule.render.act if isinstance(rule.render, Render) else None
+            for name in filter(None, (rule.callback, rule.errback, act)):
                 if not (isinstance(name, str) and hasattr(cls, name)):
                     raise UsageError(f"{cls.__name__}.rules: {name!r} is not the name of a method")
             try:
@@ -101,6 +106,7 @@ class CrawlSpider(Spider):
                 if type(request) is not DeadLink and url not in taken and rule._takes(url):
                     taken.add(url)
                     request.errback, request.priority = rule.errback, rule.priority
+                    request.render = rule.render
                     if rule.callback and rule.follow:
                         request.callback = self._call_and_follow
                         request.cb_kwargs = {"callback": rule.callback}

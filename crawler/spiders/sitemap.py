@@ -37,10 +37,12 @@ class SitemapSpider(Spider):
             raise UsageError(f"since: {self.since!r} is not a date; write it as 2026-01-31")
         given = self.sitemap_urls or self.start_urls
         for url in [given] if isinstance(given, str) else given:
-            request = Request(url, self._read_sitemap)
+            request = Request(url, self._read_sitemap, render=False)
             if site := re.fullmatch(r"(https?://[^/]+)/(robots\.txt)?", request.url):
                 meta = {"handle_httpstatus_list": [401, 404, 410]}
-                request = Request(f"{site[1]}/robots.txt", self._read_robots, meta=meta)
+                request = Request(
+                    f"{site[1]}/robots.txt", self._read_robots, meta=meta, render=False
+                )
             yield request
 
     def sitemap_filter(self, entries: Iterable[Entry]) -> Iterable[Entry]:
@@ -49,7 +51,7 @@ class SitemapSpider(Spider):
 
     def _read_robots(self, response: Response) -> Iterator[Request]:
         listed = robots_txt.sitemaps(robots_txt.decode(response.body))
-        return response.follow_all(listed or ["/sitemap.xml"], self._read_sitemap)
+        return response.follow_all(listed or ["/sitemap.xml"], self._read_sitemap, render=False)
 
     async def _read_sitemap(self, response: Response) -> AsyncIterator[Request]:
         sitemap = await asyncio.to_thread(read_sitemap, response.body)
@@ -66,7 +68,10 @@ class SitemapSpider(Spider):
             others = entry.get("alternate", []) if self.sitemap_alternate_links else []
             for url in entry["loc"], *others:
                 if callback := next((name for p, name in rules if re.search(p, url)), None):
-                    yield response.follow(url, callback)
+                    request = response.follow(url, callback)
+                    if callback == READ_SITEMAP:
+                        request.render = False  # some servers call a sitemap text/html
+                    yield request
 
 
 def _period(text: str) -> tuple[datetime, datetime] | None:

@@ -36,15 +36,18 @@ async def open_catalog(location: str) -> AsyncIterator[Catalog]:
 
 
 @asynccontextmanager
-async def open_job(location: str, name: str | None) -> AsyncIterator[Store]:
-    """An existing job: the named one, or the latest."""
+async def open_job(location: str, name: str | None, to_write: bool = False) -> AsyncIterator[Store]:
+    """An existing job: the named one, or the latest. Only one to be written is migrated."""
     async with open_catalog(location) as catalog:
         names = await catalog.names()
         if not names:
             raise UsageError("there is no job yet; start one with `crawl run`")
         if name is not None and name not in names:
             raise UsageError(f'there is no job "{name}"{suggestion(name, list(names)[-20:])}')
-        store = await catalog.open(name or max(names, key=names.__getitem__))
+        name = name or max(names, key=names.__getitem__)
+        if to_write:
+            await catalog.migrate(name)
+        store = await catalog.open(name)
         try:
             yield store
         finally:

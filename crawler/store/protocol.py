@@ -9,7 +9,7 @@ from msgspec import Struct, field
 
 from crawler.errors import CrawlError
 
-FORMAT = 1
+FORMAT = 2  # since 2, a request can ask to be rendered
 
 # A namespace is a named map of text to text: a domain's state, a site's cookies, facts.
 Namespace = dict[str, str]
@@ -187,7 +187,13 @@ class Catalog(Protocol):
         """Each job, and when it was last started."""
 
     async def open(self, name: str, facts: Namespace | None = None) -> Store:
-        """Open a job. With `facts` it is opened to be run, and is created if need be."""
+        """Open a job, in the format that it has.
+
+        With `facts` it is opened to be run, and is created or migrated if need be.
+        """
+
+    async def migrate(self, name: str) -> None:
+        """Bring a job to FORMAT before a command writes to it, unless an older version runs it."""
 
     async def remove(self, name: str) -> None:
         """Remove a job, unless it is running."""

@@ -67,9 +67,14 @@ class RedisCatalog:
     async def open(self, name: str, facts: Namespace | None = None) -> RedisStore:
         key = f"{key_prefix(name)}shelf:job"
         with explained(self._address):
-            check_format(name, int(await self._redis.hget(key, "format") or 0))
+            await self._checked_format(name)
             if facts is not None:
                 await self._check_server()
+                if not await self._migrate(name):
+                    raise UsageError(
+                        f'job "{name}" is being run by an older version of the crawler; stop its '
+                        "processes first (a killed one counts for 10 s more)"
+                    )
             seconds, microseconds = await self._redis.time()
             now = seconds + microseconds / 1e6
             if facts is not None:
@@ -79,10 +84,14 @@ class RedisCatalog:
                 await creation.zadd(_JOBS, {name: now}).execute()
             return RedisStore(name, self._redis, self._url, self._address, now)
 
+    async def migrate(self, name: str) -> None:
+        with explained(self._address):
+            await self._migrate(name)
+
     async def remove(self, name: str) -> None:
         prefix = key_prefix(name)
         with explained(self._address):
-            if await self._redis.zcount(f"{prefix}procs", (await self._redis.time())[0], "+inf"):
+            if await self._is_running(name):
                 raise UsageError(
                     f'job "{name}" is running; stop its processes first (a killed one counts for '
                     "10 s more)"
@@ -99,6 +108,27 @@ class RedisCatalog:
 
     async def close(self) -> None:
         await self._redis.aclose()
+
+    async def _checked_format(self, name: str) -> int:
+        """0 if there is no such job."""
+        version = int(await self._redis.hget(f"{key_prefix(name)}shelf:job", "format") or 0)
+        check_format(name, version)
+        return version
+
+    async def _is_running(self, name: str) -> bool:
+        now = (await self._redis.time())[0]
+        return bool(await self._redis.zcount(f"{key_prefix(name)}procs", now, "+inf"))
+
+    async def _migrate(self, name: str) -> bool:
+        """False if an older version runs the job. It would misread what we add."""
+        # Asked first: a process of this version raises the format before it joins.
+        is_running = await self._is_running(name)
+        if await self._checked_format(name) in (0, FORMAT):
+            return True
+        if not is_running:
+            # Redis makes a key when it is first written, so a format that adds keys needs no more.
+            await self._redis.hset(f"{key_prefix(name)}shelf:job", "format", FORMAT)
+        return not is_running
 
     async def _check_server(self) -> None:
         try:

@@ -1,4 +1,4 @@
-"""A folder of SQLite jobs: their files, locks and schema."""
+"""A folder of SQLite jobs: their files and locks."""
 
 from __future__ import annotations
 
@@ -8,42 +8,12 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from crawler.errors import CrawlError, UsageError
-from crawler.store.protocol import FORMAT, Namespace, check_format
+from crawler.store import sqlite_schema
+from crawler.store.protocol import Namespace, check_format
 from crawler.store.sqlite import SqliteStore, explained
 from crawler.store.sqlite_hosts import SqliteHostTable
 
-_APPLICATION_ID = 0x6372776C  # "crwl"
 _OLDEST_SQLITE = (3, 35)  # for RETURNING
-
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
--- due: 0 ready, above 0 a time, -1 claimed by the run, -2 claimed and maybe sent.
--- marked: maybe sent by an earlier run.
-CREATE TABLE queue (
-    id INTEGER PRIMARY KEY, domain TEXT NOT NULL, priority INTEGER NOT NULL, due REAL NOT NULL,
-    data TEXT NOT NULL, crashes INTEGER NOT NULL DEFAULT 0, marked INTEGER NOT NULL DEFAULT 0
-);
-CREATE INDEX queue_order ON queue (due, domain, priority DESC);
--- wake: when to look at its ready requests; null if it has none that its holder does not know of.
-CREATE TABLE domains (
-    name TEXT PRIMARY KEY, held INTEGER NOT NULL DEFAULT 0, wake REAL, top REAL,
-    queued INTEGER NOT NULL DEFAULT 0, total INTEGER NOT NULL DEFAULT 0
-) WITHOUT ROWID;
-CREATE INDEX domains_wake ON domains (held, wake);
-CREATE TABLE seen (key TEXT PRIMARY KEY) WITHOUT ROWID;
-CREATE TABLE items (id INTEGER PRIMARY KEY AUTOINCREMENT, data TEXT NOT NULL);
-CREATE TABLE letters (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, reason TEXT NOT NULL, data TEXT NOT NULL
-);
--- The namespaces: `shelf` is a namespace's name.
-CREATE TABLE shelves (shelf TEXT, key TEXT, value TEXT NOT NULL, UNIQUE (shelf, key));
-CREATE TABLE counts (
-    kind TEXT, name TEXT, n INTEGER NOT NULL, PRIMARY KEY (kind, name)
-) WITHOUT ROWID;
-CREATE TABLE events (id INTEGER PRIMARY KEY, data TEXT NOT NULL);
-PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {FORMAT};
-"""
 
 
 class SqliteCatalog:
@@ -70,10 +40,17 @@ class SqliteCatalog:
                 # Jobs hold cookies and request bodies.
                 self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
                 opened.append(self._lock(name))
-            db = sqlite3.connect(path, isolation_level=None, timeout=30)
+            db = _connect(path)
             opened.append(db)
             _prepare(db, name, facts)
             return SqliteStore(name, path, db, opened, lambda: self._is_running(name))
+
+    async def migrate(self, name: str) -> None:
+        path = self._folder / f"{name}.sqlite"
+        with explained(name, path), closing(_connect(path)) as db:
+            _prepare(db, name, None)
+            if not self._is_running(name):
+                sqlite_schema.migrate(db)
 
     async def remove(self, name: str) -> None:
         path = self._folder / f"{name}.sqlite"
@@ -127,15 +104,18 @@ class SqliteCatalog:
         return False
 
 
+def _connect(path: Path) -> sqlite3.Connection:
+    return sqlite3.connect(path, isolation_level=None, timeout=30)
+
+
 def _prepare(db: sqlite3.Connection, name: str, facts: Namespace | None) -> None:
-    (version,) = db.execute("PRAGMA user_version").fetchone()
     (application,) = db.execute("PRAGMA application_id").fetchone()
     is_new = not db.execute("SELECT 1 FROM sqlite_master").fetchone()
     if is_new and facts is None:
         raise CrawlError(f'job "{name}" is empty: it stopped before anything was saved')
-    if not is_new and application != _APPLICATION_ID:
+    if not is_new and application != sqlite_schema.APPLICATION_ID:
         raise sqlite3.DatabaseError("it is some other program's database")
-    check_format(name, version)
+    check_format(name, sqlite_schema.format_of(db))
     db.execute("PRAGMA journal_mode = WAL")
     # With WAL this loses nothing to a crash. A power cut can cost the last commits, never the job.
     db.execute("PRAGMA synchronous = NORMAL")
@@ -143,9 +123,9 @@ def _prepare(db: sqlite3.Connection, name: str, facts: Namespace | None) -> None
     db.execute("PRAGMA cache_size = -8000")
     db.execute("PRAGMA wal_autocheckpoint = 4000")
     if is_new and facts is not None:
-        db.executescript(_SCHEMA)
-        db.executemany("INSERT INTO shelves VALUES ('job', ?, ?)", facts.items())
-        db.execute("COMMIT")
+        sqlite_schema.create(db, facts)
+    elif facts is not None:
+        sqlite_schema.migrate(db)
 
 
 @contextmanager
