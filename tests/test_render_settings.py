@@ -50,6 +50,15 @@ def test_the_settings_are_read_as_people_write_them(project):
     assert (settings.limits("a.test").render, settings.renders) == ("auto", True)
 
 
+def test_check_says_that_the_browser_is_missing_and_fails_only_if_it_is_needed(project):
+    project.configure(browser={"path": "absent"})
+    unused, needed = project.crawl("check"), project.crawl("check", "-s", "defaults.render=auto")
+    assert (unused.code, needed.code) == (0, 2)
+    assert "No page can be rendered yet" in unused.err
+    assert "install" in needed.err
+    assert all(word in needed.out for word in ("browser.block", "render", "auto"))
+
+
 def test_the_browser_cannot_change_during_a_run():
     with pytest.raises(CrawlError, match="`browser` cannot change"):
         _reloaded(Sources(options=["browser.pages=2"]), Sources().load())

@@ -20,6 +20,7 @@ from crawler.errors import UsageError
 from crawler.masking import mask_data
 from crawler.observe.summary import plural
 from crawler.policy.retry import wait_ranges
+from crawler.render.finding import find_browser
 from crawler.spiders.checking import check_spider
 from crawler.spiders.loading import checked_url, load_spider, spider_files, spiders_in
 
@@ -42,10 +43,24 @@ def check(options: Namespace) -> int:
     )
     for warning in conflicts(settings):
         say(f"warning: {warning}", logging.WARNING)
+    can_run = _check_browser(settings)
     good, bad = _check_spiders(options)
+    bad += not can_run
     if not bad:
         say(f"\n{sources.file or 'The settings'} and {plural(good, 'spider')} are valid")
     return UsageError.exit_code if bad else 0
+
+
+def _check_browser(settings: Settings) -> bool:
+    """False if the settings need a browser that is not there."""
+    try:
+        say(f"\nThe browser for rendering is {find_browser(settings.config.browser)}")
+    except UsageError as error:
+        if settings.renders:
+            report_error(error)
+            return False
+        say(f"\nNo page can be rendered yet: {error}")  # a spider may still ask for it
+    return True
 
 
 def _check_spiders(options: Namespace) -> tuple[int, int]:

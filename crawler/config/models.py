@@ -121,7 +121,7 @@ FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "of
 # `Network.ResourceType` of the DevTools protocol, without the document.
 _RESOURCE_TYPES = """stylesheet image media font script texttrack xhr fetch prefetch eventsource
     websocket manifest signedexchange ping cspviolationreport preflight fedcm
-    other""".split()  # noqa: SIM905
+    emailverification other""".split()  # noqa: SIM905
 _PROXY_KEYS = {"url", "headers"}
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 
