@@ -16,6 +16,7 @@ _FIRST_BYTES = 64 * 2**10  # most large pages show their content within these
 _MAX_TEXT = 200  # characters of its own that a shell may have beside its application
 _MAX_BANNER = 1000  # characters; an element with more is content, whatever it is called
 _MAX_NODES = 2000  # that a shell may have outside its menus
+_MAX_WRAPPERS = 5  # each is measured whole, so nested ones must not go on for ever
 
 _NOT_CONTENT = frozenset(
     """aside button dialog footer header nav noscript script select style svg template
@@ -74,8 +75,8 @@ def _may_fill_the_page(script: LexborNode) -> bool:
 
 
 def _has_empty(body: LexborNode, css: str) -> bool:
-    places = (place for place in islice(body.css(css), 20) if not _is_around_content(place))
-    return any(_content(place) == [] for place in places)
+    places = (place for place in body.css(css)[:20] if "hidden" not in place.attrs)
+    return any(not _is_named_as_banner(place) and _content(place) == [] for place in places)
 
 
 def _content(root: LexborNode) -> list[str] | None:
@@ -95,28 +96,31 @@ def _content(root: LexborNode) -> list[str] | None:
 
 
 def _own_nodes(root: LexborNode) -> Iterator[LexborNode]:
-    pending = [root.iter(include_text=True)]
+    """What is shown inside an element, without menus, banners and the like."""
+    pending, wrappers = [root.iter(include_text=True)], 0
     while pending:
         node = next(pending[-1], None)
         if node is None:
             pending.pop()
         elif node.is_text_node:
             yield node
-        elif node.is_element_node and not _is_around_content(node):
+        elif node.is_element_node and node.tag not in _NOT_CONTENT and "hidden" not in node.attrs:
+            if wrappers < _MAX_WRAPPERS and _is_named_as_banner(node):
+                if _is_small(node):
+                    continue
+                wrappers += 1  # of the whole page, with a class such as `has-menu`
             yield node
             pending.append(node.iter(include_text=True))
 
 
-def _is_around_content(element: LexborNode) -> bool:
-    """Whether it is a menu, a banner or the like, or is not shown."""
-    attributes = element.attrs
-    if element.tag in _NOT_CONTENT or "hidden" in attributes:
-        return True
-    names = " ".join(attributes.get(name) or "" for name in ("id", "class", "role"))
-    # A wrapper of the whole page can have a class such as `has-menu`.
+def _is_named_as_banner(element: LexborNode) -> bool:
+    names = " ".join(element.attrs.get(name) or "" for name in ("id", "class", "role"))
+    return bool(_BANNER.search(names))
+
+
+def _is_small(element: LexborNode) -> bool:
     return (
-        bool(_BANNER.search(names))
+        next(islice(element.traverse(), _MAX_NODES, None), None) is None
         and element.css_first("main, article") is None
-        and next(islice(element.traverse(), _MAX_NODES, None), None) is None
         and len(visible_text(element)) <= _MAX_BANNER
     )

@@ -107,6 +107,7 @@ WHOLE = {
     "links": f'<a href="/1">1</a><a href="/2">2</a>{APP}',
     "with a widget": f'{PROSE}<div id="app"></div>{APP}',
     "in a wrapper": f'<div class="has-menu">{PROSE * 3}</div>{APP}',
+    "in many wrappers": APP + '<div class="menu">' * 1900 + PROSE * 3,
     "large": f"{APP}{PROSE * 2000}",
     "after a large head": f"<style>{'a{b:c}' * 20000}</style>{APP}{PROSE}",
 }
