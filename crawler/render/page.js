@@ -1,0 +1,235 @@
+// Runs in every frame before the page's own scripts. In the top frame it replaces the clock with
+// one that moves only when settling.py says so: waiting for a timer then takes no time, and a
+// request that waits in our queues does not run into the page's own time-outs.
+(() => {
+  // These outlive a page, and would serve other pages behind our back.
+  delete window.SharedWorker;
+  delete Navigator.prototype.serviceWorker;
+  if (window !== top) return;
+
+  const QUIET_MS = 40;
+  const QUIET_WITH_THREADS_MS = 500; // workers and databases answer in real time
+  const SLICE_MS = 100; // the clock stops this often, to learn of scripts that timers asked for
+  const real = { setTimeout: setTimeout.bind(window), frame: requestAnimationFrame.bind(window) };
+  const RealDate = Date;
+  const sleep = ms => new Promise(wake => real.setTimeout(wake, ms));
+  const nextFrame = () => new Promise(wake => (real.frame(wake), real.setTimeout(wake, 250)));
+  const channel = new MessageChannel();
+  const tasks = [];
+  channel.port1.onmessage = () => tasks.shift()();
+  const soon = task => (tasks.push(task), channel.port2.postMessage(0));
+
+  // The clock.
+  const origin = performance.timeOrigin;
+  const timers = new Map();
+  let now = performance.now();
+  let lastId = 0;
+  let depth = 0;
+  let minDelay = 0;
+  let start = null; // of the stretch of time that is being run through
+  const read = () => (now += 0.005); // so that a loop that waits for the time ends
+
+  function schedule(callback, delay, args, repeats) {
+    const timer = { id: ++lastId, callback, args, repeats, delay: delay | 0, depth };
+    arm(timer);
+    return timer.id;
+  }
+
+  function arm(timer) {
+    // As in HTML, timers that keep setting timers are slowed down.
+    const delay = Math.max(timer.delay, ++timer.depth > 5 ? 4 : 0);
+    timer.due = now + (delay && Math.max(delay, minDelay));
+    timers.set(timer.id, timer);
+    if (!delay) soon(() => timers.get(timer.id) === timer && timer.due <= now && fire(timer));
+  }
+
+  function fire(timer) {
+    timers.delete(timer.id);
+    now = Math.max(now, timer.due);
+    depth = timer.depth;
+    if (timer.repeats) arm({ ...timer });
+    try {
+      if (typeof timer.callback === "function") timer.callback.apply(window, timer.args);
+      else (0, eval)(String(timer.callback));
+    } catch (error) {
+      reportError(error);
+    }
+    soon(() => (depth = 0)); // after the promises that it resolved
+  }
+
+  function firstTimer() {
+    let first = null;
+    for (const timer of timers.values()) if (!first || timer.due < first.due) first = timer;
+    return first;
+  }
+
+  const cancel = id => void timers.delete(+id);
+  Object.assign(window, {
+    setTimeout: (callback, delay, ...args) => schedule(callback, delay, args, false),
+    setInterval: (callback, delay, ...args) => schedule(callback, delay, args, true),
+    // An endless animation would cost 300 frames, so later frames are further apart.
+    requestAnimationFrame: callback =>
+      schedule(() => callback(read()), now - (start ?? now) < 500 ? 16 : 100, [], false),
+    requestIdleCallback: callback => {
+      const deadline = end => ({ didTimeout: false, timeRemaining: () => Math.max(0, end - read()) });
+      return schedule(() => callback(deadline(now + 50)), 16, [], false);
+    },
+    clearTimeout: cancel,
+    clearInterval: cancel,
+    cancelAnimationFrame: cancel,
+    cancelIdleCallback: cancel,
+  });
+  performance.now = read;
+  RealDate.now = () => Math.floor(origin + read());
+  window.Date = RealDate.prototype.constructor = new Proxy(RealDate, {
+    apply: () => new RealDate(RealDate.now()).toString(),
+    construct: (_, args, type) =>
+      Reflect.construct(RealDate, args.length ? args : [RealDate.now()], type),
+  });
+  AbortSignal.timeout = delay => {
+    const controller = new AbortController();
+    const error = new DOMException("signal timed out", "TimeoutError");
+    schedule(() => controller.abort(error), delay, [], false);
+    return controller.signal;
+  };
+  // This one would run on the browser's clock. Our client has a time-out of its own.
+  Object.defineProperty(XMLHttpRequest.prototype, "timeout", { value: 0, writable: true });
+
+  // What the page is busy with.
+  let calls = 0;
+  let changes = 0;
+  let quietMs = QUIET_MS;
+  let watchesLayout = false;
+  const spy = (owner, name, notice) => {
+    if (!owner?.[name]) return;
+    owner[name] = new Proxy(owner[name], {
+      apply: (...call) => (notice(), Reflect.apply(...call)),
+      construct: (...call) => (notice(), Reflect.construct(...call)),
+    });
+  };
+  const usesThreads = () => (quietMs = QUIET_WITH_THREADS_MS);
+  spy(window, "fetch", () => calls++);
+  spy(XMLHttpRequest.prototype, "send", () => calls++);
+  spy(window, "Worker", usesThreads);
+  spy(IDBFactory.prototype, "open", usesThreads);
+  for (const name of ["compile", "instantiate", "compileStreaming", "instantiateStreaming"])
+    spy(window.WebAssembly, name, usesThreads);
+  for (const name of ["IntersectionObserver", "ResizeObserver"])
+    spy(window, name, () => (watchesLayout = true));
+
+  const bodies = new Set(); // that have arrived and are being read
+  for (const name of ["json", "text", "arrayBuffer", "blob"]) {
+    const readBody = Response.prototype[name];
+    Response.prototype[name] = function () {
+      const body = readBody.call(this);
+      bodies.add(body);
+      return body.finally(() => bodies.delete(body));
+    };
+  }
+
+  const observer = new MutationObserver(() => changes++);
+  const everything = { subtree: true, childList: true, characterData: true, attributes: true };
+  const elements = document.getElementsByTagName("*");
+  let hasLoaded = false;
+  const loaded = new Promise(wake => addEventListener("load", wake));
+
+  async function staysQuiet(ms) {
+    const before = changes + calls + lastId;
+    observer.observe(document, everything);
+    if (watchesLayout) await nextFrame();
+    await sleep(ms);
+    observer.disconnect();
+    return before === changes + calls + lastId && !bodies.size;
+  }
+
+  // Runs timers until `end`, and says whether it got there. It stops early for a request.
+  async function runTimers(end) {
+    const callsBefore = calls;
+    let stop = null;
+    for (let timer; (timer = firstTimer()) && timer.due <= end; ) {
+      stop ??= timer.due + SLICE_MS;
+      if (timer.due > stop) return false;
+      fire(timer);
+      await new Promise(soon);
+      if (calls !== callsBefore) return false;
+    }
+    return true;
+  }
+
+  async function step(horizon, slowest, isFresh) {
+    minDelay = slowest;
+    if (isFresh) start = null;
+    if (!hasLoaded && document.readyState !== "complete") {
+      await Promise.race([loaded, sleep(100)]);
+      if (document.readyState === "loading") return "loading";
+      // A frame that never loads holds up the event, but not the page.
+      if (document.readyState !== "complete" && ++waitsForLoad < 30) return "loading";
+    }
+    hasLoaded = true;
+    const end = (start ??= now) + horizon;
+    const due = firstTimer()?.due ?? Infinity;
+    if (due > end) return (await staysQuiet(quietMs)) ? "settled" : "changing";
+    // Work that is under way ends before a time-out that was set for it.
+    const isLeap = due - now > SLICE_MS;
+    const patience = due - now >= 1000 ? quietMs : 5;
+    if ((isLeap || bodies.size) && !(await staysQuiet(patience)) && ++leapsPutOff < 20)
+      return "running";
+    await runTimers(end);
+    return "running";
+  }
+  let waitsForLoad = 0;
+  let leapsPutOff = 0;
+
+  function scroller() {
+    const root = document.scrollingElement ?? document.documentElement;
+    if (root.scrollHeight > innerHeight + 1) return root;
+    const area = box => box.clientWidth * box.clientHeight;
+    const scrolls = box =>
+      box.scrollHeight > box.clientHeight + 1 && /auto|scroll/.test(getComputedStyle(box).overflowY);
+    return [...elements].filter(scrolls).sort((a, b) => area(b) - area(a))[0] ?? root;
+  }
+
+  const commands = {
+    step: async (...args) => ({ state: await step(...args), elements: elements.length }),
+    async tick(ms) {
+      minDelay = 0;
+      const end = now + ms;
+      if (await runTimers(end)) now = Math.max(now, end);
+    },
+    has(selector) {
+      try {
+        return document.querySelector(selector) !== null;
+      } catch {
+        return null;
+      }
+    },
+    isBlank: () => !document.body?.innerText.trim(),
+    extent: () => [elements.length, scroller().scrollHeight],
+    // A screen at a time, since what loads more may lie above a tall footer.
+    async scroll() {
+      const box = scroller();
+      const bottom = box.scrollHeight;
+      const stride = Math.max(Math.min(box.clientHeight, innerHeight), (bottom - box.scrollTop) / 20, 1);
+      for (let top = box.scrollTop + stride; ; top += stride) {
+        box.scrollTo({ top, behavior: "instant" });
+        await nextFrame();
+        if (top + box.clientHeight >= bottom) break;
+      }
+      if (!box.scrollTop) document.dispatchEvent(new Event("scroll", { bubbles: true }));
+      await nextFrame();
+    },
+    snapshot(maxLength) {
+      const doctype = document.doctype ? new XMLSerializer().serializeToString(document.doctype) : "";
+      const html = doctype + (document.documentElement?.outerHTML ?? "");
+      return { url: location.href, html: html.length > maxLength ? null : html.toWellFormed() };
+    },
+    // A tab keeps these from one page to the next.
+    forget() {
+      window.name = "";
+      try {
+        sessionStorage.clear();
+      } catch {} // a sandboxed page has none
+    },
+  };
+  Object.defineProperty(window, "__crawler", { value: Object.freeze(commands) });
+})();
