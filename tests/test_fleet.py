@@ -183,7 +183,7 @@ def test_the_commands_work_on_redis_and_a_sink_drains_it(project, redis, site):
         ("j", 6)
     ]
     project.crawl("jobs", "--remove", "j", "--yes")
-    assert client.keys() == []
+    assert set(client.keys()) == set(client.keys("crawl:{:hosts}:*"))  # part of no job
 
 
 def test_a_bad_server_gets_a_clear_message_without_the_password(project, new_redis, site):
