@@ -9,12 +9,23 @@ import subprocess
 import pytest
 from sites import wait_until
 
+from crawler.config.models import BrowserSettings
+from crawler.errors import UsageError
+from crawler.render.finding import find_browser
+
 
 def need(found, what):
     """Skip for a user who lacks something, but never in CI."""
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
     return found
+
+
+def need_browser():
+    try:
+        return find_browser(BrowserSettings())
+    except UsageError:
+        return need(None, "chromium, or the extra `browser`,")
 
 
 def free_port():

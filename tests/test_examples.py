@@ -6,6 +6,7 @@ import sys
 from contextlib import closing
 
 import pytest
+from programs import need_browser
 from project import ROOT, environment
 from sites import Reply, numbered, page, redirect
 
@@ -40,6 +41,21 @@ def items(project, copy):
 def test_a_spider_gives_its_items(items, name, count, one):
     found = items(name, "-s", "defaults.rate=unlimited")
     assert len(found) == count
+    assert any(one.items() <= item.items() for item in found)
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "one"),
+    [
+        ("examples/page_calls.py", 10, {"title": "The Silent Café", "stock": 2}),
+        ("examples/scrolling.py", 60, {"title": "The Last Key", "price": "€5.20"}),
+        ("examples/clicking.py", 60, {"title": "The Last Key", "price": "€5.20"}),
+    ],
+)
+def test_a_spider_that_renders_gives_each_item_once(items, name, count, one):
+    need_browser()
+    found = items(name)
+    assert len(found) == len({item["title"] for item in found}) == count
     assert any(one.items() <= item.items() for item in found)
 
 

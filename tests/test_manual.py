@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from programs import need_browser
 from project import ROOT
 from ruamel.yaml import YAML
 from surface import config_keys, flags
@@ -28,15 +29,19 @@ def samples(language):
 
 @pytest.mark.parametrize("sample", samples("python"))
 def test_a_python_sample_runs(project, shop, sample):
+    if "render=" in sample:
+        need_browser()
     path = project.write("sample.py", shop.adapt(sample))
     subprocess.run([sys.executable, path], check=True)
     if "Spider)" in sample:
         ran = project.crawl("run", path, "-o", "-")
-        assert (ran.code, bool(ran.lines), "dead letter" in ran.err) == (0, True, False)
+        assert (ran.code, bool(ran.lines), project.letters()) == (0, True, [])
 
 
 @pytest.mark.parametrize("sample", samples("console"))
 def test_a_shell_sample_gives_what_it_shows(project, shop, sample):
+    if "--render" in sample:
+        need_browser()
     command, *lines = shop.adapt(sample).splitlines()
     typed = "".join(f"{line[4:]}\n" for line in lines if line.startswith(">>> "))
     answers = [line for line in lines if not line.startswith(">>> ")]
@@ -80,6 +85,26 @@ def test_every_flag_and_reason_is_documented():
         is_there = (re.search(rf"{flag}\b", PAGES["commands.md"]) for flag in spellings)
         assert any(is_there) or spellings[0] in ("-h", "--version"), (command, spellings)
     assert all(f"| `{reason}` |" in PAGES["failures.md"] for reason in REASONS)
+
+
+def test_the_limits_of_rendering_are_documented_with_their_values():
+    need_browser()
+    from crawler.render import chromium, network, settling, tab, tabs, traffic
+
+    for phrase in (
+        f"| Requests of a page | {traffic.MAX_REQUESTS:,} |",
+        f"| All that a page loads | {network.MAX_PAGE_BYTES >> 20} MB",
+        f"| Elements in the DOM | {settling.MAX_ELEMENTS:,} |",
+        f"| {settling.MAX_HTML_LENGTH:,} characters |",
+        f"| {network.OTHER_DOMAIN_WAIT:g} s for a request",
+        f"or {network.OTHER_DOMAIN_WAIT_IN_ALL:g} s with the wait",
+        f"{tab.WIDTH:,} pixels wide and {tab.MAX_SCREENSHOT_HEIGHT:,} high",
+        f"| {chromium.BASE_MEMORY >> 20} MB, and {chromium.MEMORY_PER_PAGE >> 20} MB for each",
+        f"timers of the next {settling.HORIZON_MS / 1000:g} s",
+        f"paused for more than {network.LONGEST_PAUSE:g} s",
+        f"the {tabs.MAX_CONTEXTS} identities and sessions",
+    ):
+        assert phrase in " ".join(PAGES["rendering.md"].split())
 
 
 def test_every_link_leads_somewhere():
