@@ -17,7 +17,8 @@
   const channel = new MessageChannel();
   const tasks = [];
   channel.port1.onmessage = () => tasks.shift()();
-  const soon = task => (tasks.push(task), channel.port2.postMessage(0));
+  const post = channel.port2.postMessage.bind(channel.port2);
+  const soon = task => (tasks.push(task), post(0));
 
   // The clock.
   const origin = performance.timeOrigin;
@@ -110,6 +111,8 @@
   const usesThreads = () => (quietMs = QUIET_WITH_THREADS_MS);
   spy(window, "fetch", () => calls++);
   spy(XMLHttpRequest.prototype, "send", () => calls++);
+  // React works in slices that it posts to itself, and touches the DOM only after the last.
+  spy(MessagePort.prototype, "postMessage", () => changes++);
   spy(window, "Worker", usesThreads);
   spy(IDBFactory.prototype, "open", usesThreads);
   for (const name of ["compile", "instantiate", "compileStreaming", "instantiateStreaming"])
@@ -138,6 +141,7 @@
     observer.observe(document, everything);
     if (watchesLayout) await nextFrame();
     await sleep(ms);
+    await new Promise(soon); // after a stall, the timer can overtake a message that is waiting
     observer.disconnect();
     return before === changes + calls + lastId && !bodies.size;
   }

@@ -87,7 +87,8 @@ class PageLoad:
                 raise RenderFailed(f"the page has more than {MAX_ELEMENTS:,} elements")
             if traffic.activity != activity or step["state"] in ("loading", "running"):
                 continue
-            restless += time.monotonic() - started
+            # One long step is a slow script or a busy machine, and not a restless page.
+            restless += min(time.monotonic() - started, MAX_RESTLESS / 8)
             if step["state"] == "changing" and restless < MAX_RESTLESS:
                 continue
             # A call that has outlasted our patience is no long poll if the page has nothing else.

@@ -1,9 +1,10 @@
-"""A real application that we did not write: the search page of Python's manual."""
+"""Applications that we did not write, and the ways in which their frameworks work."""
 
 import mimetypes
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import pytest
 from programs import need, need_browser
 from project import starting_with
 from sites import Reply
@@ -42,3 +43,30 @@ def test_the_search_page_of_pythons_manual_shows_all_its_results(project, site):
     # Each excerpt is cut from a page that the search fetches for itself.
     assert found["excerpts"] > 0
     assert "/library/graphlib.html" in found["calls"]
+
+
+# As React does, this posts itself slices of work. An event's time stamp is on the real clock.
+SLICES = """<h1>Loading</h1><script>
+const realTime = () => new Event("").timeStamp;
+const show = text => document.querySelector("h1").textContent = text;
+const slices = %s;
+const {port1, port2} = new MessageChannel();
+port1.onmessage = () => {
+  for (const end = realTime() + slices.shift(); realTime() < end; );
+  slices.length ? port2.postMessage(0) : show("Done");
+};
+setTimeout(() => port2.postMessage(0), 1000);
+</script>"""
+
+
+class Heading(Spider):
+    def parse(self, response):
+        yield {"path": urlsplit(response.url).path, "heading": response.css("h1::text").get()}
+
+
+@pytest.mark.parametrize("slices", [[5] * 60, [10, 10, 2500, *[5] * 60]], ids=["short", "long"])
+def test_work_that_a_page_does_in_slices_is_waited_for(project, site, slices):
+    need_browser()
+    site.routes["/"] = Reply(body=SLICES % slices)
+    found = project.run(starting_with(Request(site.url(), render=True), base=Heading)).items
+    assert found == [{"path": "/", "heading": "Done"}]
