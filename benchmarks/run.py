@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import rig
+from rendering import rendering, rendering_memory
 
 
 def crawl(pages_expected, config=None, flags=("--fresh",), options=None, **arguments):
@@ -130,7 +131,19 @@ def redis():
 
 
 BENCHMARKS = {
-    one.__name__: one for one in (startup, idle, resume, hosts, proxies, view, fleet, redis)
+    one.__name__: one
+    for one in (
+        startup,
+        idle,
+        resume,
+        hosts,
+        proxies,
+        view,
+        fleet,
+        redis,
+        rendering,
+        rendering_memory,
+    )
 }
 
 if __name__ == "__main__":

@@ -28,6 +28,8 @@ _NO_NETWORK = (
     "--proxy-server=http://no-network.invalid",
     "--proxy-bypass-list=<-loopback>",
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
+)
+_NO_BACKGROUND_TRAFFIC = (
     "--disable-quic",
     "--disable-background-networking",
     "--disable-component-update",
@@ -62,7 +64,7 @@ _DISABLED_FEATURES = (
     "PreconnectToSearch",
     "ThirdPartyStoragePartitioning",
 )
-_FLAGS = (*_NO_NETWORK, f"--disable-features={','.join(_DISABLED_FEATURES)}")
+QUIET_FLAGS = (*_NO_BACKGROUND_TRAFFIC, f"--disable-features={','.join(_DISABLED_FEATURES)}")
 
 
 class Chromium:
@@ -110,7 +112,7 @@ class Chromium:
             path = await asyncio.to_thread(find_browser, self._settings)
             try:
                 return await self._launch(path)
-            except (Error, OSError) as error:
+            except (Error, OSError, NotImplementedError) as error:
                 await self._stop()
                 raise CrawlError(f"the browser {path} did not start: {_cause(error)}") from None
 
@@ -122,7 +124,7 @@ class Chromium:
         context = await self._playwright.chromium.launch_persistent_context(
             profile.user_data,
             executable_path=path,
-            args=_FLAGS,
+            args=[*_NO_NETWORK, *QUIET_FLAGS],
             artifacts_dir=profile.folder / "artifacts",
             env={**os.environ, "BREAKPAD_DUMP_LOCATION": str(profile.folder / "crashes")},
             # Chromium cannot make its sandbox as root.
@@ -171,6 +173,8 @@ def _unshared_memory(driver: psutil.Process) -> int:
 
 def _cause(error: Exception) -> str:
     """Playwright's message holds the whole command line and log. This keeps what explains it."""
+    if isinstance(error, NotImplementedError):  # the selector loop, on Windows
+        return "this event loop cannot start programs; on Windows, crawl under WSL"
     if "sandboxing failed" in (text := str(error)) or "No usable sandbox" in text:
         return "it cannot make its sandbox; allow it user namespaces, or install chromium-sandbox"
     complaints = [line.partition("[err] ")[2] for line in text.splitlines() if "[err] " in line]
