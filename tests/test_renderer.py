@@ -2,6 +2,8 @@
 
 import asyncio
 import shutil
+import struct
+from contextlib import suppress
 
 import programs
 import pytest
@@ -14,6 +16,10 @@ from crawler.task import RenderSpec
 
 pytest.importorskip("playwright")
 
+import psutil
+
+from crawler.render import settling, tabs, traffic
+from crawler.render.chromium import Chromium
 from crawler.render.renderer import Renderer
 from crawler.render.visit import RenderFailed, Visit
 
@@ -137,3 +143,231 @@ async def test_a_hang_costs_only_its_own_page(text):
     assert isinstance(hung, RenderFailed)
     assert (str(hung), sound) == ("the page did not settle within 2s", "done")
     assert await text("show('next')") == "next"
+
+
+@pytest.mark.parametrize("screenshot", [False, True])
+async def test_a_page_learns_of_its_layout_whether_or_not_it_is_drawn(text, screenshot):
+    html = """<style>@keyframes fade {to {opacity: 0}} #near {animation: fade 2s; height: 9px}
+        </style><div id=near></div><div id=far style='margin-top: 3000px; width: 50px'></div>"""
+    code = """const seen = [], note = fact => { seen.push(fact); show(seen.sort()) };
+        const views = new IntersectionObserver(entries => entries.forEach(
+            entry => note(entry.target.id + ' ' + entry.isIntersecting)), {rootMargin: '10% 0px'});
+        views.observe(near); views.observe(far);
+        new ResizeObserver(([entry]) => note(entry.contentRect.width)).observe(far);
+        near.onanimationend = event => note(event.animationName);"""
+    assert await text(code, html=html, screenshot=screenshot) == "50,fade,far false,near true"
+
+
+@pytest.mark.parametrize(
+    ("kind", "body"),
+    [
+        ("text/html", "<p>café €</p>".encode()),
+        ("text/html; charset=latin-1", "<p>café €</p>".encode("cp1252")),
+        ("text/html", "<meta charset=iso-8859-15><p>café €</p>".encode("iso-8859-15")),
+        ("", "<p>café €</p>".encode("utf-16")),
+    ],
+)
+async def test_the_document_keeps_its_encoding_and_is_not_fetched_again(text, kind, body):
+    network = Network()
+    odd = [("Content-Disposition", "attachment"), ("X-Name", "caf\udce9"), ("X-Empty", "")]
+    assert await text("", network, document=answer(body, 404, kind, odd)) == "café €"
+    assert network.paths == []
+
+
+async def test_time_in_our_queues_counts_for_neither_the_timeout_nor_the_pages_clock(text):
+    code = """const began = Date.now(); setTimeout(() => window.isLate = true, 300);
+        get('/api', {signal: AbortSignal.timeout(300)})
+            .then(text => show(window.isLate || Date.now() - began > 300 ? 'late' : text))"""
+    network = Network({"/api": after(3.5, answer("price"), on_wire=False)})
+    assert await text(code, network, timeout=3) == "price"
+
+
+async def test_a_slow_call_is_waited_for(text):
+    network = Network({"/api": after(2, answer("price"), on_wire=True)})
+    assert await text("get('/api').then(show)", network) == "price"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "setInterval(() => fetch('/news?_=' + Date.now()), 10)",
+        "(async () => { for (;;) await get('/news') })()",
+        "get('/endless')",
+        "new EventSource('/endless')",
+        "setTimeout(() => location.assign('/'), 3000)",
+    ],
+)
+async def test_a_page_that_never_rests_settles(text, code):
+    network = Network({"/endless": after(60, None, on_wire=True)})
+    network.routes["/"] = visit(f"show('done'); {code}").document
+    assert await text(f"show('done'); {code}", network, timeout=6) == "done"
+    assert 1 <= len(network.requests) <= traffic.MAX_REPEATS
+    assert network.open == 0
+
+
+async def test_a_blank_page_whose_call_is_unanswered_is_not_handed_over(text):
+    network = Network({"/api": after(60, None, on_wire=True)})
+    with pytest.raises(RenderFailed, match="did not settle"):
+        await text("show(''); get('/api').then(show)", network, timeout=2)
+
+
+async def test_requests_of_frames_and_workers_and_redirects_reach_their_own_visit(text):
+    def network():
+        return Network(
+            {
+                "/worker.js": script("fetch('/from-worker').then(() => postMessage('done'))"),
+                "/old": answer(status=302, headers=[("Location", "/new")]),
+                "http://other.test/": answer("<iframe src=/inner></iframe>"),
+                "http://other.test/inner": answer("<script>fetch('/from-frame')</script>"),
+            }
+        )
+
+    code = "get('/old'); new Worker('/worker.js').onmessage = event => show(event.data)"
+    html, networks = "<iframe src=http://other.test/></iframe>", [network(), network()]
+    assert await asyncio.gather(*(text(code, each, html=html) for each in networks)) == ["done"] * 2
+    for each in networks:
+        assert sorted(each.paths) == sorted(
+            [*each.routes, "/new", "/from-worker", "http://other.test/from-frame"]
+        )
+        assert {request.headers["User-Agent"] for request in each.requests} == {"crawler/1"}
+
+
+async def test_a_page_may_move_on_unless_the_answer_is_204(renderer):
+    network = Network({"/next": answer("<p>next</p>"), "/away": answer(status=204)})
+    moved = await renderer.render(visit("setTimeout(() => location = '/next', 500)", network))
+    assert (moved.url, shown(moved)) == (SITE + "/next", "next")
+    stayed = await renderer.render(visit("location = '/away'", network))
+    assert (stayed.url, shown(stayed)) == (SITE + "/", "loading")
+    assert [request.is_navigation for request in network.requests] == [True, True]
+
+
+async def test_popups_and_downloads_do_no_harm(text):
+    download = answer("x", headers=[("Content-Disposition", "attachment")])
+    network = Network({"/file": download})
+    code = "open('/popup'); Object.assign(document.createElement('a'),"
+    code += " {href: '/popup', target: '_blank'}).click();"
+    code += "onload = () => location = '/file'; show(navigator.userAgent)"
+    assert await text(code, network) == "crawler/1"
+    assert network.paths == ["/file"]
+
+
+@pytest.mark.parametrize("leaving", ["navigator.sendBeacon('/bye')", "while (true) {}"])
+async def test_nothing_of_a_page_runs_on_into_the_next(text, leaving):
+    await text(f"name = sessionStorage.a = 'old'; onpagehide = () => {{ {leaving} }}", owner="one")
+    network = Network()
+    assert await text("show(name + sessionStorage.length)", network, owner="one") == "0"
+    assert network.paths == []
+
+
+async def test_only_pages_of_one_owner_share_cookies_and_storage(text, monkeypatch):
+    cookies = [("Set-Cookie", "a=1"), ("Set-Cookie", "b=2")]
+    network = Network({"/login": answer(headers=cookies)})
+    await text("localStorage.user = 'ann'; get('/login')", network, owner="ann")
+    assert network.cookies == [{}, {"a": "1", "b": "2"}]
+    code = "show(localStorage.user + ' ' + document.cookie)"
+    assert await text(code, owner="ann") == "ann a=1; b=2"
+    monkeypatch.setattr(tabs, "MAX_CONTEXTS", 1)
+    assert await text(code, owner="bob") == "undefined "
+    assert await text(code, owner="ann") == "undefined "
+
+
+async def test_wait_for_outlasts_settling_and_fails_the_page_if_unmet(text):
+    code = "setTimeout(() => show('a'), 4900); setTimeout(() => show('<b>'), 5300);"
+    code += "setTimeout(() => document.body.className = 'ready', 5300)"
+    assert await text(code, wait_for=".ready") == "&lt;b&gt;"
+    with pytest.raises(RenderFailed, match=r"nothing matched '\.ready' within 2s"):
+        await text(wait_for=".ready", timeout=2)
+    with pytest.raises(RenderFailed, match="not a CSS selector"):
+        await text(wait_for="p[")
+
+
+@pytest.mark.parametrize(("scroll", "loaded"), [(2, "2"), (9, "3")])
+async def test_scrolling_stops_at_its_count_or_when_nothing_more_loads(text, scroll, loaded):
+    html = "<div id=list style='height: 2000px'></div><hr id=end><div style='height: 900px'></div>"
+    code = """let n = 0; new IntersectionObserver(async ([entry]) => {
+        if (!entry.isIntersecting || n == 3) return;
+        await get('/more'); show(++n); list.style.height = 2000 + 4000 * n + 'px' }).observe(end)"""
+    assert await text(code, html=html, scroll=scroll) == loaded
+
+
+async def test_a_screenshot_shows_the_whole_page(renderer):
+    html = "<div style='height: 2000px'></div>"
+    png = (await renderer.render(visit("alert(1)", html=html, screenshot=True))).screenshot
+    width, height = struct.unpack(">II", png[16:24])
+    assert (png[1:4], width, height > 2000) == (b"PNG", 1280, True)
+
+
+async def test_the_page_settles_after_act(text):
+    async def act(page):
+        await page.click("button")
+        await page.wait_for_selector("text=data")
+        await page.click("button")
+
+    code = (
+        "let n = 0; more.onclick = () => setTimeout(() => get('/a').then(t => show(t + ++n)), 300)"
+    )
+    assert await text(code, html="<button id=more>more</button>", act=act) == "data2"
+
+
+async def test_an_error_of_act_passes_through(text):
+    with pytest.raises(Exception, match="nothing is not defined") as caught:
+        await text(act=lambda page: page.evaluate("nothing"))
+    assert not isinstance(caught.value, RenderFailed)
+
+
+async def test_a_page_past_a_limit_fails(text, monkeypatch):
+    monkeypatch.setattr(traffic, "MAX_REQUESTS", 5)
+    monkeypatch.setattr(settling, "MAX_ELEMENTS", 100)
+    monkeypatch.setattr(settling, "MAX_HTML_LENGTH", 1000)
+    with pytest.raises(RenderFailed, match="more than 5 requests"):
+        await text("for (let n = 0; n < 9; n++) fetch('/' + n)")
+    with pytest.raises(RenderFailed, match="more than 100 elements"):
+        await text("document.body.innerHTML = '<br>'.repeat(200)")
+    with pytest.raises(RenderFailed, match="longer than 1,000 characters"):
+        await text("show('x'.repeat(2000))")
+
+
+async def test_a_request_that_the_page_needs_fails_it_and_cookies_are_still_synced(text):
+    async def fail(request):
+        raise RenderFailed("its call failed")
+
+    network = Network({"/api": fail})
+    with pytest.raises(RenderFailed, match="its call failed"):
+        await text("document.cookie = 'c=3'; get('/api')", network, owner="failing")
+    assert network.cookies == [{}, {"c": "3"}]
+
+
+async def test_cancelling_a_page_withdraws_its_requests(text):
+    async def cancel(request):
+        rendering.cancel()
+        await asyncio.sleep(60)
+
+    network = Network({"/api": cancel})
+    rendering = asyncio.create_task(text("get('/api')", network))
+    await asyncio.wait([rendering])
+    assert (rendering.cancelled(), network.open) == (True, 0)
+
+
+@pytest.mark.parametrize("victim", ["--type=renderer", "--remote-debugging-pipe"])
+async def test_a_killed_process_costs_only_the_page_that_was_open(renderer, text, victim):
+    async def kill(request):
+        driver = renderer._browsers[-1]._chromium._driver
+        for process in [driver, *driver.children(recursive=True)]:
+            with suppress(psutil.Error):
+                if victim in " ".join(process.cmdline()):
+                    process.kill()
+        await asyncio.sleep(60)
+
+    with pytest.raises(RenderFailed, match=r"crashed|browser|closed"):
+        await text("get('/api')", Network({"/api": kill}))
+    assert await text("show('next')") == "next"
+
+
+async def test_a_browser_that_has_grown_is_replaced_and_its_pages_finish(text, monkeypatch):
+    async def grow(request):
+        with monkeypatch.context() as patch:
+            patch.setattr(Chromium, "has_grown", lambda self: True)
+            return answer(await text("show(localStorage.length)"))
+
+    network = Network({"/api": grow})
+    assert await text("localStorage.a = 1; get('/api').then(show)", network) == "0"

@@ -100,7 +100,6 @@
   let calls = 0;
   let changes = 0;
   let quietMs = QUIET_MS;
-  let watchesLayout = false;
   const spy = (owner, name, notice) => {
     if (!owner?.[name]) return;
     owner[name] = new Proxy(owner[name], {
@@ -117,8 +116,6 @@
   spy(IDBFactory.prototype, "open", usesThreads);
   for (const name of ["compile", "instantiate", "compileStreaming", "instantiateStreaming"])
     spy(window.WebAssembly, name, usesThreads);
-  for (const name of ["IntersectionObserver", "ResizeObserver"])
-    spy(window, name, () => (watchesLayout = true));
 
   const bodies = new Set(); // that have arrived and are being read
   for (const name of ["json", "text", "arrayBuffer", "blob"]) {
@@ -134,12 +131,25 @@
   const everything = { subtree: true, childList: true, characterData: true, attributes: true };
   const elements = document.getElementsByTagName("*");
   let hasLoaded = false;
+  let waitsForLoad = 0;
+  let leapsPutOff = 0;
   const loaded = new Promise(wake => addEventListener("load", wake));
+
+  // Animations run on the browser's clock, and some pages wait for one to end.
+  function endAnimations() {
+    const ends = each =>
+      each.playState === "running" && each.playbackRate && each.effect?.getComputedTiming().endTime < 5000;
+    const ending = document.getAnimations().filter(ends);
+    for (const animation of ending) animation.finish();
+    return ending;
+  }
 
   async function staysQuiet(ms) {
     const before = changes + calls + lastId;
     observer.observe(document, everything);
-    if (watchesLayout) await nextFrame();
+    const ended = endAnimations();
+    if (window.__crawlerFrame) __crawlerFrame(ended);
+    else await nextFrame();
     await sleep(ms);
     await new Promise(soon); // after a stall, the timer can overtake a message that is waiting
     observer.disconnect();
@@ -162,7 +172,7 @@
 
   async function step(horizon, slowest, isFresh) {
     minDelay = slowest;
-    if (isFresh) start = null;
+    if (isFresh) [start, leapsPutOff] = [null, 0];
     if (!hasLoaded && document.readyState !== "complete") {
       await Promise.race([loaded, sleep(100)]);
       if (document.readyState === "loading") return "loading";
@@ -181,9 +191,8 @@
     await runTimers(end);
     return "running";
   }
-  let waitsForLoad = 0;
-  let leapsPutOff = 0;
 
+  let scrolledTo = 0;
   function scroller() {
     const root = document.scrollingElement ?? document.documentElement;
     if (root.scrollHeight > innerHeight + 1) return root;
@@ -197,6 +206,7 @@
     step: async (...args) => ({ state: await step(...args), elements: elements.length }),
     async tick(ms) {
       minDelay = 0;
+      window.__crawlerFrame?.(endAnimations());
       const end = now + ms;
       if (await runTimers(end)) now = Math.max(now, end);
     },
@@ -213,8 +223,11 @@
     async scroll() {
       const box = scroller();
       const bottom = box.scrollHeight;
-      const stride = Math.max(Math.min(box.clientHeight, innerHeight), (bottom - box.scrollTop) / 20, 1);
-      for (let top = box.scrollTop + stride; ; top += stride) {
+      const stride = Math.max(Math.min(box.clientHeight, innerHeight), 1);
+      // As the list grew, the browser may have kept the footer in view and skipped what is new.
+      const from = Math.max(Math.min(box.scrollTop, scrolledTo), bottom - 10 * stride);
+      scrolledTo = bottom - stride;
+      for (let top = from + stride; ; top += stride) {
         box.scrollTo({ top, behavior: "instant" });
         await nextFrame();
         if (top + box.clientHeight >= bottom) break;

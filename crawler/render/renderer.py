@@ -11,7 +11,7 @@ from playwright.async_api import Error
 from crawler.config.models import BrowserSettings
 from crawler.render.chromium import Chromium
 from crawler.render.settling import PageLoad
-from crawler.render.tab import Tab
+from crawler.render.tab import Tab, TabKind
 from crawler.render.tabs import Context, Tabs
 from crawler.render.traffic import Traffic
 from crawler.render.visit import Rendered, RenderFailed, Visit
@@ -78,7 +78,7 @@ class _Browser:
         try:
             await self._sync_cookies(visit, context)
             async with self._watched():
-                tab = await tabs.take(context, with_page=visit.act is not None)
+                tab = await tabs.take(context, TabKind.needed_by(visit))
             try:
                 rendered = await self._load(visit, tabs, tab)
             except BaseException:
@@ -95,8 +95,8 @@ class _Browser:
 
     async def _launch(self) -> Tabs:
         async with self._launching:
-            if not self._tabs:
-                browser = await self._chromium.browser()
+            browser = await self._chromium.browser()
+            if not self._tabs or self._tabs.browser is not browser:
                 async with self._watched():
                     self._tabs = await Tabs.attach(browser, self._settings.pages)
             return self._tabs

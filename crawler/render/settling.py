@@ -57,14 +57,11 @@ class PageLoad:
         visit, options = self._visit, self._visit.options
         await self._tab.load(visit.url, visit.user_agent)
         await self._settle()
-        # With `act`, the selector may name what it needs or what it brings about.
-        if options.wait_for and not visit.act:
+        if options.wait_for:
             await self._wait_for(options.wait_for)
         await self._scroll(options.scroll)
         if visit.act:
             await self._act(visit.act)
-            if options.wait_for:
-                await self._wait_for(options.wait_for)
         page = await self._tab.call("snapshot", MAX_HTML_LENGTH)
         if page["html"] is None:
             raise RenderFailed(f"the page's HTML is longer than {MAX_HTML_LENGTH:,} characters")
@@ -118,7 +115,7 @@ class PageLoad:
 
     async def _act(self, act: Callable[[Any], Awaitable[None]]) -> None:
         self._goal = "act did not end"
-        self._traffic.holds_repeats = False
+        self._traffic.is_acting = True
         self._traffic.forget_repeats()
         clock = asyncio.create_task(self._keep_time())
         try:
@@ -128,7 +125,7 @@ class PageLoad:
             raise
         finally:
             clock.cancel()
-        self._traffic.holds_repeats = True
+        self._traffic.is_acting = False
         self._traffic.forget_repeats()
         await self._settle()
 

@@ -7,6 +7,7 @@ import json
 from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum, auto
 from importlib.resources import files
 from typing import Any
 
@@ -14,19 +15,33 @@ from playwright.async_api import Error, Page
 
 from crawler.render.devtools import Message, Session
 from crawler.render.traffic import Traffic
-from crawler.render.visit import RenderFailed
+from crawler.render.visit import RenderFailed, Visit
 
 WIDTH, HEIGHT = 1280, 720
 MAX_SCREENSHOT_HEIGHT = 16_384  # pixels; the rest of a longer page is left out
 
 _PAGE_SCRIPT = files(__package__).joinpath("page.js").read_text("utf-8")
+_UNDRAWN_SCRIPT = files(__package__).joinpath("undrawn.js").read_text("utf-8")
+
+
+class TabKind(Enum):
+    """From the cheapest to the dearest."""
+
+    HIDDEN = auto()  # it has no window, and Playwright does not follow it
+    DRAWN = auto()  # for scrolling and screenshots
+    PLAYWRIGHT = auto()  # it has a Page, for `act`
+
+    @classmethod
+    def needed_by(cls, visit: Visit) -> TabKind:
+        if visit.act:
+            return cls.PLAYWRIGHT
+        return cls.DRAWN if visit.options.scroll or visit.options.screenshot else cls.HIDDEN
 
 
 class Tab:
-    def __init__(self, target_id: str, session: Session, page: Page | None) -> None:
+    def __init__(self, target_id: str, session: Session, kind: TabKind, page: Page | None) -> None:
         self.id = target_id  # also the id of its main frame
-        self.session = session
-        self.page = page  # only a tab that was opened through Playwright has one
+        self.session, self.kind, self.page = session, kind, page
         self.frames = {target_id}
         self.traffic: Traffic | None = None  # of the page that it shows
         self.has_popups = False
@@ -37,6 +52,7 @@ class Tab:
             "Inspector.targetCrashed": lambda _: self.end("the page crashed"),
             "Page.frameAttached": lambda event: self.frames.add(event["frameId"]),
             "Page.javascriptDialogOpening": self._on_dialog,
+            "Page.frameRequestedNavigation": self._to_traffic(Traffic.on_navigating),
             "Page.windowOpen": self._on_popup,
             "Network.requestWillBeSent": self._to_traffic(Traffic.on_started),
             "Network.responseReceived": self._to_traffic(Traffic.on_response),
@@ -47,10 +63,11 @@ class Tab:
     async def prepare(self) -> None:
         send = self.session.send
         await send("Page.enable")
-        await send("Page.addScriptToEvaluateOnNewDocument", source=_PAGE_SCRIPT)
+        source = _PAGE_SCRIPT + (_UNDRAWN_SCRIPT if self.kind is TabKind.HIDDEN else "")
+        await send("Page.addScriptToEvaluateOnNewDocument", source=source)
         await send("Network.enable", maxTotalBufferSize=0, maxResourceBufferSize=0)
         if not self.page:
-            await send("Emulation.setFocusEmulationEnabled", enabled=True)  # so it draws frames
+            await send("Emulation.setFocusEmulationEnabled", enabled=True)  # or it is throttled
             size = {"width": WIDTH, "height": HEIGHT, "deviceScaleFactor": 1, "mobile": False}
             await send("Emulation.setDeviceMetricsOverride", **size)
 
@@ -93,6 +110,7 @@ class Tab:
         """End the page, with its timers, frames and workers."""
         await self.call("forget")
         await self.session.send("Page.navigate", url="about:blank")
+        await self.session.send("Runtime.evaluate", expression="0")  # it may hang as it unloads
         self.frames = {self.id}
 
     async def is_alive(self) -> bool:
@@ -113,7 +131,7 @@ class Tab:
         self.has_popups = True
 
     def _on_dialog(self, event: Message) -> None:
-        if not self.page:  # Playwright dismisses its own, unless `act` listens for them
+        if self.kind is TabKind.HIDDEN:  # Playwright dismisses the others, unless `act` listens
             self._dismissal = asyncio.create_task(self._dismiss(event["type"]))
 
     async def _dismiss(self, kind: str) -> None:

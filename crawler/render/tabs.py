@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
 from playwright.async_api import Browser, BrowserContext, CDPSession, Error
 
 from crawler.render.devtools import Message, Session
-from crawler.render.tab import HEIGHT, WIDTH, Tab
+from crawler.render.tab import HEIGHT, WIDTH, Tab, TabKind
 from crawler.render.traffic import refuse
 
 MAX_CONTEXTS = 16  # beyond this, the one unused for longest goes, and its storage with it
@@ -47,9 +48,10 @@ class Tabs:
         self.browser, self.root, self._max_idle = browser, root, max_idle
         self._contexts: dict[str, Context] = {}  # by owner, the last used last
         self._tabs: dict[str, Tab] = {}  # by session
+        self._frame_sessions: dict[str, Session] = {}
         self._idle: dict[Tab, Context] = {}
         self._opening = asyncio.Lock()
-        self._lookups: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
 
     @classmethod
     async def attach(cls, browser: Browser, max_idle: int) -> Tabs:
@@ -74,14 +76,14 @@ class Tabs:
     def leave(self, context: Context) -> None:
         context.users -= 1
 
-    async def take(self, context: Context, *, with_page: bool) -> Tab:
+    async def take(self, context: Context, kind: TabKind) -> Tab:
         for tab, its_context in list(self._idle.items()):
-            if its_context is context and not with_page:
+            if its_context is context and tab.kind is kind:
                 del self._idle[tab]
                 if not tab.session.ended:
                     return tab
                 await self.discard(tab)
-        return await self._new_tab(context, with_page)
+        return await self._new_tab(context, kind)
 
     async def keep(self, tab: Tab, context: Context) -> None:
         # What `act` did to its Page, such as adding listeners, cannot be undone.
@@ -108,8 +110,8 @@ class Tabs:
 
     async def _new_context(self) -> Context:
         unused = [owner for owner, context in self._contexts.items() if not context.users]
-        if len(self._contexts) >= MAX_CONTEXTS and unused:
-            oldest = self._contexts.pop(unused[0])
+        while len(self._contexts) >= MAX_CONTEXTS and unused:
+            oldest = self._contexts.pop(unused.pop(0))
             self._idle = {tab: its for tab, its in self._idle.items() if its is not oldest}
             await oldest.playwright.close()
         known = await self._context_ids()
@@ -122,25 +124,34 @@ class Tabs:
     async def _context_ids(self) -> set[str]:
         return set((await self.root.send("Target.getBrowserContexts"))["browserContextIds"])
 
-    async def _new_tab(self, context: Context, with_page: bool) -> Tab:
+    async def _new_tab(self, context: Context, kind: TabKind) -> Tab:
         page = None
-        if with_page:
+        if kind is TabKind.PLAYWRIGHT:
             page = await context.playwright.new_page()
             probe = await context.playwright.new_cdp_session(page)
             target = (await probe.send("Target.getTargetInfo"))["targetInfo"]["targetId"]
             await probe.detach()
         else:
-            blank = {"url": "about:blank", "browserContextId": context.id}
+            blank: Message = {"url": "about:blank", "browserContextId": context.id}
+            # Only the front tab of a window is drawn.
+            place = "hidden" if kind is TabKind.HIDDEN else "newWindow"
+            blank[place] = True
             target = (await self.root.send("Target.createTarget", blank))["targetId"]
         attached = await self.root.send("Target.attachToTarget", {"targetId": target})
-        tab = Tab(target, Session(self.root, attached["sessionId"]), page)
+        tab = Tab(target, Session(self.root, attached["sessionId"]), kind, page)
         self._tabs[tab.session.id] = tab
-        await tab.prepare()
+        try:
+            await tab.prepare()
+        except asyncio.CancelledError:
+            self._in_background(self.discard(tab))
+            raise
         return tab
 
     def _on_message(self, event: Message) -> None:
         if tab := self._tabs.get(event["sessionId"]):
             tab.session.receive(event["message"])
+        elif session := self._frame_sessions.get(event["sessionId"]):
+            session.receive(event["message"])
 
     def _on_detached(self, event: Message) -> None:
         if tab := self._tabs.pop(event["sessionId"], None):
@@ -154,26 +165,54 @@ class Tabs:
         if (tab := self._tab_of(paused["frameId"])) and tab.traffic:
             tab.traffic.on_paused(paused)
         else:
-            task = asyncio.create_task(self._look_up(paused))
-            self._lookups.add(task)
-            task.add_done_callback(self._lookups.discard)
+            self._in_background(self._look_up(paused))
+
+    def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     def _tab_of(self, frame: str) -> Tab | None:
         return next((tab for tab in self._tabs.values() if frame in tab.frames), None)
 
     async def _look_up(self, paused: Message) -> None:
         """A worker, a popup or a frame in another process leads to its tab through its parents."""
-        frame, is_popup = paused["frameId"], False
+        tab, frame, is_popup = None, paused["frameId"], False
         with suppress(Error):
-            while frame and not self._tab_of(frame):
-                reply = await self.root.send("Target.getTargetInfo", {"targetId": frame})
-                target = reply["targetInfo"]
+            infos = (await self.root.send("Target.getTargets"))["targetInfos"]
+            targets = {target["targetId"]: target for target in infos}
+            if frame not in targets and not self._tab_of(frame):
+                frame = await self._target_holding(frame, infos)
+            while not (tab := self._tab_of(frame)) and (target := targets.pop(frame, None)):
                 is_popup |= "openerId" in target
                 frame = target.get("parentFrameId") or target.get("parentId")
                 frame = frame or target.get("openerId")
-        tab = self._tab_of(frame)
         # Only `act` can look at a popup, so without it the site is spared the requests.
         if tab and tab.traffic and (tab.page or not is_popup):
+            if not is_popup:
+                tab.frames.add(paused["frameId"])
             tab.traffic.on_paused(paused)
         else:
             await refuse(self.root, paused)
+
+    async def _target_holding(self, frame: str, targets: list[Message]) -> str:
+        """A frame in its parent's process is no target, so only that parent knows of it."""
+        holders = [each["targetId"] for each in targets if each["type"] == "iframe"]
+        contents = await asyncio.gather(*map(self._frames_in, holders))
+        return next((each for each, its in zip(holders, contents, strict=True) if frame in its), "")
+
+    async def _frames_in(self, target: str) -> set[str]:
+        trees: list[Message] = []
+        with suppress(Error, TimeoutError):  # it is gone, or busy
+            attached = await self.root.send("Target.attachToTarget", {"targetId": target})
+            session = Session(self.root, attached["sessionId"])
+            self._frame_sessions[session.id] = session
+            try:
+                async with asyncio.timeout(2):
+                    trees.append((await session.send("Page.getFrameTree"))["frameTree"])
+            finally:
+                del self._frame_sessions[session.id]
+                await self.root.send("Target.detachFromTarget", {"sessionId": session.id})
+        for tree in trees:
+            trees += tree.get("childFrames", ())
+        return {tree["frame"]["id"] for tree in trees}

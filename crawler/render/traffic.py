@@ -17,10 +17,12 @@ from crawler.render.devtools import Message
 from crawler.render.visit import RenderFailed, SubRequest, Visit
 
 MAX_REQUESTS = 1000  # that one page may send
+MAX_NAVIGATIONS = 30  # that a page may make by itself, redirects included
+MAX_RELOADS = 3  # after which a page that keeps loading one address stays as it is
 POLL_REPEATS = 4  # a page that sends one request this often is polling
 MAX_REPEATS = 12  # further repeats are held back, so that a poller without a timer settles
 STREAM_PATIENCE = 1.0  # seconds on the wire that an event stream or a beacon is waited for
-HANDOVER_PATIENCE = 1.0  # seconds that a request is waited for while it is inside the browser
+HANDOVER_PATIENCE = 5.0  # seconds that a request is waited for while it is inside the browser
 
 _CACHE_BUSTER = re.compile(r"\b(?:1\d{9}|1\d{12}|0\.\d{8,})\b")  # the time, or Math.random()
 _Key = tuple[str, str, int]
@@ -49,10 +51,11 @@ class Traffic:
     ) -> None:
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self.activity = 0  # rises whenever a request starts or ends
-        self.holds_repeats = True
+        self.is_acting = False  # what `act` repeats, it means to
         self._visit, self._root, self._main_frame, self._blocked = visit, root, main_frame, blocked
         self._has_document = False
         self._sent = 0
+        self._navigations: Counter[_Key] = Counter()
         self._tasks: set[asyncio.Task[None]] = set()
         self._pending: dict[_Pending, asyncio.Task[object]] = {}
         self._in_browser: dict[str, float] = {}  # what the renderer awaits, and until when we do
@@ -79,7 +82,7 @@ class Traffic:
         return next((each.request.url for each in self._pending if self._is_awaited(each)), None)
 
     async def idle(self) -> None:
-        while self.awaited_url or max(self._in_browser.values(), default=0) > time.monotonic():
+        while self.awaited_url or self._is_handing_over():
             self._changed.clear()
             with suppress(TimeoutError):
                 async with asyncio.timeout(0.1):  # patience runs out without an event
@@ -107,11 +110,19 @@ class Traffic:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
+    def on_navigating(self, event: Message) -> None:
+        if event["frameId"] == self._main_frame and event["disposition"] == "currentTab":
+            # Not every navigation makes a request, so this is waited for only briefly.
+            self._in_browser[self._main_frame] = time.monotonic() + 1
+            self._note_change()
+
     def on_started(self, event: Message) -> None:
         """The renderer reports a request before it answers our next command. `Fetch` is later."""
         # The end of a worker's script or of a frame's document may be told to another session.
         is_ours = event.get("type") != "Document" or event.get("frameId") == self._main_frame
         if is_ours and event.get("loaderId") and event["request"]["url"].startswith("http"):
+            if event.get("type") == "Document":
+                self._in_browser.pop(self._main_frame, None)
             self._in_browser[event["requestId"]] = time.monotonic() + HANDOVER_PATIENCE
             self._note_change()
 
@@ -134,6 +145,11 @@ class Traffic:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _is_handing_over(self) -> bool:
+        """A request is on its way from the page to us, or an answer from us to the page."""
+        now, with_us = time.monotonic(), {each.network_id for each in self._pending}
+        return any(end > now and each not in with_us for each, end in self._in_browser.items())
 
     def _is_awaited(self, pending: _Pending) -> bool:
         if pending.is_held:
@@ -194,11 +210,16 @@ class Traffic:
     async def _send(self, pending: _Pending) -> Message | None:
         if pending.request.kind in ("xhr", "fetch", "ping", "eventsource"):
             self._repeats[pending.key] += 1
-            if self.holds_repeats and self._repeats[pending.key] > MAX_REPEATS:
+            if not self.is_acting and self._repeats[pending.key] > MAX_REPEATS:
                 pending.is_held = True
-                self._in_browser.pop(pending.network_id or "", None)
                 await self._released.wait()
                 pending.is_held = False
+        elif pending.request.is_navigation and not self.is_acting:
+            self._navigations[pending.key] += 1
+            if self._navigations[pending.key] > MAX_RELOADS:
+                return None
+            if self._navigations.total() > MAX_NAVIGATIONS:
+                raise RenderFailed(f"the page moved on more than {MAX_NAVIGATIONS} times")
         self._sent += 1
         if self._sent > MAX_REQUESTS:
             raise RenderFailed(f"the page made more than {MAX_REQUESTS:,} requests")
