@@ -20,7 +20,6 @@ from crawler.engine.options import RunOptions
 from crawler.errors import UsageError
 from crawler.export.outputs import Output, Page, open_outputs
 from crawler.loop import run_on_fastest_loop
-from crawler.observe.expectations import verdict
 from crawler.observe.status import read_status
 from crawler.spider import Spider
 from crawler.store.catalog import open_catalog
@@ -40,6 +39,8 @@ class Options(TypedDict, total=False):
     max_depth: int | None
     cache: Literal["replay", "revalidate"] | None
     keep_job: bool
+    again: bool
+    changes: FileName | Sequence[FileName] | None
 
 
 @dataclass(frozen=True)
@@ -128,8 +129,8 @@ async def _run(run_options: RunOptions, items: list[Item], keep_job: bool) -> Re
     warn_once(run_options.settings.unused_proxy_notice)
     async with open_crawl(run_options) as job:
         ending = await job.run()
+        error = await job.conclude(ending)
         status = await read_status(job.store)
-        error = await verdict(job.store, status, run_options.settings.config.expect)
     if ending == "finished" and not keep_job:
         async with open_catalog(run_options.settings.config.store) as catalog:
             with contextlib.suppress(UsageError):  # another process is still in it
@@ -151,8 +152,11 @@ def _run_options(given: type[Spider] | Spider, options: Options) -> RunOptions:
         sources.file = Path(config)
     else:
         sources.given = config
-    output = options.get("output") or []
-    names = [output] if isinstance(output, str | os.PathLike) else output
+
+    def outputs(files: FileName | Sequence[FileName] | None) -> list[Output]:
+        names = [files] if isinstance(files, str | os.PathLike) else files or []
+        return open_outputs([os.fspath(name) for name in names], sources.store())
+
     return RunOptions(
         spider,
         sources,
@@ -162,5 +166,7 @@ def _run_options(given: type[Spider] | Spider, options: Options) -> RunOptions:
         options.get("max_pages"),
         options.get("max_depth"),
         options.get("cache"),
-        outputs=open_outputs([os.fspath(name) for name in names], sources.store()),
+        outputs=outputs(options.get("output")),
+        again=options.get("again", False),
+        changes=outputs(options.get("changes")),
     )

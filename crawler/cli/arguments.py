@@ -94,6 +94,16 @@ def _add_run(commands: Commands) -> None:
         "-a", "--arg", action="append", default=[], metavar="NAME=VALUE", help="for the spider"
     )
     run.add_argument("--fresh", action="store_true", help="start the named job over")
+    run.add_argument(
+        "--again", action="store_true", help="start the named job's next run, once the last is over"
+    )
+    run.add_argument(
+        "--changes",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="with --again: write what was added, changed and removed",
+    )
     run.add_argument("--max-pages", type=_number(1), metavar="N", help="stop after N more pages")
     run.add_argument("--max-depth", type=_number(0), metavar="N", help="follow links N deep")
     _add_cache(run)

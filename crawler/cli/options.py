@@ -64,11 +64,16 @@ def run_arguments(options: Namespace, job: str, masked: bool) -> list[str]:
 def resume_command(options: Namespace, job: str) -> str:
     words = ["crawl", *run_arguments(options, job, masked=True)]
     words += [word for name in options.output for word in ("-o", name)]
+    words += ["--again"] if options.again else []
+    words += [word for name in options.changes for word in ("--changes", name)]
     return shlex.join(words + (["--workers", str(options.workers)] if options.workers else []))
 
 
 def refuse_mistakes(options: Namespace) -> None:
     outputs = {Path(name).resolve() for name in options.output}
+    for name in options.changes:
+        if Path(name).resolve() in outputs:
+            raise UsageError(f"{name} cannot hold both the items and the changes")
     for word in options.target, *options.arg, *options.settings:
         if f"={MASK}" in word or f"//{MASK}@" in word:
             raise UsageError(f"{word}: {MASK} stands for a hidden value; type the real one")

@@ -25,7 +25,6 @@ from crawler.engine.options import RunOptions
 from crawler.errors import CrawlError, UsageError
 from crawler.export.outputs import open_outputs
 from crawler.observe import summary
-from crawler.observe.expectations import verdict
 from crawler.observe.status import read_status
 from crawler.spiders.loading import load_spider
 from crawler.store.catalog import is_redis
@@ -46,6 +45,8 @@ async def run(options: Namespace) -> int:
     )
     run_options.outputs = open_outputs(options.output, run_options.settings.config.store)
     if not options.supervised:
+        run_options.again = options.again
+        run_options.changes = open_outputs(options.changes, run_options.settings.config.store)
         run_options.command = functools.partial(resume_command, options)
     if options.workers and not is_redis(run_options.settings.config.store):
         raise UsageError("--workers shares the job through Redis; set `store: redis://host:6379/0`")
@@ -86,7 +87,7 @@ async def _announce(crawl: Crawl) -> None:
     elif status.state == "finished":
         say(
             f"Job {status.job} is finished and nothing was replayed, so nothing is fetched; "
-            "--fresh starts it over",
+            "--again starts its next run, and --fresh starts it over",
             logging.WARNING,
         )
     else:
@@ -96,13 +97,11 @@ async def _announce(crawl: Crawl) -> None:
 
 async def _conclude(crawl: Crawl, options: Namespace, ending: Ending, took: float) -> int:
     run_options, store = crawl.options, crawl.store
+    error = await crawl.conclude(ending)
     status = await read_status(store)
     if status.state == "running":  # other processes are still at it, or about to leave
         status.state = "finished" if ending == "finished" else "stopped"
     status.command = run_options.command(store.name) if run_options.command else None
-    error = None
-    if ending != "interrupted":
-        error = await verdict(store, status, run_options.settings.config.expect)
     lines = [f"Job {status.job} {_HEADLINES[ending]} after {format_duration(took)}"]
     lines += summary.figures(status)
     if not status.items and not (error and summary.all_failed(status)):

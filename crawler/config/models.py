@@ -105,6 +105,10 @@ def _resource_type(name: str) -> str:
     return name
 
 
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
 def _no_flag(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("this must be a number")
@@ -236,6 +240,16 @@ class Expectations(Section):
     min_items: Annotated[int, Field(ge=0)] | None = None
     fields: dict[str, Share] = {}
     max_dead_ratio: Share | None = None
+    max_removed_ratio: Share | None = None
+
+
+FieldNames = Annotated[list[str], BeforeValidator(_listed, list[str] | str)]
+
+
+class ChangeSettings(Section):
+    key: Annotated[FieldNames, Field(min_length=1)] = ["url"]
+    ignore: FieldNames = []
+    keep: Count = 7
 
 
 class BrowserSettings(Section):
@@ -256,6 +270,7 @@ class Config(Section):
     domains: dict[Annotated[str, AfterValidator(urls.host_name)], DomainSettings] = {}
     proxies: ProxySettings = Field(default_factory=ProxySettings.model_construct)
     browser: BrowserSettings = Field(default_factory=BrowserSettings.model_construct)
+    changes: ChangeSettings = Field(default_factory=ChangeSettings.model_construct)
     expect: Expectations = Field(default_factory=Expectations.model_construct)
 
 

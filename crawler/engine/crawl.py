@@ -16,6 +16,8 @@ from crawler.engine.state import SpiderState
 from crawler.errors import CrawlError, UsageError
 from crawler.export.outputs import Output, OutputError, for_each_output
 from crawler.fetch.cache import Cache
+from crawler.observe.expectations import verdict
+from crawler.observe.status import read_status
 from crawler.spider import spider_name
 from crawler.spiders.checking import check_spider
 from crawler.store.catalog import checked_name, is_redis, new_name, open_catalog
@@ -87,6 +89,21 @@ class Crawl:
         else:
             await for_each_output(outputs, lambda output: output.finish_if_new(self.store))
 
+    async def conclude(self, ending: Ending) -> CrawlError | None:
+        """Say what was wrong with a run whose outputs are written. One that repeats is ended."""
+        if ending == "interrupted":
+            return None
+        store, config = self.store, self.options.settings.config
+        status = await read_status(store, 0)
+        error = await verdict(store, status, config.expect)
+        if "run" not in self._facts or (ending != "finished" and status.processes):
+            return error  # the last process to leave ends the run
+        if self._facts.get("over") == self._facts["run"]:
+            return error  # this was a replay, whose items the next run reports
+        from crawler.changes.runs import end_run
+
+        return await end_run(store, config, self.options.changes, error)
+
     async def _work(self, cache: Cache | None) -> Ending:
         options, store = self.options, self.store
         state = SpiderState(options.spider, (await store.namespaces("state"))[0])
@@ -128,7 +145,7 @@ async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
     location = options.scratch or options.settings.config.store
     new_facts = {"spider": spider, "id": secrets.token_hex(6), "created": str(time.time())}
     async with contextlib.AsyncExitStack() as stack:
-        for output in options.outputs:
+        for output in (*options.outputs, *options.changes):
             output.check()
             stack.callback(output.close)
         catalog = await stack.enter_async_context(open_catalog(location))
@@ -147,11 +164,20 @@ async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
             # Sinks know the items from version 0.1 by ids without a digest.
             facts["plain_ids"] = str(totals.get("items", 0))
             await store.note("plain_ids", facts["plain_ids"])
+        is_new = facts["id"] == new_facts["id"]
+        if options.again:
+            from crawler.changes.runs import begin_run
+
+            is_new |= await begin_run(store, options.settings.config)
+            (facts,) = await store.namespaces("job")
+        elif "run" in facts:
+            await store.runs.enter(0, [])
+            (facts,) = await store.namespaces("job")
         if options.command:
             await store.note("command", options.command(name))
         hosts = (await _shared_catalog(options, stack) or catalog).host_table(name)
         stack.push_async_callback(hosts.close)
-        yield Crawl(options, store, hosts, facts, is_new=facts["id"] == new_facts["id"])
+        yield Crawl(options, store, hosts, facts, is_new)
 
 
 async def _shared_catalog(options: RunOptions, stack: contextlib.AsyncExitStack) -> Catalog | None:
@@ -166,6 +192,12 @@ async def _shared_catalog(options: RunOptions, stack: contextlib.AsyncExitStack)
 def _check(options: RunOptions) -> None:
     check_spider(options.spider)
     config = options.settings.config
+    if options.again and (options.job is None or not config.keep_items):
+        raise UsageError(
+            "--again compares the runs of one job, so it needs --job NAME and `keep_items`"
+        )
+    if options.changes and not options.again:
+        raise UsageError("--changes needs --again, which makes the runs that are compared")
     if not config.keep_items and (
         options.outputs or config.expect.fields or not options.spider.sinks
     ):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from crawler.changes.records import Doubt, final_page, requested_page
 from crawler.engine.callbacks import Callbacks
 from crawler.engine.guard import Raised
 from crawler.engine.journal import Journal
@@ -53,6 +54,9 @@ class Decisions:
             dead = Dead("invalid_item", f"An item is not valid: {why}")
             letter = self._letters.make(replace(task, keep_items=items), dead, item=item)
             buffer.output.letters.append(letter)
+        if self._journal.repeats:
+            doubt = Doubt.IF_CUT_SHORT if task.spec.dont_filter else Doubt.NONE
+            buffer.note_page(final_page(task), doubt)
         if not task.hops:
             return self._journal.complete(task, buffer)
         key, also_seen = final_key(task), None
@@ -82,6 +86,8 @@ class Decisions:
             except Raised as raised:
                 why = f"{decision.explanation}. Then its errback raised {one_line(raised.error)}"
                 decision = Dead("callback_error", why, user_traceback(raised.error))
+            if buffer:
+                buffer.note_page(requested_page(task.spec), Doubt.ALWAYS)
             for _, why, item in buffer.invalid if buffer else ():
                 dead = Dead("invalid_item", f"An item of its errback is not valid: {why}")
                 assert buffer

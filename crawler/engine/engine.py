@@ -11,6 +11,7 @@ from collections.abc import Coroutine
 from random import Random
 from typing import Any, Literal
 
+from crawler.changes.records import START
 from crawler.config import reloading
 from crawler.config.settings import Settings
 from crawler.engine.alarm import Alarm
@@ -74,7 +75,7 @@ class Engine:
 
         process = self._process = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
         guard = self.guard = Guard()
-        journal = self.journal = Journal(store, float(facts["created"]), pages)
+        journal = self.journal = Journal(store, facts, pages)
         alarm = self._alarm = Alarm(self._dispatch)
         scope = Scope(spider.allowed_domains, spider._site)
         scheduler = self._scheduler = Scheduler(options.settings, scope, journal, Random(), process)
@@ -160,6 +161,7 @@ class Engine:
         store, journal = self._store, self.journal
 
         async def keep(buffer: OutputBuffer, number: int) -> None:
+            buffer.note_page(START)
             journal.add(buffer)
             if number % _START_OUTPUTS_A_COMMIT:
                 journal.alarm.ring_in(0.005)

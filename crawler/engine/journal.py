@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from typing import TYPE_CHECKING
 
+from crawler.changes.records import redirect_record
 from crawler.engine.alarm import Alarm
 from crawler.engine.cpu import CpuMeter
 from crawler.masking import mask_text
@@ -15,7 +16,15 @@ from crawler.policy.domain import Domain
 from crawler.policy.outcomes import Kind, Outcome
 from crawler.policy.permit import Permit
 from crawler.store.history import Event, latency_band, outcome_name, time_slot
-from crawler.store.protocol import Batch, CallbackOutput, Diversion, Row, Store, domain_namespace
+from crawler.store.protocol import (
+    Batch,
+    CallbackOutput,
+    Diversion,
+    Namespace,
+    Row,
+    Store,
+    domain_namespace,
+)
 from crawler.task import Task, encode, storable
 
 if TYPE_CHECKING:
@@ -49,7 +58,9 @@ class RecentKeys:
 
 
 class Journal:
-    def __init__(self, store: Store, created: float, pages: int) -> None:
+    def __init__(self, store: Store, facts: Namespace, pages: int) -> None:
+        self.repeats = "run" in facts  # so each page's links and items are noted
+        self.created = float(facts["created"])
         self.now = store.now
         self.pages = pages  # handled in this run
         self.seen = RecentKeys(50_000)  # duplicate keys that the job holds; it knows of more
@@ -57,7 +68,6 @@ class Journal:
         self.due = asyncio.Event()  # it is time to commit
         self.alarm = Alarm(self.due.set)
         self._store = store
-        self._created = created
         self._batch = Batch()
         self._waiters: list[asyncio.Future[None]] = []
         self._attempts: Counter[tuple[str, str]] = Counter()
@@ -87,6 +97,8 @@ class Journal:
             self.pages += buffer.output.is_page
         if extra:
             self._batch.outputs.append(extra)
+        if self.repeats and task.hops:
+            self._batch.outputs.append(CallbackOutput(record=redirect_record(task)))
         if diversion:
             self._batch.diversions.append(diversion)
         if skip:
@@ -166,7 +178,7 @@ class Journal:
                 waiter.set_result(None)
 
     def _tally(self) -> None:
-        slot = time_slot(self.now(), self._created)
+        slot = time_slot(self.now(), self.created)
         for (identity, outcome), amount in self._attempts.items():
             self.count(f"sent:{outcome}", amount)
             self.count(f"{slot} {outcome}", amount, "timeline")

@@ -60,7 +60,10 @@ class Leases:
     def take(self, work: Work, now: float) -> None:
         self._work = work
         for name, namespace in work.leases.items():
-            self._held[name] = Lease(self._scheduler.hold(name, namespace, now), now, now)
+            domain = self._scheduler.hold(name, namespace, now)
+            if self._journal.repeats:
+                domain.forget_figures(before=self._journal.created)
+            self._held[name] = Lease(domain, now, now)
         for name, top in work.new_priorities.items():
             if lease := self._held.get(name):
                 head = lease.domain.head

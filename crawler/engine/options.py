@@ -23,4 +23,6 @@ class RunOptions(Struct):
     cache: Literal["replay", "revalidate"] | None = None
     scratch: str | None = None  # a folder for the job, in place of the store
     outputs: list[Output] = field(default_factory=list)
+    again: bool = False
+    changes: list[Output] = field(default_factory=list)
     command: Callable[[str], str] | None = None  # what a person types to resume the named job

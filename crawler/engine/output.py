@@ -7,6 +7,7 @@ from collections.abc import Container
 from typing import Any
 
 from crawler import urls
+from crawler.changes.records import Doubt, PageRecord, page_id
 from crawler.engine.guard import Call
 from crawler.engine.journal import Journal
 from crawler.engine.options import RunOptions
@@ -31,11 +32,18 @@ class OutputBuffer:
         self._options, self._scope, self._journal, self._call = options, scope, journal, call
         self._only = only  # a replay for an invalid item must not repeat the page's other output
         self._items = 0
+        self._links: dict[str, None] | None = {} if journal.repeats else None
 
     @property
     def known_urls(self) -> Container[str]:
         """Some of the URLs for which a plain GET would be a duplicate."""
-        return () if self._call.session else self._journal.seen.young
+        return () if self._call.session or self._links is not None else self._journal.seen.young
+
+    def note_page(self, page: str, doubt: Doubt = Doubt.NONE) -> None:
+        """In a job that repeats, have the commit say which page all of this came from."""
+        if self._links is not None:
+            record = PageRecord(page, list(self._links), len(self.output.items), doubt)
+            self.output.record = encode(record)
 
     def count(self, name: str) -> None:
         self.counts[name] = self.counts.get(name, 0) + 1
@@ -68,6 +76,8 @@ class OutputBuffer:
         if url in self._journal.skipped["offsite"]:
             return None
         session = self._call.session if request.session is None else request.session
+        if self._links is not None and self._scope.allows(*urls.locate(url)):
+            self._links[page_id(url, request.method, request.body, session)] = None
         method = f"{request.method} to {request.path}" if isinstance(request, Download) else None
         key = request_key(url, method or request.method, request.body, session)
         if request.dont_filter:

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from crawler.store.catalog import pages
-from crawler.store.protocol import Store
+from crawler.store.protocol import ItemSource
 from crawler.task import encode
 
 _PAGE = 1000
@@ -38,7 +38,7 @@ def json_lines(page: list[tuple[int, str]], for_terminal: bool = False) -> bytes
     return text.encode()
 
 
-async def write_json(store: Store, path: Path) -> None:
+async def write_json(store: ItemSource, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         file.write("[")
         separator = "\n"
@@ -48,7 +48,7 @@ async def write_json(store: Store, path: Path) -> None:
         file.write("\n]\n")
 
 
-async def write_csv(store: Store, path: Path) -> None:
+async def write_csv(store: ItemSource, path: Path) -> None:
     columns, last = await _columns(store)
     # The BOM is what tells a spreadsheet that the file is UTF-8.
     with path.open("w", encoding="utf-8-sig" if columns else "utf-8", newline="") as file:
@@ -59,7 +59,7 @@ async def write_csv(store: Store, path: Path) -> None:
             writer.writerows([_cell(item.get(name)) for name in columns] for item in items)
 
 
-async def write_sqlite(store: Store, path: Path) -> None:
+async def write_sqlite(store: ItemSource, path: Path) -> None:
     columns, last = await _columns(store)
     with closing(sqlite3.connect(path)) as db, db:
         if len(columns) > (most := db.getlimit(sqlite3.SQLITE_LIMIT_COLUMN)):
@@ -74,7 +74,7 @@ async def write_sqlite(store: Store, path: Path) -> None:
 WRITERS = {".json": write_json, ".csv": write_csv, ".sqlite": write_sqlite}
 
 
-async def _columns(store: Store) -> tuple[list[str], int]:
+async def _columns(store: ItemSource) -> tuple[list[str], int]:
     """Every key in order of first use, and the last item read: a running job goes on adding."""
     columns: dict[str, Any] = {}
     last = 0
@@ -85,7 +85,7 @@ async def _columns(store: Store) -> tuple[list[str], int]:
     return list(columns), last
 
 
-async def _items(store: Store, last: int) -> AsyncIterator[list[dict[str, Any]]]:
+async def _items(store: ItemSource, last: int) -> AsyncIterator[list[dict[str, Any]]]:
     async for page in pages(store.items, _PAGE):
         yield [msgspec.json.decode(item) for id, item in page if id <= last]
         if page[-1][0] >= last:

@@ -19,7 +19,7 @@ from crawler.errors import CrawlError, UsageError
 from crawler.export import formats
 from crawler.export.drafts import draft_of, publish, remove_abandoned_drafts
 from crawler.store.catalog import pages
-from crawler.store.protocol import Store
+from crawler.store.protocol import ItemSource
 
 Page = list[tuple[int, str]]
 
@@ -53,14 +53,14 @@ class Output:
     def interrupt(self) -> None:
         """The run is to end, so a reader that takes nothing is no longer waited for."""
 
-    async def catch_up(self, store: Store) -> None:
+    async def catch_up(self, store: ItemSource) -> None:
         async for page in pages(store.items, _PAGE, self.position):
             await self.write(page)
 
-    async def finish(self, store: Store) -> None:
+    async def finish(self, store: ItemSource) -> None:
         await self.catch_up(store)
 
-    async def finish_if_new(self, store: Store) -> None:
+    async def finish_if_new(self, store: ItemSource) -> None:
         """Finish, unless that would replace something."""
 
     def close(self) -> None:
@@ -95,7 +95,7 @@ class Stdout(Output):
     def interrupt(self) -> None:
         self._interrupted = True
 
-    async def finish(self, store: Store) -> None:
+    async def finish(self, store: ItemSource) -> None:
         await self._flush()
         await super().finish(store)
 
@@ -180,7 +180,7 @@ class File(Output):
                 self._path.open("ab").close()
             draft.touch()
 
-    async def finish_if_new(self, store: Store) -> None:
+    async def finish_if_new(self, store: ItemSource) -> None:
         if not self._path.exists():
             await self.finish(store)
 
@@ -188,11 +188,11 @@ class File(Output):
 class WholeFile(File):
     streams = False
 
-    def __init__(self, name: str, write: Callable[[Store, Path], Awaitable[None]]) -> None:
+    def __init__(self, name: str, write: Callable[[ItemSource, Path], Awaitable[None]]) -> None:
         super().__init__(name)
         self._write = write
 
-    async def finish(self, store: Store) -> None:
+    async def finish(self, store: ItemSource) -> None:
         with self._explained(), draft_of(self._path) as draft:
             await self._write(store, draft)
             publish(draft, self._path)
@@ -211,7 +211,7 @@ class LinesFile(File):
         self.close()
         self.position = 0
 
-    async def finish(self, store: Store) -> None:
+    async def finish(self, store: ItemSource) -> None:
         with self._explained():
             if self._file and not self._is_in_place(self._file):
                 self.start_over()  # it was removed, or another process of the fleet replaced it

@@ -156,6 +156,11 @@ class Domain(Struct, eq=False):
             else:
                 self.origins[key] = Origin(key, decode_origin(value))
 
+    def forget_figures(self, before: float) -> None:
+        """Each run of a job that repeats has figures of its own."""
+        if self.state.figures.last_sent < before:
+            self.state.figures = Figures()
+
     def changes(self, now: float) -> dict[str, str | None]:
         """What `restore` needs, as far as it may have changed."""
         figures, limit = self.state.figures, self.rate(now)

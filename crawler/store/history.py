@@ -27,6 +27,26 @@ class ProxyState(Struct, omit_defaults=True):
     fault: str = ""
 
 
+class RunSummary(Struct, omit_defaults=True):
+    """A run that is over, of a job that repeats."""
+
+    run: int
+    at: float
+    log: str  # the names of its logs begin with this
+    items: int
+    baseline: int = 0  # items that it was compared with
+    added: int = 0
+    changed: int = 0
+    removed: int = 0
+    unconfirmed: int = 0
+    keyless: int = 0  # items that lack a field of the key, and were not compared
+    conflicts: int = 0  # keys that items with different content share
+    keyless_examples: list[str] = []
+    conflict_examples: list[str] = []
+    rejected: str = ""  # why it wrote no changes, and did not become the baseline
+
+
+decode_run = msgspec.json.Decoder(RunSummary).decode
 decode_event = msgspec.json.Decoder(Event).decode
 decode_proxy = msgspec.json.Decoder(ProxyState).decode
 

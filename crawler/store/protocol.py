@@ -23,6 +23,9 @@ DIVERTED_AT = 3  # requests that temporary redirects have brought to one URL
 # A read of items or letters ends with the one that brings it to this size.
 PAGE_BYTES = 4 * 2**20
 
+PAGE_LOG = "pages"  # each entry is the id of a call's first item, a space, and its `record`
+OF_ONE_RUN = ("started", "stopped", "untracked", "shells:first")  # facts that the next run drops
+
 
 class Lost(CrawlError):
     """This process no longer holds its part of a shared job, and must join it again."""
@@ -63,6 +66,7 @@ class CallbackOutput(Struct):
     rows: list[tuple[str | None, Row]] = field(default_factory=list)  # with their duplicate keys
     items: list[str] = field(default_factory=list)
     letters: list[tuple[str, str]] = field(default_factory=list)  # reason and letter
+    record: str | None = None  # for PAGE_LOG, in a job that repeats
 
 
 class Batch(Struct):
@@ -97,11 +101,34 @@ class Work(Struct):
     scarce: bool = False  # there are fewer domains than processes
 
 
+class ItemSource(Protocol):
+    async def items(self, after: int, limit: int) -> list[tuple[int, str]]: ...
+
+
+class Runs(Protocol):
+    """The runs of a job that repeats, and its logs, which are named lists of texts."""
+
+    async def enter(self, after: int, kept_logs: list[str]) -> bool:
+        """Use the job's present run until the job is closed, and make it a job that repeats.
+
+        If that run has the number `after`, it is first emptied to begin the next, and other logs
+        are dropped. False, with nothing done, if another process still uses that run.
+        """
+
+    async def end(self, run: int, namespaces: NamespaceChanges) -> None:
+        """Save what makes a run over, unless it is over already."""
+
+    async def append(self, log: str, texts: list[str]) -> None: ...
+
+    async def read(self, log: str, after: int, limit: int) -> list[tuple[int, str]]: ...
+
+
 class Store(Protocol):
     """One job."""
 
     name: str
     shared: bool  # other processes may run it too
+    runs: Runs
 
     def now(self) -> float:
         """Seconds since the epoch, by a clock that every process of the job agrees on."""

@@ -169,6 +169,10 @@ function steps.commit()
       for _, keyed in ipairs(output.rows) do
         if is_new(keyed[1]) then enqueue_new(keyed[2]) else add(totals, 'skip:duplicate', 1) end
       end
+      if output.record ~= null then
+        local first = whole((call('HGET', P .. 'serials', 'items') or 0) + 1)
+        call('HSET', P .. 'log:pages', call('HLEN', P .. 'log:pages') + 1, first .. ' ' .. output.record)
+      end
       for _, item in ipairs(output.items) do
         call('HSET', P .. 'items', call('HINCRBY', P .. 'serials', 'items', 1), item)
         add(totals, 'items', 1)

@@ -7,7 +7,7 @@ import base64
 import hashlib
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.resources import files
 from typing import Any
 
@@ -25,8 +25,10 @@ from crawler.store.protocol import (
     Namespace,
     NamespaceChanges,
     Row,
+    Runs,
     Work,
 )
+from crawler.store.redis_runs import RedisRuns
 from crawler.task import encode
 
 # A lease lasts 10 s. Sending stops long before, so that two holders can never overlap.
@@ -87,6 +89,8 @@ class RedisStore:
         self._script = client.register_script((files(__package__) / "redis.lua").read_text())
         self._page = client.register_script((files(__package__) / "redis_page.lua").read_text())
         self._epoch = server_time - time.monotonic()
+        self._runs = RedisRuns(self, client, url, self._prefix)
+        self.runs: Runs = self._runs
         self._process = ""
         self._sure_until = 0.0
         self._heartbeat: Heartbeat | None = None
@@ -140,7 +144,7 @@ class RedisStore:
         return bool(await self._ask("sismember", "seen", _short(key)))
 
     async def namespaces(self, *names: str) -> list[Namespace]:
-        with explained(self._address):
+        with self.explained():
             pipeline = self._redis.pipeline(transaction=False)
             for name in names:
                 pipeline.hgetall(f"{self._prefix}shelf:{name}")
@@ -164,7 +168,7 @@ class RedisStore:
     async def items(self, after: int, limit: int) -> list[tuple[int, str]]:
         last, dropped = await self._ask("hmget", "serials", ["items", "dropped"])
         after = max(after, int(dropped or 0))
-        return await self._by_id(
+        return await self.by_id(
             "items", list(range(after + 1, min(after + limit, int(last or 0)) + 1))
         )
 
@@ -173,13 +177,13 @@ class RedisStore:
 
     async def letters(self, after: int, limit: int) -> list[tuple[int, str]]:
         ids = await self._ask("zrangebyscore", "letter_ids", f"({after}", "+inf", 0, limit)
-        return await self._by_id("letters", [int(id) for id in ids])
+        return await self.by_id("letters", [int(id) for id in ids])
 
     async def remove_letters(self, replays: dict[int, Row | None]) -> int:
         return int(await self._step("remove_letters", sorted(replays.items())))
 
     async def size(self) -> int:
-        with explained(self._address):
+        with self.explained():
             pipeline = self._redis.pipeline(transaction=False)
             async for key in self._redis.scan_iter(f"{self._prefix}*", 1000):
                 pipeline.memory_usage(key, samples=50)
@@ -187,6 +191,11 @@ class RedisStore:
 
     async def close(self) -> None:
         self._stop_heartbeat()  # the connection is the catalog's
+        with suppress(CrawlError):  # then its place in the run runs out by itself
+            await self._runs.close()
+
+    def explained(self) -> AbstractContextManager[None]:
+        return explained(self._address)
 
     def _renew(self) -> None:
         """Runs in the heartbeat's thread. It gives no leave to send: only `lease` does."""
@@ -204,7 +213,7 @@ class RedisStore:
 
     async def _step(self, step: str, value: object = None) -> Any:
         try:
-            with explained(self._address):
+            with self.explained():
                 reply = await self._script(args=[self._prefix, step, self._process, encode(value)])
         except Lost:
             self._sure_until = 0.0
@@ -212,11 +221,11 @@ class RedisStore:
         return msgspec.json.decode(reply)
 
     async def _ask(self, command: str, key: str, *arguments: object) -> Any:
-        with explained(self._address):
+        with self.explained():
             return await getattr(self._redis, command)(self._prefix + key, *arguments)
 
-    async def _by_id(self, key: str, ids: list[int]) -> list[tuple[int, str]]:
-        with explained(self._address):
+    async def by_id(self, key: str, ids: list[int]) -> list[tuple[int, str]]:
+        with self.explained():
             values = await self._page([self._prefix + key], [PAGE_BYTES, *ids]) if ids else []
         return [(id, value) for id, value in zip(ids, values, strict=False) if value is not None]
 

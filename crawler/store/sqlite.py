@@ -19,6 +19,7 @@ from crawler.errors import CrawlError
 from crawler.store.protocol import (
     DIVERTED_AT,
     PAGE_BYTES,
+    PAGE_LOG,
     RETURNING,
     Batch,
     Claim,
@@ -26,13 +27,16 @@ from crawler.store.protocol import (
     Namespace,
     NamespaceChanges,
     Row,
+    Runs,
     Work,
     domain_namespace,
 )
+from crawler.store.sqlite_runs import SqliteRuns
 
 KEPT_EVENTS = 2000
 
 _IDS = "(SELECT value FROM json_each(?))"
+_PAGE = "SELECT id, data FROM {} WHERE id > ? ORDER BY id LIMIT ?"
 _HAS_READY = "EXISTS (SELECT 1 FROM queue WHERE due = 0 AND domain = domains.name)"
 
 
@@ -65,6 +69,7 @@ class SqliteStore:
         is_running: Callable[[], bool],
     ) -> None:
         self.name = name
+        self.runs: Runs = SqliteRuns(self)
         self._path = path
         self._db = db
         self._connections = connections
@@ -78,7 +83,7 @@ class SqliteStore:
         return True
 
     async def join(self, process: str) -> None:
-        with self._transaction() as db:
+        with self.transaction() as db:
             # Only a request that has been in a crash is marked before it leaves, so the first
             # crash is held against all that were claimed.
             db.execute(
@@ -88,15 +93,15 @@ class SqliteStore:
             db.execute("INSERT INTO shelves VALUES ('processes', ?, '')", (process,))
 
     async def leave(self, namespaces: NamespaceChanges | None = None) -> None:
-        with self._transaction():
-            self._save(namespaces or {})
+        with self.transaction():
+            self.save(namespaces or {})
             self._dismiss()
 
     async def take_role(self, role: str) -> bool:
         return True
 
     async def commit(self, batch: Batch) -> list[str]:
-        with self._transaction(batch.durable) as db:
+        with self.transaction(batch.durable) as db:
             total = Counter(batch.counts.get("total", ()))
             if batch.maybe_sent:
                 db.execute(
@@ -105,7 +110,7 @@ class SqliteStore:
             rows = self._store_outputs(batch, total)
             diverted_to = [one.url for one in batch.diversions if self._divert(one, total)]
             self._enqueue(rows, batch.finished, batch.requeued, total)
-            self._save(batch.namespaces)
+            self.save(batch.namespaces)
             db.executemany(
                 f"""UPDATE domains SET held = 0, top = NULL, wake = iif({_HAS_READY}, ?2, NULL)
                     WHERE name = ?1""",
@@ -121,7 +126,7 @@ class SqliteStore:
 
     async def lease(self, room: int, wanted: list[str]) -> Work:
         now, work = self.now(), Work()
-        with self._transaction() as db:
+        with self.transaction() as db:
             tops: dict[str, float] = {}
             for domain, priority in db.execute(
                 """UPDATE queue SET due = 0 WHERE id IN
@@ -150,7 +155,7 @@ class SqliteStore:
         return work
 
     async def claim(self, amounts: dict[str, int]) -> dict[str, list[Claim]]:
-        with self._transaction() as db:
+        with self.transaction() as db:
             claims = {
                 domain: [
                     Claim(*row)
@@ -167,8 +172,8 @@ class SqliteStore:
         return claims
 
     async def note(self, fact: str, value: str) -> None:
-        with self._transaction():
-            self._save({"job": {fact: value}})
+        with self.transaction():
+            self.save({"job": {fact: value}})
 
     async def seen(self, key: str) -> bool:
         return bool(self._read("SELECT 1 FROM seen WHERE key = ?", key))
@@ -192,17 +197,17 @@ class SqliteStore:
         return at_work if len(at_work) == limit else self._read(query.format(""), limit)
 
     async def items(self, after: int, limit: int) -> list[tuple[int, str]]:
-        return self._page("items", after, limit)
+        return self.read_page(_PAGE.format("items"), after, limit)
 
     async def drop_items(self, up_to: int) -> None:
-        with self._transaction() as db:
+        with self.transaction() as db:
             db.execute("DELETE FROM items WHERE id <= ?", [up_to])
 
     async def letters(self, after: int, limit: int) -> list[tuple[int, str]]:
-        return self._page("letters", after, limit)
+        return self.read_page(_PAGE.format("letters"), after, limit)
 
     async def remove_letters(self, replays: dict[int, Row | None]) -> int:
-        with self._transaction() as db:
+        with self.transaction() as db:
             removed = db.execute(
                 f"DELETE FROM letters WHERE id IN {_IDS} RETURNING id, reason",
                 [json.dumps(list(replays))],
@@ -222,7 +227,7 @@ class SqliteStore:
             connection.close()
 
     @contextmanager
-    def _transaction(self, durable: bool = False) -> Iterator[sqlite3.Connection]:
+    def transaction(self, durable: bool = False) -> Iterator[sqlite3.Connection]:
         db = self._db
         with explained(self.name, self._path):
             if durable:
@@ -237,11 +242,10 @@ class SqliteStore:
         with explained(self.name, self._path):
             return self._db.execute(query, values).fetchall()
 
-    def _page(self, table: str, after: int, limit: int) -> list[tuple[int, str]]:
-        query = f"SELECT id, data FROM {table} WHERE id > ? ORDER BY id LIMIT ?"
+    def read_page(self, query: str, *values: object) -> list[tuple[int, str]]:
         page, room = [], PAGE_BYTES
         with explained(self.name, self._path), closing(self._db.cursor()) as cursor:
-            for row in cursor.execute(query, (after, limit)):
+            for row in cursor.execute(query, values):
                 page.append(row)
                 if (room := room - len(row[1])) <= 0:
                     break
@@ -264,6 +268,7 @@ class SqliteStore:
         execute, see = self._db.cursor().execute, "INSERT OR IGNORE INTO seen VALUES (?)"
         rows: list[Row] = []
         items: list[str] = []
+        records: list[tuple[int, str]] = []  # each after the place of its first item
         for output in batch.outputs:
             if output.key and not execute(see, (output.key,)).rowcount:
                 total["skip:duplicate"] += output.is_page
@@ -272,10 +277,16 @@ class SqliteStore:
             new = [row for key, row in output.rows if not key or execute(see, (key,)).rowcount]
             total["skip:duplicate"] += len(output.rows) - len(new)
             rows += new
+            if output.record:
+                records.append((len(items), output.record))
             items += output.items
             for reason, letter in output.letters:
                 self._add_letter(reason, letter, total)
         self._db.executemany("INSERT INTO items (data) VALUES (?)", zip(items))
+        if records:
+            first = execute("SELECT last_insert_rowid()").fetchone()[0] + 1 - len(items)
+            entries = [(PAGE_LOG, f"{first + place} {record}") for place, record in records]
+            self._db.executemany("INSERT INTO logs VALUES (NULL, ?, ?)", entries)
         total["items"] += len(items)
         return rows
 
@@ -289,12 +300,12 @@ class SqliteStore:
         (held,) = self._db.execute(query, [diversion.url]).fetchone() or [None]
         letters = [*(held.split("\n") if held else ()), diversion.letter]
         if held != "" and len(letters) < DIVERTED_AT:
-            self._save({"diversions": {diversion.url: "\n".join(letters)}})
+            self.save({"diversions": {diversion.url: "\n".join(letters)}})
             return False
         for letter in letters:
             self._add_letter("diverted", letter, total)
         if held:
-            self._save({"diversions": {diversion.url: ""}})
+            self.save({"diversions": {diversion.url: ""}})
         return bool(held)
 
     def _enqueue(
@@ -338,7 +349,7 @@ class SqliteStore:
             [(domain, top, now) for domain, top in tops.items()],
         )
 
-    def _save(self, namespaces: NamespaceChanges) -> None:
+    def save(self, namespaces: NamespaceChanges) -> None:
         changes = [
             (name, *change)
             for name, namespace in namespaces.items()

@@ -1,0 +1,54 @@
+"""What a repeated run notes about each page, so that a failure can be told from a removal."""
+
+from __future__ import annotations
+
+import hashlib
+import zlib
+from enum import IntEnum
+
+from msgspec import Struct
+
+from crawler.policy.outcomes import TEMPORARY_REDIRECTS
+from crawler.request import request_key
+from crawler.task import Spec, Task, encode
+
+START = "start"  # stands for the spider's `start()`, from which all pages are reached
+FAMILY = 4  # characters of an id, which are equal for URLs that differ only in query or body
+
+
+class Doubt(IntEnum):
+    NONE = 0
+    ALWAYS = 1  # its items and links may be incomplete
+    IF_CUT_SHORT = 2  # another request for the same page may still have been queued
+
+
+class PageRecord(Struct, array_like=True, omit_defaults=True, gc=False):
+    """One call of the spider. Part of the job format."""
+
+    page: str
+    links: list[str]
+    items: int = 0
+    doubt: Doubt = Doubt.NONE
+
+
+def page_id(url: str, method: str = "GET", body: bytes = b"", session: str | None = None) -> str:
+    """Part of the job format."""
+    family = zlib.crc32(url.partition("?")[0].encode(errors="replace")) & 0xFFFF
+    key = request_key(url, method, body, session).encode(errors="replace")
+    return f"{family:04x}{hashlib.blake2b(key, digest_size=8).hexdigest()}"
+
+
+def requested_page(spec: Spec) -> str:
+    return page_id(spec.url, spec.method, spec.body, spec.session)
+
+
+def final_page(task: Task) -> str:
+    body = task.spec.body if task.method == task.spec.method else b""
+    return page_id(task.url, task.method, body, task.spec.session)
+
+
+def redirect_record(task: Task) -> str:
+    """A redirect is a page with one link. A temporary one may hide the page that was asked for."""
+    is_temporary = any(hop.status in TEMPORARY_REDIRECTS for hop in task.hops)
+    doubt = Doubt.ALWAYS if is_temporary else Doubt.NONE
+    return encode(PageRecord(requested_page(task.spec), [final_page(task)], 0, doubt))
