@@ -130,6 +130,22 @@ def redis():
             yield f"a queued URL takes {each(100_000, 'used_memory'):.0f} bytes"
 
 
+def changes():
+    costs = {}
+    for count in 100_000, 1_000_000:
+        words = [*rig.CRAWL, "run", Path(__file__).with_name("stock.py"), "-a", f"count={count}"]
+        with rig.site() as (port,):
+            words += ["-a", f"port={port}", "-s", "defaults.rate=unlimited", "--job", f"n{count}"]
+            for night in "01":
+                flags = ["-a", f"night={night}", "--again", "--changes", "changes.jsonl"]
+                costs[count] = rig.cost([*map(str, words), *flags])
+        if (found := len(Path("changes.jsonl").read_bytes().splitlines())) != count // 100:
+            sys.exit(f"the second run found {found} changes of {count // 100}")
+        cost = costs[count]
+        yield f"a second run of {count:,} items: {cost.cpu:.1f} s of CPU, {cost.peak_mb:.0f} MB"
+    yield f"ten times the items take {costs[1_000_000].cpu / costs[100_000].cpu:.1f}x the CPU"
+
+
 BENCHMARKS = {
     one.__name__: one
     for one in (
@@ -141,6 +157,7 @@ BENCHMARKS = {
         view,
         fleet,
         redis,
+        changes,
         rendering,
         rendering_memory,
     )

@@ -54,6 +54,7 @@ class Result:
     items: list[Item]  # empty if they went to an `output` or to sinks
     skipped: dict[str, int]
     dead_letters: dict[str, int]
+    changes: dict[str, int] | None = None  # how many of each kind, after a run with `again`
 
 
 class _Handover(Output):
@@ -137,13 +138,16 @@ async def _run(run_options: RunOptions, items: list[Item], keep_job: bool) -> Re
                 await catalog.remove(status.job)
     if error:
         raise error
-    counts = status.skipped, status.dead_letters
+    changes = status.comparison.changes if status.comparison else None
+    counts = status.skipped, status.dead_letters, changes
     return Result(status.job, ending == "finished", status.pages, status.items, items, *counts)
 
 
 def _run_options(given: type[Spider] | Spider, options: Options) -> RunOptions:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"unknown option {min(unknown)!r}; give a spider's arguments to the spider")
+    if options.get("again") and not options.get("keep_job", True):
+        raise UsageError("again=True compares with the job's last run, so the job must be kept")
     if options.get("cache") not in (None, "replay", "revalidate"):
         raise UsageError('cache must be "replay", "revalidate" or None')
     spider = given() if isinstance(given, type) else given

@@ -49,7 +49,8 @@ WITH RECURSIVE found(page) AS (
 CREATE TABLE new_trouble AS
     SELECT parent, substr(child, 1, {FAMILY}) AS family, max(is_new) AS is_new FROM (
         SELECT parent, child, NOT max(is_old) AS is_new FROM (
-            SELECT page AS parent, link.value AS child, 0 AS is_old FROM pages, json_each(links) link
+            SELECT page AS parent, link.value AS child, 0 AS is_old
+                FROM pages, json_each(links) link
                 WHERE page IN (SELECT parent FROM dropped) AND link.value IN troubled
             UNION ALL SELECT page, link.value, 1 FROM old_pages, json_each(links) link
                 WHERE page IN (SELECT parent FROM dropped) AND link.value IN troubled

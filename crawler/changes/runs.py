@@ -13,8 +13,8 @@ from crawler.changes.compare import compare
 from crawler.config.models import Config
 from crawler.errors import CrawlError, MissedExpectation, UsageError
 from crawler.export.outputs import Output, for_each_output
-from crawler.store.history import RunSummary, decode_run
-from crawler.store.protocol import Store
+from crawler.store.history import RunSummary, read_runs
+from crawler.store.protocol import NamespaceChanges, Store
 from crawler.task import encode
 
 _WAIT_FOR_OTHERS = 12.0  # a little longer than a killed process still counts
@@ -29,12 +29,6 @@ class Changes:
 
     async def items(self, after: int, limit: int) -> list[tuple[int, str]]:
         return await self._store.runs.read(self._log, after, limit)
-
-
-async def read_runs(store: Store) -> list[RunSummary]:
-    """The kept runs that are over, oldest first."""
-    (runs,) = await store.namespaces("runs")
-    return sorted(map(decode_run, runs.values()), key=lambda summary: summary.run)
 
 
 async def begin_run(store: Store, config: Config) -> bool:
@@ -88,11 +82,10 @@ async def end_run(
         await for_each_output(outputs, lambda output: output.finish(Changes(store, summary)))
     summary.rejected = str(error or "")
     forgotten = runs[: max(0, len(runs) + 1 - config.changes.keep)]
-    await store.runs.end(
-        summary.run,
-        {
-            "job": {"over": facts["run"]} | ({} if error else {"baseline": summary.log}),
-            "runs": {facts["run"]: encode(summary), **{str(one.run): None for one in forgotten}},
-        },
-    )
+    changes: NamespaceChanges = {"job": {"over": facts["run"]}}
+    changes["runs"] = {facts["run"]: encode(summary)}
+    changes["runs"].update(dict.fromkeys(str(one.run) for one in forgotten))
+    if error is None:
+        changes["job"]["baseline"] = summary.log
+    await store.runs.end(summary.run, changes)
     return error

@@ -124,6 +124,11 @@ def _add_job_commands(commands: Commands) -> None:
     status = _command(commands, "status", "jobs:status", "show how a job stands", job=True)
     status.add_argument("--json", action="store_true", help="print JSON")
     _add_output(_command(commands, "export", "jobs:export", "write a job's items", job=True), True)
+    changes = _command(commands, "changes", "jobs:changes", "write what a run changed", job=True)
+    _add_output(changes, False)
+    changes.add_argument(
+        "--run", type=_number(1), metavar="N", help="a kept run; default: the last"
+    )
     report = _command(commands, "report", "jobs:report", "write an HTML page on a job", job=True)
     report.add_argument(
         "-o", "--output", default="report.html", metavar="FILE", help="- for stdout"

@@ -1,4 +1,4 @@
-"""`crawl status`, `export`, `report` and `jobs`."""
+"""`crawl status`, `export`, `changes`, `report` and `jobs`."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from typing import Any
 
 import msgspec
 
+from crawler.changes.runs import Changes
 from crawler.cli.options import chosen_job, job_flags, sources_of
 from crawler.cli.terminal import confirm, console, print_table, say
 from crawler.config.units import format_size, parse_duration
@@ -22,8 +23,9 @@ from crawler.observe import summary
 from crawler.observe.report import render_report
 from crawler.observe.status import read_status
 from crawler.store.catalog import open_catalog
+from crawler.store.history import read_runs
 from crawler.store.letters import iso_time
-from crawler.store.protocol import Catalog
+from crawler.store.protocol import Catalog, ItemSource
 
 
 async def status(options: Namespace) -> None:
@@ -51,14 +53,33 @@ async def export(options: Namespace) -> None:
         count = (await store.counts()).get("items", 0)
         if count and not await store.items(0, 1):
             raise CrawlError(f'job "{store.name}" has no items left: they went to its sinks')
-
-        async def write(output: Output) -> None:
-            with closing(output):
-                output.check()
-                await output.finish(store)
-
-        await for_each_output(outputs, write)
+        await _write(outputs, store)
     say(f"Wrote {summary.plural(count, 'item')} to {', '.join(o.name for o in outputs)}")
+
+
+async def changes(options: Namespace) -> None:
+    outputs = open_outputs(options.output or ["-"], sources_of(options).store())
+    async with chosen_job(options) as store:
+        runs = {run.run: run for run in await read_runs(store)}
+        if not runs:
+            raise UsageError(f'no run of job "{store.name}" has been compared; run it with --again')
+        if (run := runs.get(options.run or max(runs))) is None:
+            raise UsageError(
+                f"run {options.run} is not kept; choose from {min(runs)} to {max(runs)}"
+            )
+        if run.rejected:
+            raise CrawlError(f"run {run.run} wrote no changes: {run.rejected}")
+        await _write(outputs, Changes(store, run))
+    say(f"Run {run.run}: " + ", ".join(f"{count:,} {name}" for name, count in run.changes.items()))
+
+
+async def _write(outputs: list[Output], source: ItemSource) -> None:
+    async def write(output: Output) -> None:
+        with closing(output):
+            output.check()
+            await output.finish(source)
+
+    await for_each_output(outputs, write)
 
 
 async def report(options: Namespace) -> None:

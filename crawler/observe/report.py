@@ -31,6 +31,7 @@ async def render_report(store: Store) -> str:
     chart = timeline(await store.counts("timeline"), events)
     changes = [(iso_time(e.at)[11:19], e.subject, e.text) for e in events[-_ROWS:]]
     sections = {
+        "Changes": _runs(status),
         "Requests over time": f'{chart}<p class="legend">{legend}</p>',
         "Advice": _advice(status),
         "Latency": _latency(await store.counts("latency")),
@@ -77,6 +78,17 @@ def _tiles(status: Status) -> str:
     }
     tiles = "".join(f"<div><b>{n:,}</b><span>{name}</span></div>" for name, n in counts.items())
     return f'<div class="tiles">{tiles}</div>'
+
+
+def _runs(status: Status) -> str:
+    header = "run", "ended (UTC)", "items", "added", "changed", "removed", "unconfirmed", "note"
+    rows = []
+    for run in reversed(status.runs):
+        counts = [""] * 4 if run.rejected else run.changes.values()
+        odd = {"without the key": run.keyless, "keys shared": run.conflicts}
+        note = run.rejected or ", ".join(f"{n:,} {what}" for what, n in odd.items() if n)
+        rows.append((run.run, iso_time(run.at)[:16].replace("T", " "), run.items, *counts, note))
+    return _table(header, rows)
 
 
 def _advice(status: Status) -> str:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from crawler.config.units import format_duration
 from crawler.masking import mask_text
 from crawler.policy.domain import DomainState, decode_origin, decode_state
-from crawler.store.history import OUTCOMES
+from crawler.store.history import OUTCOMES, RunSummary, read_runs
 from crawler.store.protocol import Namespace, Store, domain_namespace
 
 _WAITS = {
@@ -83,6 +83,13 @@ class Status(Struct):
     limited_by: dict[str, int]  # requests sent while `cpu` or the global `concurrency` ran short
     rendering: Rendering
     shells: Shells
+    run: int | None  # the number of the present run, in a job that repeats
+    runs: list[RunSummary]  # those that are over and kept
+
+    @property
+    def comparison(self) -> RunSummary | None:
+        """The present run's, once it is over."""
+        return self.runs[-1] if self.runs and self.runs[-1].run == self.run else None
 
 
 async def read_status(store: Store, domains: int = 10) -> Status:
@@ -115,6 +122,8 @@ async def read_status(store: Store, domains: int = 10) -> Status:
             for (name, queued), namespace in zip(queues, namespaces, strict=True)
         ],
         command=facts.get("command"),
+        run=int(facts["run"]) if "run" in facts else None,
+        runs=await read_runs(store) if "run" in facts else [],
         limited_by=_under("limit:", totals),
         rendering=Rendering(
             pages=totals.get("render:pages", 0),

@@ -47,6 +47,16 @@ def figures(status: Status) -> list[str]:
         and f"{plural(status.cache_hits, 'hit')}, mean age {format_duration(status.cache_age)}",
         "unchanged": status.cache_unchanged and plural(status.cache_unchanged, "page"),
     }
+    if run := status.comparison:
+        counts = ", ".join(f"{name}: {count:,}" for name, count in run.changes.items())
+        rows[f"run {run.run}"] = f"no changes written: {run.rejected}" if run.rejected else counts
+        rows["not compared"] = run.keyless and (
+            f"{plural(run.keyless, 'item')} without the key, such as {run.keyless_examples[0]}"
+        )
+        rows["ambiguous"] = run.conflicts and (
+            f"{plural(run.conflicts, 'key')} shared by items that differ, such as "
+            + ", ".join(run.conflict_examples)
+        )
     return [f"  {name:<13} {value}" for name, value in rows.items() if value]
 
 
@@ -147,7 +157,7 @@ def default_rate_note(status: Status, settings: Settings) -> str | None:
 def next_steps(status: Status, flags: str, exported: bool) -> list[str]:
     """`flags` are those that lead another command to the same job."""
     steps = []
-    if status.state == "stopped" and status.command:
+    if status.state == "stopped" and status.command and not status.comparison:
         steps.append(f"Resume with: {status.command}")
     if status.dead_letters:
         steps.append(f"See what failed: crawl dlq list {flags}")

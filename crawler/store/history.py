@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from crawler.policy.outcomes import Kind, Outcome
+from crawler.store.protocol import Store
 
 OUTCOMES = ("ok", "redirect", "client_error", "blocked", "throttled", "server_error", "no_answer")
 
@@ -27,7 +28,7 @@ class ProxyState(Struct, omit_defaults=True):
     fault: str = ""
 
 
-class RunSummary(Struct, omit_defaults=True):
+class RunSummary(Struct):
     """A run that is over, of a job that repeats."""
 
     run: int
@@ -45,10 +46,22 @@ class RunSummary(Struct, omit_defaults=True):
     conflict_examples: list[str] = []
     rejected: str = ""  # why it wrote no changes, and did not become the baseline
 
+    @property
+    def changes(self) -> dict[str, int]:
+        return {
+            name: getattr(self, name) for name in ("added", "changed", "removed", "unconfirmed")
+        }
+
 
 decode_run = msgspec.json.Decoder(RunSummary).decode
 decode_event = msgspec.json.Decoder(Event).decode
 decode_proxy = msgspec.json.Decoder(ProxyState).decode
+
+
+async def read_runs(store: Store) -> list[RunSummary]:
+    """The kept runs that are over, oldest first."""
+    (runs,) = await store.namespaces("runs")
+    return sorted(map(decode_run, runs.values()), key=lambda summary: summary.run)
 
 
 def outcome_name(outcome: Outcome) -> str:
