@@ -311,6 +311,8 @@ class Scheduler:
         self._limiter.reserve(domain, now)
         if is_shared:
             self.sharing.reserve(permit)
+        if state.figures.waiting not in ("rate", "concurrency") and permit.task.role.for_spider:
+            state.figures.waiting = ""  # that wait is over
         self._robots.reserve(permit)
         if probing:
             permit.probe = True
