@@ -14,7 +14,7 @@ from crawler.render.tab import HEIGHT, WIDTH, Tab, TabKind
 from crawler.render.traffic import refuse
 
 MAX_CONTEXTS = 16  # beyond this, the one unused for longest goes, and its storage with it
-MAX_PAGES_A_TAB = 200  # a renderer process grows a little with each page
+MAX_PAGES_A_TAB = 50  # a renderer process grows a little with each page
 
 
 class Context:
