@@ -93,6 +93,7 @@ def test_the_limits_of_rendering_are_documented_with_their_values():
 
     for phrase in (
         f"| Requests of a page | {traffic.MAX_REQUESTS:,} |",
+        f"redirects included | {traffic.MAX_NAVIGATIONS} |",
         f"| All that a page loads | {network.MAX_PAGE_BYTES >> 20} MB",
         f"| Elements in the DOM | {settling.MAX_ELEMENTS:,} |",
         f"| {settling.MAX_HTML_LENGTH:,} characters |",
