@@ -25,7 +25,7 @@ from crawler.policy.permit import Permit
 from crawler.policy.scope import Scope
 from crawler.response import HTML_TYPES, Response, media_type
 from crawler.scheduler import Scheduler
-from crawler.task import READ_SITEMAP, RESOURCE, RenderSpec, Task
+from crawler.task import READ_SITEMAP, RESOURCE, Hop, RenderSpec, Task
 
 if TYPE_CHECKING:
     from crawler.render.network import Gateway
@@ -141,13 +141,17 @@ class Rendering:
             raw, headers=CIMultiDictProxy(headers), body=page.html.encode(errors="replace")
         )
         url = urls.clean(page.url) or task.url
+        raw.private = network.trusted
+        if network.has_navigated and url != task.url and not options.act:
+            # A script's redirect, like a server's, may end on a known page or at a login.
+            task.hops += (Hop(302, url, "GET"),)
         settled = Response(
             url,
             status=response.status,
             headers=raw.headers,
             body=raw.body,
             request=response.request,
-            history=[*response.history, *([task.url] if url != task.url else [])],
+            history=[*response.history, *([visit.url] if url != visit.url else [])],
             depth=task.depth,
         )
         settled.calls, settled.screenshot = network.calls, page.screenshot

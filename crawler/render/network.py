@@ -57,6 +57,7 @@ class Gateway:
 class PageNetwork:
     def __init__(self, gateway: Gateway, page: Task, identity: str, trusted: bool) -> None:
         self.requests = 0
+        self.has_navigated = False  # another document has replaced the first
         self.is_postponed = False  # it failed only because it would have had to wait too long
         # Until `act` has begun, nothing was done that a GET of the document does not do.
         is_plain_get = page.method in SAFE_METHODS and page.spec.idempotent is None
@@ -64,7 +65,7 @@ class PageNetwork:
         self._gateway, self._page, self._identity = gateway, page, identity
         self._owner = owner_name(identity, page.spec.session)
         self._host, self._domain = urls.locate(page.url)[1], gateway.scheduler.domain_name(page)
-        self._trusted = trusted
+        self.trusted = trusted
         self._led_to_by_public: set[str] = set()
         self._calls: dict[int, Response] = {}
         self._bytes = 0
@@ -104,7 +105,8 @@ class PageNetwork:
         elif request.kind in CALLS:
             self._calls[number] = response
         elif request.is_navigation:
-            self._trusted &= response._private
+            self.trusted &= response._private
+            self.has_navigated |= response.status != 204
         if self._browser_cookies and "Set-Cookie" in response.headers:
             gateway.cookies.passed_on(self._browser_cookies, response)
         return RawResponse(response.status, response.headers, response.body)
@@ -128,7 +130,7 @@ class PageNetwork:
         spec = Spec(url, method=request.method, body=request.body, session=page.spec.session)
         if "authorization" in sent:
             spec.headers = {"Authorization": sent["authorization"]}
-        trusted = self._trusted and url not in self._led_to_by_public
+        trusted = self.trusted and url not in self._led_to_by_public
         return Task(spec, page.depth, trusted=trusted, role=RESOURCE, resource=resource)
 
     async def _answer(self, task: Task, request: SubRequest) -> Response | None:
