@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from crawler.embedding import Result, crawl, run
-    from crawler.errors import CrawlError, Failure, Retry
+    from crawler.engine.counters import count
+    from crawler.errors import CrawlError, Failure, Retry, Stop
     from crawler.request import Download, Render, Request
     from crawler.response import Response
     from crawler.selector.selection import Selector, SelectorList
@@ -30,7 +31,9 @@ __all__ = [
     "Sink",
     "SitemapSpider",
     "Spider",
+    "Stop",
     "UrlListSpider",
+    "count",
     "crawl",
     "read_urls",
     "run",
@@ -38,7 +41,8 @@ __all__ = [
 
 _HOMES = {
     "embedding": ("Result", "crawl", "run"),
-    "errors": ("CrawlError", "Failure", "Retry"),
+    "engine.counters": ("count",),
+    "errors": ("CrawlError", "Failure", "Retry", "Stop"),
     "request": ("Download", "Render", "Request"),
     "response": ("Response",),
     "selector.selection": ("Selector", "SelectorList"),

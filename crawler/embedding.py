@@ -7,7 +7,7 @@ import contextlib
 import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -15,6 +15,7 @@ import msgspec
 
 from crawler.config.environment import warn_once
 from crawler.config.settings import Sources
+from crawler.config.units import parse_duration
 from crawler.engine.crawl import open_crawl
 from crawler.engine.options import RunOptions
 from crawler.errors import UsageError
@@ -36,6 +37,8 @@ class Options(TypedDict, total=False):
     fresh: bool
     output: FileName | Sequence[FileName] | None
     max_pages: int | None
+    max_items: int | None
+    max_time: float | str | None
     max_depth: int | None
     cache: Literal["replay", "revalidate"] | None
     keep_job: bool
@@ -55,6 +58,8 @@ class Result:
     skipped: dict[str, int]
     dead_letters: dict[str, int]
     changes: dict[str, int] | None = None  # how many of each kind, after a run with `again`
+    stop_reason: str | None = None  # of a `Stop`, or the limit on time or items that was reached
+    counters: dict[str, int] = field(default_factory=dict)  # the spider's own
 
 
 class _Handover(Output):
@@ -139,7 +144,7 @@ async def _run(run_options: RunOptions, items: list[Item], keep_job: bool) -> Re
     if error:
         raise error
     changes = status.comparison.changes if status.comparison else None
-    counts = status.skipped, status.dead_letters, changes
+    counts = status.skipped, status.dead_letters, changes, status.stop_reason, status.counters
     return Result(status.job, ending == "finished", status.pages, status.items, items, *counts)
 
 
@@ -150,6 +155,10 @@ def _run_options(given: type[Spider] | Spider, options: Options) -> RunOptions:
         raise UsageError("again=True compares with the job's last run, so the job must be kept")
     if options.get("cache") not in (None, "replay", "revalidate"):
         raise UsageError('cache must be "replay", "revalidate" or None')
+    try:
+        max_time = None if (limit := options.get("max_time")) is None else parse_duration(limit)
+    except ValueError as error:
+        raise UsageError(f"max_time: {error}") from None
     spider = given() if isinstance(given, type) else given
     sources = Sources(spider=spider.settings, spider_name=type(spider).__name__)
     if isinstance(config := options.get("config"), str | os.PathLike):
@@ -171,6 +180,8 @@ def _run_options(given: type[Spider] | Spider, options: Options) -> RunOptions:
         options.get("max_depth"),
         options.get("cache"),
         outputs=outputs(options.get("output")),
+        max_items=options.get("max_items"),
+        max_time=max_time,
         again=options.get("again", False),
         changes=outputs(options.get("changes")),
     )

@@ -53,6 +53,20 @@ class Retry(Exception):
             raise ValueError("Retry(after=...) must be a finite number of seconds")
 
 
+class Stop(Exception):
+    """Raise from the spider's code to end the crawl early and cleanly, in all of its processes.
+
+    What the call has yielded is kept, the outputs are written, and the summary gives the reason.
+    """
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+
+    @property
+    def reason(self) -> str:
+        return one_line(self).partition(": ")[2] or "the spider asked to stop"
+
+
 class Failure(Exception):
     """A request's final failure: an errback's argument, and what `Spider.fetch` raises.
 

@@ -15,6 +15,7 @@ _SECRET_NAME = re.compile(
     r"|(?<![a-z])(pw|sig|otp|pin|cvv|cvc|sid|session)(?![a-z])|^(x-)?key$",
     re.IGNORECASE,
 )
+_MAY_HOLD_SECRETS = re.compile(r"proxies(\.urls)?$|headers|cookies", re.IGNORECASE)
 _USERINFO = re.compile(r"(?<=://)[^/\s]*@")
 _PAIR = re.compile(r"(?:^|(?<=[?&;]))([^?&;=\s]{1,200})=([^&\s]*)")
 _PART = re.compile(r'(; name="([^"\r\n]*)"[^\r\n]*\r\n(?:[^\r\n]+\r\n)*\r\n)(.*?)(?=\r\n--)', re.S)
@@ -31,6 +32,13 @@ def mask_text(text: str) -> str:
         lambda pair: f"{pair[1]}={MASK}" if is_secret(unquote_plus(pair[1])) else pair[0],
         _USERINFO.sub(f"{MASK}@", text),
     )
+
+
+def mask_value(name: str, value: str) -> str:
+    """Hide the secrets in the value of a setting, or of a spider's argument."""
+    is_nested = value.lstrip().startswith("{")
+    hidden = is_secret(name.rpartition(".")[2]) or _MAY_HOLD_SECRETS.search(name) or is_nested
+    return MASK if hidden else mask_text(value)
 
 
 def mask_data(value: Any) -> Any:

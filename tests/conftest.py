@@ -78,6 +78,14 @@ def new_redis(servers, tmp_path):
     return start
 
 
+@pytest.fixture(params=["sqlite", "redis"])
+def either_store(request, project, new_redis):
+    """The config that names it, which the project's commands have too."""
+    config = {"store": new_redis().url if request.param == "redis" else ".crawl"}
+    project.configure(**config)
+    return config
+
+
 @pytest.fixture
 def new_proxy(servers, tmp_path):
     def start(kind="http", password="hunter2-secret"):

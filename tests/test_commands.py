@@ -94,7 +94,7 @@ def test_arguments_reach_the_spider_and_secret_ones_are_not_shown(project, site)
     arguments = ["-a", "colour=red", "-a", "password=hunter2"]
     ran = project.crawl("run", "spider.py", *arguments, "--max-pages", 1, "-o", "-")
     assert ran.lines == [{"got": "redhunter2"}]
-    assert "-a colour=red -a 'password=***'" in ran.err
+    assert "colour=red, password=***" in ran.err and "hunter2" not in ran.err
 
 
 def test_check_shows_settings_their_sources_and_conflicts(project):

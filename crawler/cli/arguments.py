@@ -6,6 +6,7 @@ from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from typing import Any
 
+from crawler.config.units import parse_duration
 from crawler.version import __version__
 
 SHOP_PORT = 8765
@@ -66,6 +67,13 @@ def _number(least: int, most: int = 10**18) -> Callable[[str], int]:
     return parse
 
 
+def _duration(text: str) -> float:
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+
+
 def _add_output(parser: ArgumentParser, required: bool = False) -> None:
     what = ".jsonl, .json, .csv, .sqlite, or - for stdout; may be repeated"
     parser.add_argument(
@@ -88,7 +96,12 @@ def _add_render(parser: ArgumentParser) -> None:
 
 def _add_run(commands: Commands) -> None:
     run = _command(commands, "run", "run:run", "crawl, in a new job or a named one", job=True)
-    run.add_argument("target", metavar="TARGET", help="a spider's name, a .py file, or a URL")
+    run.add_argument(
+        "target",
+        nargs="?",
+        metavar="TARGET",
+        help="a spider's name, a .py file, or a URL; default: the job's",
+    )
     _add_output(run)
     run.add_argument(
         "-a", "--arg", action="append", default=[], metavar="NAME=VALUE", help="for the spider"
@@ -105,6 +118,8 @@ def _add_run(commands: Commands) -> None:
         help="with --again: write what was added, changed and removed",
     )
     run.add_argument("--max-pages", type=_number(1), metavar="N", help="stop after N more pages")
+    run.add_argument("--max-items", type=_number(1), metavar="N", help="stop after N more items")
+    run.add_argument("--max-time", type=_duration, metavar="TIME", help="stop after, say, 90m")
     run.add_argument("--max-depth", type=_number(0), metavar="N", help="follow links N deep")
     _add_cache(run)
     _add_render(run)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import shlex
 from argparse import Namespace
 from collections.abc import AsyncIterator
@@ -12,12 +11,10 @@ from pathlib import Path
 from crawler.cli.terminal import say
 from crawler.config.settings import DEFAULT_FILE, Sources
 from crawler.errors import UsageError
-from crawler.masking import MASK, is_secret, mask_text
+from crawler.masking import MASK, mask_text, mask_value
 from crawler.spider import Spider
 from crawler.store.catalog import open_job
 from crawler.store.protocol import Store
-
-_MAY_HOLD_SECRETS = re.compile(r"proxies(\.urls)?$|headers|cookies", re.IGNORECASE)
 
 
 def sources_of(options: Namespace, spider: Spider | None = None) -> Sources:
@@ -46,12 +43,12 @@ def job_flags(options: Namespace, job: str) -> str:
 
 
 def run_arguments(options: Namespace, job: str, masked: bool) -> list[str]:
-    """What every process of a job has to be told."""
-    words = ["run", mask_text(options.target) if masked else options.target, "--job", job]
+    """What every process of a job has to be told. The job itself has the spider's arguments."""
+    has_secret = mask_text(options.target) != options.target  # then it is left to the job, too
+    words = ["run", *([] if has_secret else [options.target]), "--job", job]
     words += ["-c", options.config] if options.config else []
-    for flag, values in ("-a", options.arg), ("-s", options.settings):
-        for value in values:
-            words += [flag, _masked(value) if masked else value]
+    for setting in options.settings:
+        words += ["-s", _masked(setting) if masked else setting]
     if options.max_depth is not None:
         words += ["--max-depth", str(options.max_depth)]
     if options.cache:
@@ -84,6 +81,4 @@ def refuse_mistakes(options: Namespace) -> None:
 
 def _masked(pair: str) -> str:
     name, _, value = pair.partition("=")
-    is_nested = value.lstrip().startswith("{")
-    hidden = is_secret(name.rpartition(".")[2]) or _MAY_HOLD_SECRETS.search(name) or is_nested
-    return f"{name}={MASK if hidden else mask_text(value)}"
+    return f"{name}={mask_value(name, value)}"

@@ -12,8 +12,9 @@ import msgspec
 
 from crawler.cli import tuning
 from crawler.cli.main import INTERRUPTED
-from crawler.cli.options import job_flags, refuse_mistakes, resume_command, sources_of
+from crawler.cli.options import job_flags, resume_command, sources_of
 from crawler.cli.progress import showing_progress
+from crawler.cli.resuming import invoke
 from crawler.cli.stopping import stopping_on_signals
 from crawler.cli.terminal import report_error, say
 from crawler.cli.workers import Supervisor, stop_with_supervisor
@@ -26,16 +27,19 @@ from crawler.errors import CrawlError, UsageError
 from crawler.export.outputs import open_outputs
 from crawler.observe import summary
 from crawler.observe.status import read_status
-from crawler.spiders.loading import load_spider
 from crawler.store.catalog import is_redis
 
-_HEADLINES = {"finished": "finished", "max_pages": "reached --max-pages", "interrupted": "stopped"}
+_HEADLINES = {
+    "finished": "finished",
+    "max_pages": "reached --max-pages",
+    "stopped": "stopped",
+    "interrupted": "stopped",
+}
 
 
 async def run(options: Namespace) -> int:
-    refuse_mistakes(options)
     tuning.settle_in()
-    spider = load_spider(options.target, _arguments(options.arg))
+    spider, invocation = await invoke(options)
     sources = sources_of(options, spider)
     run_options = RunOptions(spider, sources, sources.load(), options.job, options.fresh)
     run_options.max_pages, run_options.max_depth, run_options.cache = (
@@ -44,6 +48,8 @@ async def run(options: Namespace) -> int:
         options.cache,
     )
     run_options.outputs = open_outputs(options.output, run_options.settings.config.store)
+    run_options.max_items, run_options.max_time = options.max_items, options.max_time
+    run_options.supervised, run_options.facts = options.supervised, invocation.facts
     if not options.supervised:
         run_options.again = options.again
         run_options.changes = open_outputs(options.changes, run_options.settings.config.store)
@@ -55,6 +61,7 @@ async def run(options: Namespace) -> int:
             with stopping_on_signals(crawl, crawl.stop, "") as stop:
                 stop_with_supervisor(stop)
                 return INTERRUPTED if await crawl.run() == "interrupted" else 0
+        invocation.point_out_changes()
         return await attend(crawl, options, Supervisor(crawl, options) if options.workers else None)
 
 
@@ -129,13 +136,3 @@ def _metrics(crawl: Crawl, options: Namespace) -> contextlib.AbstractAsyncContex
     except ModuleNotFoundError:
         raise UsageError("--metrics-port needs a package: pip install prometheus-client") from None
     return serve_metrics(crawl.store, options.metrics_host, options.metrics_port)
-
-
-def _arguments(pairs: list[str]) -> dict[str, str]:
-    arguments = {}
-    for pair in pairs:
-        name, equals, value = pair.partition("=")
-        if not equals or not name.isidentifier():
-            raise UsageError("-a takes name=value, such as -a category=poetry")
-        arguments[name] = value
-    return arguments

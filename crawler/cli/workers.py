@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
 import logging
 import os
@@ -52,6 +53,7 @@ class Supervisor:
         async with self._crawl.sparing_other_outputs():
             try:
                 while not (await asyncio.wait([workers], timeout=_EXPORT_EVERY))[0]:
+                    await self._pass_on_limits()
                     await self._export()
             finally:
                 was_stopped = self._stopped
@@ -62,12 +64,20 @@ class Supervisor:
             raise (UsageError if 2 in failures else CrawlError)(
                 "a worker failed; its error is above"
             )
-        is_done = not (await self._crawl.store.counts()).get("queued")
+        (facts,) = await self._crawl.store.namespaces("job")
+        is_done = "started" in facts and not (await self._crawl.store.counts()).get("queued")
         ending: Ending = "finished" if is_done and 0 in codes else "max_pages"
+        if ending == "max_pages" and facts.get("stopped") and not was_stopped:
+            ending = "stopped"
         if ending == "max_pages" and (was_stopped or not limit):
             ending = "interrupted"
         await self._crawl.finish_outputs(ending)
         return ending
+
+    async def _pass_on_limits(self) -> None:
+        with contextlib.suppress(Lost):
+            if reason := await self._crawl.early_stop.reason():
+                await self._crawl.store.note("stopped", reason)
 
     async def _export(self) -> None:
         for output in self._crawl.options.outputs:
@@ -82,6 +92,9 @@ class Supervisor:
         words = run_arguments(options, self._crawl.store.name, masked=False)
         words += ["--supervised", "--log-format", "json", *(["-v"] if options.verbose else [])]
         words += ["--max-pages", str(max_pages)] if max_pages else []
+        words += ["--max-items", str(options.max_items)] if options.max_items else []
+        if "store" in self._crawl.options.spider.settings:  # it needs them to find the job
+            words += [word for pair in options.arg for word in ("-a", pair)]
         while not self._stopped:
             began, code = time.monotonic(), await self._run_one(words)
             deaths = deaths + 1 if time.monotonic() - began < _SHORT_LIFE else 1

@@ -1,7 +1,8 @@
 """The only caller of users' code: callbacks, errbacks, hooks, pipelines, sinks and `start()`.
 
 Every call goes through the guard. What is called for one request raises `Raised`, which costs
-that request alone. Anything else raises `SpiderError`, which ends the run.
+that request alone. Anything else raises `SpiderError`, which ends the run. `Stop` is no error: it
+reaches the journal, with what the call had yielded.
 """
 
 from __future__ import annotations
@@ -9,14 +10,17 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
 from crawler import urls
+from crawler.changes.records import START
+from crawler.engine.early_stop import StopInFetch
 from crawler.engine.guard import Call, Guard, Raised
+from crawler.engine.journal import Journal
 from crawler.engine.output import OutputBuffer, Slice
-from crawler.errors import Failure, SpiderError, one_line
+from crawler.errors import Failure, SpiderError, Stop, one_line
 from crawler.items import InvalidItem, describe, is_item, outputs, validated
 from crawler.request import Download, Request, clean_url, from_spec, to_spec
 from crawler.response import Response
@@ -25,16 +29,23 @@ from crawler.task import FROM_HOOK, INLINE, SET_UP, Role, Task
 
 _YIELD_EVERY = 2000  # outputs, after which the event loop gets a turn
 
+Result = TypeVar("Result")
+
 
 class Callbacks:
     def __init__(
-        self, spider: Spider, guard: Guard, new_buffer: Callable[[Call, Slice | None], OutputBuffer]
+        self,
+        spider: Spider,
+        guard: Guard,
+        journal: Journal,
+        new_buffer: Callable[[Call, Slice | None], OutputBuffer],
     ) -> None:
         self.has_on_request = overrides(spider, "on_request")
         self.has_on_response = overrides(spider, "on_response")
         self.has_is_blocked = overrides(spider, "is_blocked")
         self._spider = spider
         self._guard = guard
+        self._journal = journal
         self._new_buffer = new_buffer
 
     async def on_request(self, task: Task) -> Request:
@@ -57,14 +68,14 @@ class Callbacks:
             return request
 
         call = Call("on_request", task.url, task.trusted, task.spec.session, role=FROM_HOOK)
-        return await self._guard.run(call, hook())
+        return await self._run_hook(task, call, hook())
 
     async def is_blocked(self, task: Task, response: Response) -> bool:
         async def hook() -> bool:
             return bool(self._spider.is_blocked(response))
 
         try:
-            return await self._guard.run(Call("is_blocked", task.url), hook())
+            return await self._run_hook(task, Call("is_blocked", task.url), hook())
         except Raised:
             if task.role.for_spider:
                 raise
@@ -78,7 +89,7 @@ class Callbacks:
             if not (is_text and isinstance(response.status, int)):
                 raise TypeError("on_response() must leave the status an int, and the headers text")
 
-        await self._guard.run(_call_for("on_response", task, private, FROM_HOOK), hook())
+        await self._run_hook(task, _call_for("on_response", task, private, FROM_HOOK), hook())
 
     async def callback(self, task: Task, response: Response, private: bool) -> OutputBuffer:
         name = task.spec.callback or (self._spider._start_callback if task.start else "parse")
@@ -94,9 +105,13 @@ class Callbacks:
         try:
             await self._guard.run(call, self._collect(result, buffer))
         except Raised as raised:
-            if not isinstance(raised.error, ValidationError):
+            if isinstance(error := raised.error, ValidationError):
+                buffer.cut_short(describe(error))
+            elif isinstance(error, Stop) and not isinstance(error, StopInFetch):
+                buffer.stop_reason = error.reason
+            else:
                 raise
-            buffer.cut_short(describe(raised.error))
+        buffer.end_call()
         return buffer
 
     async def act(self, task: Task, page: Any, private: bool) -> None:
@@ -106,22 +121,28 @@ class Callbacks:
             if inspect.isawaitable(result := getattr(self._spider, name)(page)):
                 await result
 
-        await self._guard.run(_call_for(name, task, private, INLINE), act())
+        await self._run_hook(task, _call_for(name, task, private, INLINE), act())
 
     async def errback(self, task: Task, failure: Failure, trusted: bool) -> OutputBuffer:
         name = task.spec.errback or ""
         call = Call(name, task.url, trusted, task.spec.session, task.referer, task.depth + 1)
         buffer = self._new_buffer(call, None)
         work = self._collect(lambda: getattr(self._spider, name)(failure), buffer)
-        await self._guard.run(call, work)
+        try:
+            await self._guard.run(call, work)
+        except Raised as raised:
+            if not isinstance(raised.error, Stop):
+                raise
+            buffer.stop_reason = raised.error.reason
+        buffer.end_call()
         return buffer
 
-    async def start(self, keep: Callable[[OutputBuffer, int], Awaitable[None]]) -> None:
-        """Run `start()` to its end, and hand over each of its outputs with its number."""
-        call = Call("start")
+    async def start(self, keep: Callable[[OutputBuffer, int], Awaitable[None]]) -> bool:
+        """Run `start()`, and hand over each of its outputs with its number. True if it is done."""
+        call, journal, number = Call("start"), self._journal, 0
 
         async def run() -> None:
-            number = 0
+            nonlocal number
             async for output in outputs(self._spider.start()):
                 number += 1
                 # What no duplicate filter would catch on a second run is keyed by its place.
@@ -133,14 +154,27 @@ class Callbacks:
                     await self._process_item(output, buffer)
                     for _, why, _ in buffer.invalid:
                         raise ValueError(f"an item is not valid: {why}")
+                journal.count_own(call.take_counts(), f"{place}counts")
                 await keep(buffer, number)
 
-        await self._run_or_fail(call, run, "start() raised {}")
+        stop = await self._run_or_stop(call, run)
+        journal.count_own(call.take_counts(), f"start:{number}:last counts")
+        if stop is None:
+            return True
+        last = self._new_buffer(call, None)
+        last.stop_reason = stop.reason
+        last.note_page(START)
+        journal.add(last)
+        # If it ran again, it could stop every resume before the queue had its turn.
+        return number > 0 and not isinstance(stop, StopInFetch)
 
     async def lifecycle(self, name: str) -> None:
         """Run `on_start` or `on_finish`."""
-        method = getattr(self._spider, name)
-        await self._run_or_fail(Call(name, role=SET_UP), method, f"{name}() raised {{}}")
+        call = Call(name, role=SET_UP)
+        stop = await self._run_or_stop(call, getattr(self._spider, name))
+        self._journal.count_own(call.take_counts())
+        if stop:
+            self._journal.stop(stop.reason)
 
     async def sink(self, sink: Sink, items: list[tuple[str, dict[str, Any]]]) -> None:
         name = type(sink).__name__
@@ -148,7 +182,25 @@ class Callbacks:
             f"the sink {name} raised {{}}. The items are in the job, and it gets them when the "
             "job is resumed"
         )
-        await self._run_or_fail(Call(f"{name}.write"), lambda: sink.write(items), message)
+        call = Call(f"{name}.write")
+        await self._run_or_fail(call, lambda: sink.write(items), message)
+        self._journal.count_own(call.take_counts())
+
+    async def _run_hook(self, task: Task, call: Call, work: Awaitable[Result]) -> Result:
+        try:
+            return await self._guard.run(call, work)
+        finally:
+            if counts := call.take_counts():
+                self._journal.count_for(task, counts)
+
+    async def _run_or_stop(self, call: Call, function: Callable[[], Any]) -> Stop | None:
+        try:
+            await self._run_or_fail(call, function, f"{call.name}() raised {{}}")
+        except SpiderError as error:
+            if isinstance(error.__cause__, Stop):
+                return error.__cause__
+            raise
+        return None
 
     async def _run_or_fail(self, call: Call, function: Callable[[], Any], message: str) -> None:
         async def run() -> None:
@@ -198,6 +250,8 @@ class Callbacks:
         except (InvalidItem, ValidationError) as error:
             why = describe(error) if isinstance(error, ValidationError) else str(error)
             return buffer.add_invalid_item(given, why)
+        finally:
+            buffer.end_item()
 
 
 def _call_for(name: str, task: Task, private: bool, role: Role) -> Call:

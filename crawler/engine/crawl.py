@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+from crawler.engine.early_stop import EarlyStop
 from crawler.engine.engine import Ending, Engine
 from crawler.engine.options import RunOptions
 from crawler.engine.state import SpiderState
@@ -30,11 +31,18 @@ log = logging.getLogger("crawler")
 
 class Crawl:
     def __init__(
-        self, options: RunOptions, store: Store, hosts: HostTable, facts: Namespace, is_new: bool
+        self,
+        options: RunOptions,
+        store: Store,
+        hosts: HostTable,
+        facts: Namespace,
+        is_new: bool,
+        items: int,
     ) -> None:
         self.options = options
         self.store = store
         self.is_new = is_new
+        self.early_stop = EarlyStop(options, store, items)
         self._hosts, self._facts = hosts, facts
         self._engine: Engine | None = None
         self._stopped = False
@@ -110,7 +118,7 @@ class Crawl:
         is_first, pages = True, 0
         while not self._stopped:
             engine = self._engine = Engine(
-                options, store, self._hosts, self._facts, state, cache, pages
+                options, store, self._hosts, self._facts, state, cache, pages, self.early_stop
             )
             try:
                 return await engine.run(is_first)
@@ -144,6 +152,7 @@ async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
     name = checked_name(options.job) if options.job is not None else new_name(spider)
     location = options.scratch or options.settings.config.store
     new_facts = {"spider": spider, "id": secrets.token_hex(6), "created": str(time.time())}
+    new_facts |= options.facts
     async with contextlib.AsyncExitStack() as stack:
         for output in (*options.outputs, *options.changes):
             output.check()
@@ -165,6 +174,8 @@ async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
             facts["plain_ids"] = str(totals.get("items", 0))
             await store.note("plain_ids", facts["plain_ids"])
         is_new = facts["id"] == new_facts["id"]
+        if not options.supervised:
+            await _take_up(store, facts, options)
         if options.again:
             from crawler.changes.runs import begin_run
 
@@ -177,7 +188,18 @@ async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
             await store.note("command", options.command(name))
         hosts = (await _shared_catalog(options, stack) or catalog).host_table(name)
         stack.push_async_callback(hosts.close)
-        yield Crawl(options, store, hosts, facts, is_new)
+        yield Crawl(options, store, hosts, facts, is_new, (await store.counts()).get("items", 0))
+
+
+async def _take_up(store: Store, facts: Namespace, options: RunOptions) -> None:
+    """Have the job keep this run's facts, and lift the stop that ended the run before it."""
+    for name, value in options.facts.items():
+        if facts.get(name) != value:
+            await store.note(name, value)
+    # Under --again a stopped run is not resumed. If it was cut off, it is still to be compared.
+    is_final = options.again and "run" in facts
+    if facts.get("stopped") and not is_final and not (store.shared and await store.processes()):
+        await store.note("stopped", "")
 
 
 async def _shared_catalog(options: RunOptions, stack: contextlib.AsyncExitStack) -> Catalog | None:
@@ -196,6 +218,10 @@ def _check(options: RunOptions) -> None:
         raise UsageError(
             "--again compares the runs of one job, so it needs --job NAME and `keep_items`"
         )
+    if options.max_items is not None and options.max_items < 1:
+        raise UsageError("--max-items must be 1 or more")
+    if options.max_time is not None and options.max_time <= 0:
+        raise UsageError("--max-time must be above 0")
     if options.changes and not options.again:
         raise UsageError("--changes needs --again, which makes the runs that are compared")
     if not config.keep_items and (

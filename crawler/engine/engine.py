@@ -7,7 +7,7 @@ import functools
 import os
 import secrets
 import socket
-from collections.abc import Coroutine
+from collections.abc import Container, Coroutine
 from random import Random
 from typing import Any, Literal
 
@@ -16,8 +16,10 @@ from crawler.config import reloading
 from crawler.config.settings import Settings
 from crawler.engine.alarm import Alarm
 from crawler.engine.callbacks import Callbacks
+from crawler.engine.counters import Counters
 from crawler.engine.decisions import Decisions
 from crawler.engine.dispatcher import Dispatcher
+from crawler.engine.early_stop import EarlyStop
 from crawler.engine.exporters import Exporter, OutputExporter, SinkExporter
 from crawler.engine.frontier import Frontier
 from crawler.engine.guard import LONG_CALL, Guard
@@ -38,6 +40,7 @@ from crawler.response import Response
 from crawler.scheduler import Scheduler
 from crawler.spider import overrides
 from crawler.store.protocol import (
+    OWN_COUNTER,
     HostTable,
     Lost,
     Namespace,
@@ -48,7 +51,7 @@ from crawler.store.protocol import (
 )
 from crawler.task import Task
 
-Ending = Literal["finished", "max_pages", "interrupted"]
+Ending = Literal["finished", "max_pages", "stopped", "interrupted"]
 
 _INLINE_GRACE = 3.0  # for callbacks that wait on a domain which is paused
 _START_OUTPUTS_A_COMMIT = 2000
@@ -64,6 +67,7 @@ class Engine:
         state: SpiderState,
         cache: Cache | None,
         pages: int,
+        early_stop: EarlyStop,
     ) -> None:
         spider, loop = options.spider, asyncio.get_running_loop()
         self.has_started = False
@@ -74,14 +78,16 @@ class Engine:
         self._tasks: list[asyncio.Task[None]] = []
 
         process = self._process = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
-        guard = self.guard = Guard()
-        journal = self.journal = Journal(store, facts, pages)
+        on_stop = functools.partial(self.stop, "stopped")
+        journal = self.journal = Journal(store, facts, pages, options.max_items, on_stop)
+        self._early_stop, self._counters = early_stop, Counters(journal.count_own)
+        guard = self.guard = Guard(self._counters)
         alarm = self._alarm = Alarm(self._dispatch)
         scope = Scope(spider.allowed_domains, spider._site)
         scheduler = self._scheduler = Scheduler(options.settings, scope, journal, Random(), process)
         self._host_sync = HostSync(hosts, process, scheduler, store.now, alarm)
         new_buffer = functools.partial(OutputBuffer, options, scope, journal)
-        callbacks = self._callbacks = Callbacks(spider, guard, new_buffer)
+        callbacks = self._callbacks = Callbacks(spider, guard, journal, new_buffer)
         decisions = Decisions(spider, scheduler, journal, callbacks)
         leases = Leases(scheduler, journal, store.shared)
         jar = Jar(lambda names: store.namespaces(*names), journal.save)
@@ -132,12 +138,18 @@ class Engine:
         return {domain_namespace(name): domain.changes(now) for name, domain in domains.items()}
 
     async def _crawl(self, is_first: bool) -> Ending:
+        own = [name for name in await self._store.counts() if name.startswith(OWN_COUNTER)]
+        self._counters.restore(name.removeprefix(OWN_COUNTER) for name in own)
+        if reason := await self._early_stop.reason():
+            self.journal.stop(reason)
+        elif self._early_stop.can_happen:
+            self._spawn(self._watch_for_stop())
         exports = [self._spawn(exporter.run()) for exporter in self._exporters]
         self._spawn(
             reloading.watch(self._options.sources, self._options.settings, self._reconfigure)
         )
-        self._spawn(self._bound_the_stop())
-        if is_first:
+        self._spawn(self._bound_the_stop(self._interruption))
+        if is_first and not self._ending.done():
             await self._until(self._spawn(self._callbacks.lifecycle("on_start")), self._ending)
         if not self._ending.done():
             self.has_started = True
@@ -146,15 +158,33 @@ class Engine:
             starting = self._spawn(self._run_start())
             await self._until(self._ending)
             self.guard.cancel(starting)
-        await self._until(self._spawn(self._let_workers_finish()))
-        if self._ending.result() == "finished":
+        if (ending := self._ending.result()) == "stopped":
+            ending = await self._wind_down(exports)
+        else:
+            await self._until(self._spawn(self._let_workers_finish()))
+        if ending == "finished":
             finishing = self._spawn(self._callbacks.lifecycle("on_finish"))
             await self._until(finishing, self._interruption)
         await self._until(self._spawn(self.journal.committed()))
         for exporter, export in zip(self._exporters, exports, strict=True):
             exporter.finish()
             await self._until(export)
-        return "interrupted" if any(one.cancelled() for one in exports) else self._ending.result()
+        return "interrupted" if any(one.cancelled() for one in exports) else ending
+
+    async def _watch_for_stop(self) -> None:
+        reason = await self._early_stop.wait()
+        if not self._ending.done():
+            self.journal.stop(reason)
+
+    async def _wind_down(self, exports: list[asyncio.Task[None]]) -> Ending:
+        """After an early stop. If that has left no work, the job is finished all the same."""
+        bound = self._spawn(self._bound_the_stop(self._ending, spared=exports))
+        await self._until(self._spawn(self._let_workers_finish()))
+        self.guard.cancel(bound)
+        await self._until(self._spawn(self.journal.committed()))
+        (facts,), totals = await self._store.namespaces("job"), await self._store.counts()
+        is_done = self.has_started and "started" in facts and not totals.get("queued")
+        return "finished" if is_done else "stopped"
 
     async def _run_start(self) -> None:
         """Run the spider's `start()` in one process, until it has once reached its end."""
@@ -170,18 +200,18 @@ class Engine:
 
         while "started" not in (await store.namespaces("job"))[0]:
             if await store.take_role("start"):
-                await self._callbacks.start(keep)
-                journal.save("job", "started", "yes")
+                if await self._callbacks.start(keep):
+                    journal.save("job", "started", "yes")
                 return await journal.committed()
             await asyncio.sleep(1)
         return None
 
-    async def _bound_the_stop(self) -> None:
-        """Once the crawl is interrupted, what takes long is cancelled."""
-        await asyncio.wait([self._interruption])
+    async def _bound_the_stop(self, stop: asyncio.Future[Any], spared: Container[Any] = ()) -> None:
+        """Once the crawl is stopped, what takes long is cancelled."""
+        await asyncio.wait([stop])
         await asyncio.sleep(LONG_CALL)
         while True:
-            self.guard.cancel_long_calls()
+            self.guard.cancel_long_calls(spared)
             self._rendering.cancel()
             await asyncio.sleep(0.25)
 

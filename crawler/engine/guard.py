@@ -7,9 +7,10 @@ import contextlib
 import logging
 import threading
 import time
-from collections.abc import Awaitable, Iterator
+from collections import Counter
+from collections.abc import Awaitable, Container, Iterator
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
 
 from msgspec import Struct
@@ -17,6 +18,9 @@ from msgspec import Struct
 from crawler.errors import CrawlError, is_from_a_signal
 from crawler.masking import mask_text
 from crawler.task import INLINE, Role
+
+if TYPE_CHECKING:
+    from crawler.engine.counters import Counters
 
 LONG_CALL = 10.0  # seconds, after which a call is warned of, or cancelled if the run is stopping
 
@@ -40,6 +44,13 @@ class Call(Struct):
     began: float = 0.0
     fetches: int = 0  # that it is waiting for
     fetched_at: float = 0.0
+    has_ended: bool = False
+    counters: Counters | None = None
+    counts: Counter[str] | None = None  # of the spider's own counters
+
+    def take_counts(self) -> Counter[str] | None:
+        counts, self.counts = self.counts, None
+        return counts
 
     def __str__(self) -> str:
         return f"{self.name}()" + (f" for {mask_text(self.url)}" if self.url else "")
@@ -52,11 +63,12 @@ class Raised(Exception):
         self.error = error
 
 
-_CALL: ContextVar[Call] = ContextVar("call")
+CALL: ContextVar[Call] = ContextVar("call")
 
 
 class Guard:
-    def __init__(self) -> None:
+    def __init__(self, counters: Counters | None = None) -> None:
+        self._counters = counters
         self.fetches = 0  # inline ones that are being awaited
         self._loop = asyncio.get_running_loop()
         self._run = asyncio.current_task()
@@ -66,7 +78,8 @@ class Guard:
     async def run(self, call: Call, work: Awaitable[Result]) -> Result:
         """Await users' code. Only `Raised` comes out of it, or the run's own ending."""
         running: Any = asyncio.current_task()
-        _CALL.set(call)
+        CALL.set(call)
+        call.counters = self._counters
         call.began, self._calls[running] = time.monotonic(), call
         try:
             try:
@@ -80,6 +93,7 @@ class Guard:
             raise Raised(error) from None
         finally:
             del self._calls[running]
+            call.has_ended = True
             if running.cancelling() and self.has_cancelled(running):
                 raise asyncio.CancelledError  # even if the call swallowed it, and seems whole
             while running.uncancel():
@@ -96,7 +110,7 @@ class Guard:
     @contextlib.contextmanager
     def fetching(self) -> Iterator[Call]:
         """Gives the call that makes an inline fetch. The wait is not held against it."""
-        call = _CALL.get(Call("fetch"))
+        call = CALL.get(Call("fetch"))
         self.fetches, call.fetches = self.fetches + 1, call.fetches + 1
         try:
             yield call
@@ -109,9 +123,9 @@ class Guard:
         before = time.monotonic() - seconds
         return {task: call for task, call in self._calls.copy().items() if call.began < before}
 
-    def cancel_long_calls(self) -> None:
+    def cancel_long_calls(self, spared: Container[Any] = ()) -> None:
         for running, call in self.older_than(LONG_CALL).items():
-            if running not in self._cancelled:
+            if running not in self._cancelled and running not in spared:
                 log.warning("%s is cancelled, and runs again on a resume", call)
                 self.cancel(running)
 

@@ -6,17 +6,20 @@ import asyncio
 import logging
 import time
 from collections import Counter
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from crawler.changes.records import redirect_record
 from crawler.engine.alarm import Alarm
 from crawler.engine.cpu import CpuMeter
-from crawler.masking import mask_text
+from crawler.engine.early_stop import MAX_ITEMS
+from crawler.masking import mask_text, printable
 from crawler.policy.domain import Domain
 from crawler.policy.outcomes import Kind, Outcome
 from crawler.policy.permit import Permit
 from crawler.store.history import Event, latency_band, outcome_name, time_slot
 from crawler.store.protocol import (
+    OWN_COUNTER,
     Batch,
     CallbackOutput,
     Diversion,
@@ -58,7 +61,14 @@ class RecentKeys:
 
 
 class Journal:
-    def __init__(self, store: Store, facts: Namespace, pages: int) -> None:
+    def __init__(
+        self,
+        store: Store,
+        facts: Namespace,
+        pages: int,
+        max_items: int | None = None,
+        on_stop: Callable[[], None] = lambda: None,
+    ) -> None:
         self.repeats = "run" in facts  # so each page's links and items are noted
         self.created = float(facts["created"])
         self.now = store.now
@@ -73,6 +83,9 @@ class Journal:
         self._attempts: Counter[tuple[str, str]] = Counter()
         self._latencies: list[float] = []
         self._size = 0
+        self._hook_counts: dict[int, Counter[str]] = {}  # by request, until its outcome is known
+        self._items_left = max_items
+        self._on_stop, self._has_stopped = on_stop, False
         self._cpu = CpuMeter(time.monotonic(), time.process_time())
 
     @property
@@ -92,6 +105,11 @@ class Journal:
     ) -> None:
         """End a request, with all that came of it. That is built first, so this cannot fail."""
         self._batch.finished.append(task.id)
+        if self._hook_counts and (counts := self._hook_counts.pop(task.id, None)):
+            if buffer:
+                buffer.add_counts(counts)
+            elif skip != "duplicate":
+                self.count_own(counts)
         if buffer:
             self.add(buffer)
             self.pages += buffer.output.is_page
@@ -109,6 +127,12 @@ class Journal:
         self._batch.outputs.append(output)
         if output.key is None:  # with a key, the job may yet drop all of it
             self.seen.update(buffer.keys)
+            if self._items_left is not None:  # sooner than the job's own count can tell
+                self._items_left -= len(output.items)
+        if buffer.stop_reason:
+            self.stop(buffer.stop_reason)
+        elif self._items_left is not None and self._items_left <= 0:
+            self.stop(MAX_ITEMS)
         totals["skip:duplicate"] += buffer.duplicates
         if buffer.counts:
             totals.update(buffer.counts)
@@ -116,7 +140,29 @@ class Journal:
         if self._size > _BIG_BATCH:
             self.alarm.ring()
 
+    def stop(self, reason: str) -> None:
+        """End the run early. Other processes learn of it from the job."""
+        if not self._has_stopped:
+            self._has_stopped = True
+            self.save("job", "stopped", printable(mask_text(reason)))
+            self.alarm.ring()
+            self._on_stop()
+
+    def count_own(self, counts: Mapping[str, int] | None, key: str | None = None) -> None:
+        """Add to the spider's counters. With a key, that happens once in the job."""
+        if counts:
+            totals = {OWN_COUNTER + name: amount for name, amount in counts.items()}
+            self._batch.outputs.append(CallbackOutput(key, counts=totals))
+
+    def count_for(self, task: Task, counts: Counter[str]) -> None:
+        """What a hook has counted is committed with its request's outcome."""
+        if task.id:
+            self._hook_counts.setdefault(task.id, Counter()).update(counts)
+        else:
+            self.count_own(counts)
+
     def requeue(self, task: Task, domain: str, due: float) -> None:
+        self.count_own(self._hook_counts.pop(task.id, None))
         # A request that carries a pause must reach its domain's holder before any other.
         priority = _URGENT if task.pause_until else task.spec.priority
         due = due if due > self.now() and not task.pause_until else 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import Any
 
 from crawler import urls
@@ -14,7 +14,7 @@ from crawler.engine.options import RunOptions
 from crawler.items import InvalidItem, encode_item
 from crawler.policy.scope import Scope
 from crawler.request import DeadLink, Download, Request, clean_url, request_key, to_spec
-from crawler.store.protocol import CallbackOutput, Row
+from crawler.store.protocol import OWN_COUNTER, CallbackOutput, Row
 from crawler.task import Task, encode
 
 Slice = tuple[int, int | None]  # of a call's items, by their places
@@ -28,6 +28,7 @@ class OutputBuffer:
         self.keys: set[str] = set()  # the duplicate keys of its requests
         self.counts: dict[str, int] = {}
         self.duplicates = 0
+        self.stop_reason: str | None = None  # if the call raised Stop
         self.invalid: list[tuple[Slice, str, str | None]] = []  # which items, why, and the item
         self._options, self._scope, self._journal, self._call = options, scope, journal, call
         self._only = only  # a replay for an invalid item must not repeat the page's other output
@@ -42,15 +43,35 @@ class OutputBuffer:
     def note_page(self, page: str, doubt: Doubt = Doubt.NONE) -> None:
         """In a job that repeats, have the commit say which page all of this came from."""
         if self._links is not None:
+            doubt = Doubt.ALWAYS if self.stop_reason else doubt  # it may have had more to yield
             record = PageRecord(page, list(self._links), len(self.output.items), doubt)
             self.output.record = encode(record)
 
     def count(self, name: str) -> None:
         self.counts[name] = self.counts.get(name, 0) + 1
 
+    def add_counts(self, counts: Mapping[str, int] | None) -> None:
+        """Of the spider's own counters."""
+        if counts:
+            totals = self.output.counts = self.output.counts or {}
+            for name, amount in counts.items():
+                totals[OWN_COUNTER + name] = totals.get(OWN_COUNTER + name, 0) + amount
+
+    def end_item(self) -> None:
+        if self._only:
+            self.add_counts(self._call.take_counts())
+
+    def end_call(self) -> None:
+        """A replay counts only what the page's first call did not get to."""
+        only = self._only
+        if self._call.counts and (not only or (only[1] is None and self._items > only[0])):
+            self.add_counts(self._call.take_counts())
+
     def wants_next_item(self) -> bool:
         number, only = self._items, self._only
         self._items += 1
+        if only and (only[1] is not None or number <= only[0]):
+            self._call.take_counts()  # the page's first call has counted these
         return not only or (number >= only[0] and (only[1] is None or number < only[1]))
 
     def add_item(self, item: Any) -> None:

@@ -11,13 +11,14 @@ from crawler.config.units import format_duration
 from crawler.engine.alarm import Alarm
 from crawler.engine.callbacks import Callbacks
 from crawler.engine.decisions import Decisions
+from crawler.engine.early_stop import StopInFetch
 from crawler.engine.guard import Call, Guard, Raised
 from crawler.engine.journal import Journal
 from crawler.engine.leases import Leases
 from crawler.engine.memory import LARGE_BODY, MemoryBudget
 from crawler.engine.options import RunOptions
 from crawler.engine.rendering import Rendering
-from crawler.errors import Retry, one_line, user_traceback
+from crawler.errors import Retry, Stop, one_line, user_traceback
 from crawler.fetch.cache import Cache, Stored
 from crawler.fetch.fetcher import Fetcher
 from crawler.fetch.transport import RawResponse
@@ -321,10 +322,24 @@ class Worker:
             asyncio.get_running_loop().call_soon(setattr, self, "_slice_ends", 0.0)
         return now > self._slice_ends
 
+    def _after_stop(self, stop: Stop, task: Task, was_sent: bool) -> Decision | None:
+        """A hook stopped the crawl before this request was handled, so a resume is to do that."""
+        self._journal.stop(stop.reason)
+        self._forget(task)
+        if not task.id:
+            if task.reply and not task.reply.done():
+                task.reply.set_exception(StopInFetch(stop.reason))
+            return None
+        if was_sent and not task.repeatable:
+            return Dead("unsafe", "It was sent, and a hook stopped the crawl before it was handled")
+        return AGAIN
+
     def _after_error(
         self, error: BaseException, task: Task, permit: Permit | None, raw: RawResponse | None
     ) -> Decision | None:
         """What becomes of a request for which a hook, its callback or a parser raised."""
+        if isinstance(error, Stop):
+            return self._after_stop(error, task, was_sent=raw is not None)
         identity, status = permit.identity.name if permit else "cache", raw.status if raw else None
         what = one_line(error)
         if not isinstance(error, Retry):

@@ -81,6 +81,7 @@ def _job(status: Status) -> Iterator[Metric]:
     yield _labelled(counter, "retries", "Retries scheduled", "cause", status.retries)
     yield _labelled(counter, "skipped", "Requests skipped", "reason", status.skipped)
     yield _labelled(gauge, "dead_letters", "Dead letters held", "reason", status.dead_letters)
+    yield _labelled(counter, "spider_counter", "The spider's own counts", "name", status.counters)
     rendering = status.rendering
     yield counter("crawler_rendered_pages", "Pages rendered", rendering.pages)
     yield counter("crawler_render_seconds", "Time that rendered pages took", rendering.seconds)

@@ -14,7 +14,7 @@ from crawler.masking import mask_text, printable
 from crawler.observe.advice import advise
 from crawler.observe.chart import timeline
 from crawler.observe.status import Rendering, Status, read_status
-from crawler.observe.summary import shell_note
+from crawler.observe.summary import arguments, shell_note
 from crawler.store.history import OUTCOMES, ProxyState, band_limit, decode_event, decode_proxy
 from crawler.store.letters import iso_time, read_letters
 from crawler.store.protocol import Store
@@ -32,6 +32,7 @@ async def render_report(store: Store) -> str:
     changes = [(iso_time(e.at)[11:19], e.subject, e.text) for e in events[-_ROWS:]]
     sections = {
         "Changes": _runs(status),
+        "Counters": _table(("counter", "count"), status.counters.items()),
         "Requests over time": f'{chart}<p class="legend">{legend}</p>',
         "Advice": _advice(status),
         "Latency": _latency(await store.counts("latency")),
@@ -48,9 +49,15 @@ async def render_report(store: Store) -> str:
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
         f'<meta name="viewport" content="width=device-width">\n'
         f"<title>{_text(status.job)}: crawl report</title>\n<style>{style}</style>\n"
-        f"<h1>{_text(status.job)}</h1><p>Spider {_text(status.spider)}, {status.state}</p>\n"
+        f"<h1>{_text(status.job)}</h1><p>{_text(_about(status))}</p>\n"
         f"{_tiles(status)}\n{body}\n</html>\n"
     )
+
+
+def _about(status: Status) -> str:
+    given = f". Arguments: {arguments(status)}" if status.arguments else ""
+    stop = f". It stopped early: {status.stop_reason}" if status.stop_reason else ""
+    return f"Spider {status.spider}, {status.state}{stop}{given}"
 
 
 def _text(value: object) -> str:

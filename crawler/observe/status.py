@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import json
 from typing import Literal
 
 from msgspec import Struct
 
 from crawler.config.units import format_duration
-from crawler.masking import mask_text
+from crawler.masking import mask_text, mask_value
 from crawler.policy.domain import DomainState, decode_origin, decode_state
 from crawler.store.history import OUTCOMES, RunSummary, read_runs
-from crawler.store.protocol import Namespace, Store, domain_namespace
+from crawler.store.protocol import OWN_COUNTER, Namespace, Store, domain_namespace
 
 _WAITS = {
     "rate": "rate limit",
@@ -85,6 +86,9 @@ class Status(Struct):
     shells: Shells
     run: int | None  # the number of the present run, in a job that repeats
     runs: list[RunSummary]  # those that are over and kept
+    stop_reason: str | None
+    counters: dict[str, int]  # the spider's own
+    arguments: dict[str, str]  # the spider's, with secrets masked
 
     @property
     def comparison(self) -> RunSummary | None:
@@ -124,6 +128,12 @@ async def read_status(store: Store, domains: int = 10) -> Status:
         command=facts.get("command"),
         run=int(facts["run"]) if "run" in facts else None,
         runs=await read_runs(store) if "run" in facts else [],
+        stop_reason=facts.get("stopped") or None,
+        counters=dict(sorted(_under(OWN_COUNTER, totals).items())),
+        arguments={
+            name: mask_value(name, value)
+            for name, value in json.loads(facts.get("arguments", "{}")).items()
+        },
         limited_by=_under("limit:", totals),
         rendering=Rendering(
             pages=totals.get("render:pages", 0),

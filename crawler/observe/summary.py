@@ -6,7 +6,7 @@ from collections import Counter
 
 from crawler.config.settings import Settings
 from crawler.config.units import format_duration, format_rate
-from crawler.masking import mask_text
+from crawler.masking import mask_text, printable
 from crawler.observe.status import DomainStatus, Rendering, Status
 from crawler.store.letters import decode_letter, read_letters
 from crawler.store.protocol import Store
@@ -32,6 +32,8 @@ def figures(status: Status) -> list[str]:
     skipped = dict(status.skipped)
     duplicates = skipped.pop("duplicate", 0)
     rows = {
+        "arguments": arguments(status),
+        "stopped early": status.stop_reason,
         "pages": f"{status.pages:,}",
         "items": f"{status.items:,}",
         "dropped": status.dropped_items and f"{status.dropped_items:,} by pipelines",
@@ -57,7 +59,14 @@ def figures(status: Status) -> list[str]:
             f"{plural(run.conflicts, 'key')} shared by items that differ, such as "
             + ", ".join(run.conflict_examples)
         )
-    return [f"  {name:<13} {value}" for name, value in rows.items() if value]
+    lines = [f"  {name:<13} {value}" for name, value in rows.items() if value]
+    for place, (name, count) in enumerate(status.counters.items()):
+        lines.append(f"  {'' if place else 'counters':<13} {name}: {count:,}")
+    return lines
+
+
+def arguments(status: Status) -> str:
+    return printable(", ".join(f"{name}={value}" for name, value in status.arguments.items()))
 
 
 def rendering_figures(rendering: Rendering) -> str:

@@ -23,6 +23,8 @@ DIVERTED_AT = 3  # requests that temporary redirects have brought to one URL
 # A read of items or letters ends with the one that brings it to this size.
 PAGE_BYTES = 4 * 2**20
 
+OWN_COUNTER = "own:"  # in the totals, before the name of each of the spider's counters
+
 PAGE_LOG = "pages"  # each entry is the id of a call's first item, a space, and its `record`
 OF_ONE_RUN = ("started", "stopped", "untracked", "shells:first")  # facts that the next run drops
 
@@ -67,6 +69,7 @@ class CallbackOutput(Struct):
     items: list[str] = field(default_factory=list)
     letters: list[tuple[str, str]] = field(default_factory=list)  # reason and letter
     record: str | None = None  # for PAGE_LOG, in a job that repeats
+    counts: dict[str, int] | None = None  # to add to the job's totals
 
 
 class Batch(Struct):

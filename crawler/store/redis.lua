@@ -166,6 +166,9 @@ function steps.commit()
     local pages = output.is_page and 1 or 0
     if is_new(output.key) then
       add(totals, 'pages', pages)
+      if output.counts ~= null then
+        for name, amount in pairs(output.counts) do add(totals, name, amount) end
+      end
       for _, keyed in ipairs(output.rows) do
         if is_new(keyed[1]) then enqueue_new(keyed[2]) else add(totals, 'skip:duplicate', 1) end
       end

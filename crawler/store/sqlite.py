@@ -274,6 +274,8 @@ class SqliteStore:
                 total["skip:duplicate"] += output.is_page
                 continue
             total["pages"] += output.is_page
+            if output.counts:
+                total.update(output.counts)
             new = [row for key, row in output.rows if not key or execute(see, (key,)).rowcount]
             total["skip:duplicate"] += len(output.rows) - len(new)
             rows += new
