@@ -18,6 +18,7 @@ from crawler.config.models import check_retry
 from crawler.lazy import lazy
 from crawler.masking import mask_text
 from crawler.task import RenderSpec, Spec
+from crawler.values import NotRestored, copied
 
 Callback = Callable[..., Any] | str
 Form = Mapping[str, Any] | Iterable[tuple[str, Any]]
@@ -136,8 +137,8 @@ class Request:
             self.headers["Content-Type"] = content_type
         self.method = method.upper() if method else "POST" if content_type else "GET"
         self.cookies = dict(cookies) if cookies else {}
-        self.meta: dict[str, Any] = _check_meta(meta) if meta else {}
-        self.cb_kwargs: dict[str, Any] = as_data(dict(cb_kwargs), "cb_kwargs") if cb_kwargs else {}
+        self.meta: dict[str, Any] = copied(_check_meta(meta), "meta") if meta else {}
+        self.cb_kwargs: dict[str, Any] = copied(dict(cb_kwargs), "cb_kwargs") if cb_kwargs else {}
         self.priority = priority
         self.delay = delay
         self.dont_filter = dont_filter
@@ -222,15 +223,15 @@ def to_spec(request: Request, url: str, session: str | None, owner: object) -> S
             raise ValueError(f"{request.method!r} is not an HTTP method")
         spec.method = request.method
     if request.headers:
-        spec.headers = header_fields(request.headers, "header")
+        spec.put("headers", header_fields(request.headers, "header"))
     if request.cookies:
-        spec.cookies = header_fields(request.cookies, "cookie")
+        spec.put("cookies", header_fields(request.cookies, "cookie"))
     if request.body:
         spec.body = _payload(request.body, _NO_JSON, None)[0]
     if request.meta:
-        spec.meta = _check_meta(request.meta)
+        spec.put("meta", _check_meta(request.meta))
     if request.cb_kwargs:
-        spec.cb_kwargs = as_data(request.cb_kwargs, "cb_kwargs")
+        spec.put("cb_kwargs", dict(request.cb_kwargs))
     if request.priority:
         if not isinstance(request.priority, int) or abs(request.priority) > 10**12:
             raise ValueError("priority must be a whole number, from -10**12 to 10**12")
@@ -271,31 +272,21 @@ def from_spec(spec: Spec, owner: object) -> Request:
         request.render = _render_of(spec.render, owner)
     # Copies, so that what a hook or a callback changes is never stored.
     if spec.headers:
-        request.headers = dict(spec.headers)
+        request.headers = dict(spec.sent("headers") or ())
     if spec.cookies:
-        request.cookies = dict(spec.cookies)
+        request.cookies = dict(spec.sent("cookies") or ())
     if spec.meta:
-        request.meta = as_data(spec.meta, "meta")
+        request.meta = _restored(spec, "meta")
     if spec.cb_kwargs:
-        request.cb_kwargs = as_data(spec.cb_kwargs, "cb_kwargs")
+        request.cb_kwargs = _restored(spec, "cb_kwargs")
     return request
 
 
-def as_data(value: Any, where: str) -> Any:
-    """A deep copy of a value that JSON gives back unchanged."""
-    kind = type(value)
-    if kind is dict:
-        if not all(type(key) is str for key in value):
-            raise TypeError(f"{where} has a key that is not a str, and would not come back as it")
-        return {key: as_data(inner, f"{where}[{key!r}]") for key, inner in value.items()}
-    if kind is list:
-        return [as_data(inner, f"{where}[{index}]") for index, inner in enumerate(value)]
-    if value is None or kind in (str, bool, int) or (kind is float and math.isfinite(value)):
-        return value
-    raise TypeError(
-        f"{where} is a {kind.__name__} that would not come back the same from the job; "
-        "use None, bool, int, finite float, str, list or dict"
-    )
+def _restored(spec: Spec, field: str) -> Any:
+    try:
+        return spec.restored(field)
+    except NotRestored:
+        return {}  # only a probe gets here: a page is kept as a dead letter when it is claimed
 
 
 def header_fields(fields: Mapping[str, str], kind: str) -> dict[str, str]:
@@ -338,7 +329,7 @@ def _check_meta(meta: Mapping[str, Any]) -> Any:
         raise ValueError(f'meta["{key}"] is Scrapy\'s and has no effect; use {_SCRAPY_META[key]}')
     if not isinstance(meta.get("handle_httpstatus_list", []), list):
         raise TypeError('meta["handle_httpstatus_list"] must be a list of statuses')
-    return as_data(dict(meta), "meta")
+    return dict(meta)
 
 
 def _check_render(render: object, request: Request) -> Render | bool:

@@ -7,6 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from crawler.values import NotRestored, Shape, pack, unpack
+
 READ_SITEMAP = "_read_sitemap"  # the stored callback by which a request for a sitemap is known
 SITEMAP_MAX_SIZE = 50 * 2**20  # the protocol's own limit
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
@@ -43,6 +45,31 @@ class Spec(Struct, omit_defaults=True, gc=False):
     retry: dict[str, Any] | None = None
     save_as: str | None = None
     render: RenderSpec | bool | None = None  # None leaves it to the domain's settings
+    shapes: dict[str, Shape] | None = None  # of the fields that stand for more than plain JSON
+
+    def put(self, field: str, value: dict[Any, Any]) -> None:
+        """Set `meta`, `cb_kwargs`, `headers` or `cookies`."""
+        data, shape = pack(value, field)
+        setattr(self, field, data)
+        if shape:
+            self.shapes = (self.shapes or {}) | {field: shape}
+
+    def restored(self, field: str) -> Any:
+        """A copy of what was put."""
+        return unpack(getattr(self, field), (self.shapes or {}).get(field), field)
+
+    def sent(self, field: str) -> dict[str, str] | None:
+        """`headers` or `cookies`, with any bytes that are not UTF-8."""
+        fields: dict[str, str] | None = getattr(self, field)
+        return self.restored(field) if fields and self.shapes else fields
+
+    def why_not_restored(self) -> str | None:
+        try:
+            for field in self.shapes or ():
+                self.restored(field)
+        except NotRestored as error:
+            return str(error)
+        return None
 
     @property
     def acts(self) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import redis
 from sites import Reply, page
+from stored_values import VALUES
 from surface import surface
 
 from crawler import CrawlError, Render, Spider
@@ -165,6 +166,7 @@ def test_a_job_of_format_2_keeps_how_its_requests_are_rendered(project, stored):
         "/rendered": True,
         "/acted": Render(wait_for=".price", scroll=3, act="click", screenshot=True),
     }
+    assert [repr(request.meta) for request in requests if request.meta] == [repr(VALUES)]
 
 
 def test_a_cache_of_format_1_opens(project, site, through_site):

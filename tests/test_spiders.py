@@ -187,7 +187,7 @@ def test_a_request_comes_back_as_it_was_yielded(project, site):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"meta": {"pair": (1, 2)}}, "would not come back the same"),
+        ({"meta": {"pair": range(2)}}, "would not come back the same"),
         ({"meta": {"by": {1: 2}}}, "not a str"),
         ({"meta": {"proxy": "x"}}, "`proxies` in config.yaml"),
         ({"callback": lambda response: None}, "not a method of the spider"),

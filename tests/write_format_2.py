@@ -9,6 +9,7 @@ import programs
 import redis
 from project import QUICK
 from sites import Reply, Site
+from stored_values import VALUES
 
 import crawler
 from crawler import Render, Request, Spider
@@ -28,7 +29,7 @@ class Kept(Spider):
         yield {"url": response.url}
         whole = Render(wait_for=".price", scroll=3, act=self.click, screenshot=True)
         for path, render in ("plain", None), ("never", False), ("rendered", True), ("acted", whole):
-            yield response.follow(path, render=render)
+            yield response.follow(path, render=render, meta=VALUES if path == "plain" else None)
 
     async def click(self, page):
         await page.click("button")

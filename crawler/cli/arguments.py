@@ -23,6 +23,7 @@ def build_parser() -> ArgumentParser:
     parser.add_argument("--version", action="version", version=f"crawl {__version__}")
     parser.set_defaults(config=None, settings=[], job=None, quiet=False, verbose=False)
     parser.set_defaults(log_format="text", render=False)
+    _add_directory(parser)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     _add_run(commands)
     _add_job_commands(commands)
@@ -42,6 +43,7 @@ def _command(
     common = parser.add_argument_group("common options", argument_default=SUPPRESS)
     if job:
         common.add_argument("--job", metavar="NAME", help="the job's name")
+    _add_directory(common)
     common.add_argument("-c", "--config", metavar="FILE", help="default: ./config.yaml, if there")
     common.add_argument(
         "-s",
@@ -55,6 +57,11 @@ def _command(
     common.add_argument("-v", "--verbose", action="store_true", help="log every request")
     common.add_argument("--log-format", choices=["text", "json"], help="default: text")
     return parser
+
+
+def _add_directory(options: Any) -> None:
+    what = "the project's folder; act as if started there"
+    options.add_argument("-C", "--directory", metavar="DIR", help=what)
 
 
 def _number(least: int, most: int = 10**18) -> Callable[[str], int]:

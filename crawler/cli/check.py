@@ -22,7 +22,7 @@ from crawler.observe.summary import plural
 from crawler.policy.retry import wait_ranges
 from crawler.render.finding import find_browser
 from crawler.spiders.checking import check_spider
-from crawler.spiders.loading import checked_url, load_spider, spider_files, spiders_in
+from crawler.spiders.loading import checked_url, find_spiders, load_spider
 
 _DURATIONS = ("timeout", "delay", "pause", "window", "cooldown", "after")
 _TIMETABLE_ROWS = 20
@@ -64,18 +64,19 @@ def _check_browser(settings: Settings) -> bool:
 
 
 def _check_spiders(options: Namespace) -> tuple[int, int]:
-    good = bad = 0
-    for path in spider_files():
+    found = find_spiders()
+    good, errors = 0, found.errors()
+    for _, kind in found.spiders:
         try:
-            for kind in spiders_in(path):
-                spider = object.__new__(kind)  # its __init__ may need arguments
-                check_spider(spider)
-                sources_of(options, spider).load()
-                good += 1
+            spider = object.__new__(kind)  # its __init__ may need arguments
+            check_spider(spider)
+            sources_of(options, spider).load()
+            good += 1
         except UsageError as error:
-            report_error(error)
-            bad += 1
-    return good, bad
+            errors.append(error)
+    for fault in errors:
+        report_error(fault)
+    return good, len(errors)
 
 
 def _rows(settings: Settings, domain: str) -> Iterator[tuple[str, str, str]]:

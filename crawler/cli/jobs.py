@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from crawler.changes.runs import Changes
-from crawler.cli.options import chosen_job, job_flags, sources_of
+from crawler.cli.options import chosen_job, from_here, job_flags, sources_of
 from crawler.cli.terminal import confirm, console, print_table, say
 from crawler.config.units import format_size, parse_duration
 from crawler.errors import CrawlError, UsageError, suggestion
@@ -32,6 +32,7 @@ async def status(options: Namespace) -> None:
     async with chosen_job(options) as store:
         found = await read_status(store)
         flags = job_flags(options, found.job)
+        found.command = from_here(found.command, options)
         notes = [] if options.json else await summary.diversion_notes(found, store, flags)
         notes += filter(None, [summary.shell_note(found)])
     if options.json:

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from crawler import urls
-from crawler.cli.options import chosen_job
+from crawler.cli.options import chosen_job, from_here
 from crawler.cli.terminal import confirm, print_table, say
 from crawler.errors import UsageError, suggestion
 from crawler.masking import mask_text, printable, printable_lines
@@ -67,7 +67,7 @@ async def replay_letters(options: Namespace) -> None:
     then = (
         "; the running crawl takes them"
         if is_running
-        else f"; fetch with: {command or 'crawl run'}"
+        else f"; fetch with: {from_here(command or 'crawl run', options)}"
     )
     say(f"Queued {plural(count, 'request')}{then if count else ''}")
 

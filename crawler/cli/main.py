@@ -6,6 +6,7 @@ import io
 import os
 import sys
 from importlib import import_module
+from pathlib import Path
 
 from crawler.cli import tuning
 from crawler.cli.arguments import build_parser
@@ -27,6 +28,8 @@ def main(argv: list[str] | None = None) -> int:
     set_up_logging(options)
     module, _, function = options.command.partition(":")
     try:
+        if options.directory is not None:
+            options.directory = _enter(options.directory)
         result = getattr(import_module(f"crawler.cli.{module}"), function)(options)
         code: int | None = run_on_fastest_loop(result) if hasattr(result, "send") else result
         sys.stdout.flush()
@@ -39,3 +42,18 @@ def main(argv: list[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
+
+
+def _enter(folder: str) -> str:
+    """Work in the project's folder, as workers then do too, and give its full path."""
+    from crawler.errors import UsageError
+
+    try:
+        os.chdir(folder)
+    except OSError as error:
+        raise UsageError(f"-C {folder}: {error.strerror}") from None
+    os.environ["PWD"] = here = str(Path.cwd())
+    started_as = getattr(sys.modules["__main__"].__spec__, "name", None)
+    if started_as == "crawler.__main__" and not sys.flags.safe_path:
+        sys.path[0] = here  # `python -m` put the folder that we left there
+    return here

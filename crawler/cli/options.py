@@ -39,7 +39,21 @@ def job_flags(options: Namespace, job: str) -> str:
     words = ["--job", job, *(["-c", options.config] if options.config else [])]
     for setting in options.settings:
         words += ["-s", _masked(setting)] if setting.startswith("store=") else []
-    return shlex.join(words)
+    return shlex.join(words + _directory_flag(options))
+
+
+def _directory_flag(options: Namespace) -> list[str]:
+    return ["-C", options.directory] if options.directory else []
+
+
+def from_here(command: str | None, options: Namespace) -> str | None:
+    """A job's stored command, for a user who reached its folder with -C."""
+    if not (command and options.directory):
+        return command
+    words = shlex.split(command)
+    if "-C" in words:
+        del words[words.index("-C") : words.index("-C") + 2]
+    return shlex.join(words + _directory_flag(options))
 
 
 def run_arguments(options: Namespace, job: str, masked: bool) -> list[str]:
@@ -60,6 +74,7 @@ def run_arguments(options: Namespace, job: str, masked: bool) -> list[str]:
 
 def resume_command(options: Namespace, job: str) -> str:
     words = ["crawl", *run_arguments(options, job, masked=True)]
+    words += _directory_flag(options)
     words += [word for name in options.output for word in ("-o", name)]
     words += ["--again"] if options.again else []
     words += [word for name in options.changes for word in ("--changes", name)]

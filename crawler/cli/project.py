@@ -9,7 +9,7 @@ from pathlib import Path
 from crawler.cli.terminal import print_table, report_error, say
 from crawler.errors import CrawlError, UsageError
 from crawler.spider import spider_name
-from crawler.spiders.loading import spider_files, spiders_in
+from crawler.spiders.loading import find_spiders
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries a copy of the repository's own project; a checkout is that project.
@@ -23,7 +23,7 @@ FILES = (
 
 
 def init(options: Namespace) -> None:
-    folder = Path(options.folder)
+    folder = Path(options.directory or "", options.folder)
     if taken := [name for name in FILES if (folder / name).exists()]:
         raise UsageError(f"{folder / taken[0]} is there already, so nothing was written")
     try:
@@ -41,14 +41,14 @@ def init(options: Namespace) -> None:
 
 
 def list_spiders(_: Namespace) -> int:
-    rows, code = [], 0
-    for path in spider_files():
-        try:
-            for kind in spiders_in(path):
-                rows.append((spider_name(kind), path, (kind.__doc__ or "").strip().split("\n")[0]))
-        except UsageError as error:
-            report_error(error)
-            code = error.exit_code
+    found, code = find_spiders(), 0
+    rows = [
+        (spider_name(kind), path, (kind.__doc__ or "").strip().split("\n")[0])
+        for path, kind in found.spiders
+    ]
+    for error in found.errors():
+        report_error(error)
+        code = error.exit_code
     if rows:
         print_table(("spider", "file", "what it does"), rows)
     elif not code:

@@ -18,7 +18,7 @@ from crawler.engine.worker import Worker
 from crawler.errors import CrawlError, Failure
 from crawler.policy.crashes import ALONE_AFTER, after_crash
 from crawler.policy.domain import Domain
-from crawler.policy.outcomes import NOT_SENT, Decision, Requeue
+from crawler.policy.outcomes import NOT_SENT, Dead, Decision, Requeue
 from crawler.policy.permit import Permit
 from crawler.policy.scope import Scope
 from crawler.request import Request, clean_url, to_spec
@@ -74,7 +74,9 @@ class Dispatcher:
         for task in claimed:
             if task.spec.render:
                 self._worker.rendering.require_browser()
-            if (task.crashes or task.maybe_sent) and (dead := after_crash(task, now)):
+            if task.spec.shapes and (why := task.spec.why_not_restored()):
+                self._take_decision(task, Dead("callback_error", why))
+            elif (task.crashes or task.maybe_sent) and (dead := after_crash(task, now)):
                 self._take_decision(task, dead)
             elif self._options.cache and self._worker.is_cached(task):
                 self._cached.append(task)

@@ -98,11 +98,12 @@ class Fetcher:
         name, now = settings.domain_of(host), self._now()
         domain = Domain(name, settings.limits(name), settings.route(name))
         identities = [Identity(proxy.name, proxy) for proxy in domain.route.proxies]
-        own = {} if task.hops else task.spec.cookies or {}
+        own = {} if task.hops else task.spec.sent("cookies") or {}
         candidates = []
         for identity in identities or [Identity("direct")]:
             permit = Permit(task, domain, domain.origin(origin), host, identity, 0, 0.0, now)
-            headers = build_headers(permit, settings, (task.resource or task.spec).headers)
+            given = task.resource.headers if task.resource else task.spec.sent("headers")
+            headers = build_headers(permit, settings, given)
             cookies = await self._cookies(permit)
             _add_cookies(headers, cookies.header(task.url, domain.limits.cookies, own, now))
             candidates.append((bool(cookies.header(task.url, {}, {}, now)), headers))
@@ -121,7 +122,7 @@ class Fetcher:
         self, permit: Permit, settings: Settings, changed: Request | None, held_cookies: Cookies
     ) -> RawRequest:
         task, spec, domain = permit.task, permit.task.spec, permit.domain
-        now, url, method, own = permit.sent_at, task.url, task.method, spec.headers
+        now, url, method, own = permit.sent_at, task.url, task.method, spec.sent("headers")
         body = spec.body if method == spec.method else b""
         cookies: dict[str, str] = {}
         if task.resource:
@@ -129,12 +130,12 @@ class Fetcher:
         elif changed:
             own = changed.headers
             if not task.hops or urls.locate(spec.url)[0] == permit.origin.name:
-                url, body, stored = changed.url, changed.body, spec.cookies or {}
+                url, body, stored = changed.url, changed.body, spec.sent("cookies") or {}
                 cookies = {n: v for n, v in changed.cookies.items() if stored.get(n) != v}
 
         headers = build_headers(permit, settings, own)
         if spec.cookies and not task.hops and task.role.for_spider:
-            for name, value in spec.cookies.items():
+            for name, value in spec.restored("cookies").items():
                 held_cookies.put(Cookie(name, value, permit.host), now)
         if task.resource and task.resource.is_third_party:
             # The browser knows which cookies may go from one site to another.

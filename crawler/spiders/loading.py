@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
+import contextlib
 import inspect
+import logging
+import os
 import re
 import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from types import ModuleType
 
 from crawler import urls
 from crawler.errors import CrawlError, UsageError, one_line, suggestion
 from crawler.masking import mask_text
 from crawler.spider import Spider, spider_name
+from crawler.spiders.importing import FOLDER, import_file
 from crawler.spiders.site import SiteSpider
 
-FOLDER = Path("spiders")
+log = logging.getLogger("crawler")
 
 
 def load_spider(target: str, arguments: dict[str, str]) -> Spider:
@@ -44,13 +47,64 @@ def checked_url(text: str) -> str:
     raise UsageError(f"{mask_text(text)} is not a valid URL; write it as https://shop.example/")
 
 
-def spider_files() -> list[Path]:
-    return [path for path in sorted(FOLDER.glob("*.py")) if path.name[0] not in "_."]
+@dataclass
+class Found:
+    """What the files under ./spiders hold."""
+
+    spiders: list[tuple[Path, type[Spider]]] = field(default_factory=list)
+    broken: dict[Path, UsageError] = field(default_factory=dict)
+
+    def named(self, name: str) -> list[tuple[Path, type[Spider]]]:
+        return [(path, kind) for path, kind in self.spiders if spider_name(kind) == name]
+
+    def choose(self, name: str) -> type[Spider]:
+        """Of several with one name, one directly in ./spiders wins, and first that in NAME.py."""
+        same = self.named(name)
+        if len(same) == 1:
+            return same[0][1]
+        places = ", ".join(f"{path}:{kind.__name__}" for path, kind in same)
+        clash = f'{len(same)} spiders are named "{name}" ({places})'
+        if not (on_top := [one for one in same if one[0].parent == FOLDER]):
+            raise UsageError(f"{clash}; rename one, or run it by its file")
+        path, kind = min(on_top, key=lambda one: one[0].stem != name)
+        log.warning("%s; that name runs %s:%s", clash, path, kind.__name__)
+        return kind
+
+    def errors(self) -> list[UsageError]:
+        """The broken files, and the names that cannot be run."""
+        errors = list(self.broken.values())
+        for name in dict.fromkeys(spider_name(kind) for _, kind in self.spiders):
+            try:
+                self.choose(name)
+            except UsageError as error:
+                errors.append(error)
+        return errors
+
+
+def find_spiders(first: str | None = None) -> Found:
+    """Import every spider file, beginning with the one that has this name."""
+    found = Found()
+    for path in sorted(_spider_files(), key=lambda path: path != FOLDER / f"{first}.py"):
+        try:
+            with contextlib.redirect_stdout(sys.stderr):  # stdout may be for items
+                found.spiders += [(path, kind) for kind in spiders_in(path)]
+        except UsageError as error:
+            found.broken[path] = error
+    return found
+
+
+def _spider_files() -> Iterator[Path]:
+    for folder, inner, names in os.walk(FOLDER):
+        is_environment = "pyvenv.cfg" in names
+        inner[:] = [] if is_environment else sorted(one for one in inner if one[0] not in "_.")
+        for name in sorted(names):
+            if name == "__init__.py" or (name.endswith(".py") and name[0] not in "_."):
+                yield Path(folder, name)
 
 
 def spiders_in(path: Path) -> list[type[Spider]]:
     """The spiders that a file defines, without those that only serve others as a base."""
-    module = _import(path)
+    module = import_file(path)
     kinds = [
         kind
         for kind in dict.fromkeys(filter(inspect.isclass, vars(module).values()))
@@ -62,25 +116,21 @@ def spiders_in(path: Path) -> list[type[Spider]]:
 def _class_of(target: str) -> type[Spider]:
     if found := re.fullmatch(r"(.*\.py)(?::([\w.-]+))?", target):
         return _from_file(Path(found[1]), found[2])
-    names, fault = [], None
-    # Its own file first, so that another spider's broken file does not get in the way.
-    for path in sorted(spider_files(), key=lambda path: path.stem != target):
-        try:
-            kinds = spiders_in(path)
-        except UsageError as error:
-            if path.stem == target:
-                raise
-            fault = fault or error
-            continue
-        for kind in kinds:
-            if spider_name(kind) == target:
-                return kind
-            names.append(spider_name(kind))
+    every = find_spiders(target)
+    if own_fault := every.broken.get(FOLDER / f"{target}.py"):
+        raise own_fault
+    if every.named(target):
+        for error in every.broken.values():
+            log.warning("%s", error)
+        return every.choose(target)
+    names = {spider_name(kind) for _, kind in every.spiders}
     if re.fullmatch(r"[\w-]+(\.[\w-]+)+(:\d+)?(/.*)?|localhost\b.*", target):
         raise UsageError(f'there is no spider "{target}"; for a site, write https://{target}')
     message = f'there is no spider "{target}" in ./{FOLDER}{suggestion(target, names)}'
-    if fault:
-        raise UsageError(f"{message}\n{fault}") from fault.__cause__
+    if every.broken:
+        likeliest = min(every.broken, key=lambda path: path.stem != target)
+        text = "\n".join([message, *map(str, every.broken.values())])
+        raise UsageError(text) from every.broken[likeliest].__cause__
     raise UsageError(message if names else f"{message}; `crawl init DIR` writes a project")
 
 
@@ -97,25 +147,3 @@ def _from_file(path: Path, name: str | None) -> type[Spider]:
     if name:
         raise UsageError(f'{path} has no spider "{name}"{suggestion(name, names)}')
     raise UsageError(f"{path} has several spiders ({', '.join(names)}); write {path}:{names[0]}")
-
-
-def _import(path: Path) -> ModuleType:
-    folder = path.resolve().parent
-    is_package = (folder / "__init__.py").exists()
-    # At the end of the path, so that a spider called `email.py` hides nothing.
-    for place in map(str, (folder.parent if is_package else folder, Path.cwd())):
-        if place not in sys.path:
-            sys.path.append(place)
-    try:
-        if is_package:
-            return importlib.import_module(f"{folder.name}.{path.stem}")
-        name = f"crawl_spider_{path.stem}"
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec and spec.loader
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        return module
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from None
-    except Exception as error:
-        raise UsageError(f"cannot import {path}: {one_line(error)}") from error
