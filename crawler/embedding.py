@@ -168,7 +168,8 @@ def _run_options(given: type[Spider] | Spider, options: Options) -> RunOptions:
 
     def outputs(files: FileName | Sequence[FileName] | None) -> list[Output]:
         names = [files] if isinstance(files, str | os.PathLike) else files or []
-        return open_outputs([os.fspath(name) for name in names], sources.store())
+        paths = [os.fspath(name) for name in names]
+        return open_outputs(paths, sources.store(), sources.csv_formula_guard())
 
     return RunOptions(
         spider,

@@ -44,7 +44,8 @@ async def demo(options: Namespace) -> int:
         sources = Sources(None, options.settings, given, spider.settings)
         options.output = options.output or ["demo.jsonl"]
         run_options = RunOptions(spider, sources, sources.load(), "demo", fresh=True)
-        run_options.outputs = open_outputs(options.output, run_options.settings.config.store)
+        config = run_options.settings.config
+        run_options.outputs = open_outputs(options.output, config.store, config.csv_formula_guard)
         say(
             f"Crawling a practice shop at {shop}/ through three proxies.\n"
             "It bans one, asks for a pause, goes down, and has a page that never works."

@@ -17,6 +17,7 @@ from crawler.cli.options import chosen_job, from_here, job_flags, sources_of
 from crawler.cli.terminal import confirm, console, print_table, say
 from crawler.config.units import format_size, parse_duration
 from crawler.errors import CrawlError, UsageError, suggestion
+from crawler.export.names import Placeholders
 from crawler.export.outputs import Output, for_each_output, open_outputs
 from crawler.masking import printable_lines
 from crawler.observe import summary
@@ -25,7 +26,7 @@ from crawler.observe.status import read_status
 from crawler.store.catalog import open_catalog
 from crawler.store.history import read_runs
 from crawler.store.letters import iso_time
-from crawler.store.protocol import Catalog, ItemSource
+from crawler.store.protocol import Catalog, ItemSource, Store
 
 
 async def status(options: Namespace) -> None:
@@ -49,17 +50,17 @@ async def status(options: Namespace) -> None:
 
 
 async def export(options: Namespace) -> None:
-    outputs = open_outputs(options.output, sources_of(options).store())
+    outputs = _outputs(options.output, options)
     async with chosen_job(options) as store:
         count = (await store.counts()).get("items", 0)
         if count and not await store.items(0, 1):
             raise CrawlError(f'job "{store.name}" has no items left: they went to its sinks')
-        await _write(outputs, store)
+        await _write(outputs, store, await _placeholders(store))
     say(f"Wrote {summary.plural(count, 'item')} to {', '.join(o.name for o in outputs)}")
 
 
 async def changes(options: Namespace) -> None:
-    outputs = open_outputs(options.output or ["-"], sources_of(options).store())
+    outputs = _outputs(options.output or ["-"], options)
     async with chosen_job(options) as store:
         runs = {run.run: run for run in await read_runs(store)}
         if not runs:
@@ -70,13 +71,23 @@ async def changes(options: Namespace) -> None:
             )
         if run.rejected:
             raise CrawlError(f"run {run.run} wrote no changes: {run.rejected}")
-        await _write(outputs, Changes(store, run))
+        await _write(outputs, Changes(store, run), await _placeholders(store, run.run))
     say(f"Run {run.run}: " + ", ".join(f"{count:,} {name}" for name, count in run.changes.items()))
 
 
-async def _write(outputs: list[Output], source: ItemSource) -> None:
+def _outputs(names: list[str], options: Namespace) -> list[Output]:
+    sources = sources_of(options)
+    return open_outputs(names, sources.store(), sources.csv_formula_guard())
+
+
+async def _placeholders(store: Store, run: int | None = None) -> Placeholders:
+    return Placeholders.of(store.name, (await store.namespaces("job"))[0], run)
+
+
+async def _write(outputs: list[Output], source: ItemSource, values: Placeholders) -> None:
     async def write(output: Output) -> None:
         with closing(output):
+            output.fill_name(values)
             output.check()
             await output.finish(source)
 

@@ -24,7 +24,7 @@ from crawler.engine.crawl import Crawl, open_crawl
 from crawler.engine.engine import Ending
 from crawler.engine.options import RunOptions
 from crawler.errors import CrawlError, UsageError
-from crawler.export.outputs import open_outputs
+from crawler.export.outputs import Stdout, open_outputs
 from crawler.observe import summary
 from crawler.observe.status import read_status
 from crawler.store.catalog import is_redis
@@ -47,12 +47,13 @@ async def run(options: Namespace) -> int:
         options.max_depth,
         options.cache,
     )
-    run_options.outputs = open_outputs(options.output, run_options.settings.config.store)
     run_options.max_items, run_options.max_time = options.max_items, options.max_time
     run_options.supervised, run_options.facts = options.supervised, invocation.facts
+    config = run_options.settings.config
+    run_options.outputs = open_outputs(options.output, config.store, config.csv_formula_guard)
     if not options.supervised:
         run_options.again = options.again
-        run_options.changes = open_outputs(options.changes, run_options.settings.config.store)
+        run_options.changes = open_outputs(options.changes, config.store, config.csv_formula_guard)
         run_options.command = functools.partial(resume_command, options)
     if options.workers and not is_redis(run_options.settings.config.store):
         raise UsageError("--workers shares the job through Redis; set `store: redis://host:6379/0`")
@@ -113,7 +114,8 @@ async def _conclude(crawl: Crawl, options: Namespace, ending: Ending, took: floa
     lines += summary.figures(status)
     if not status.items and not (error and summary.all_failed(status)):
         lines.append(f"Nothing was scraped: {await summary.why_no_items(status, store)}")
-    if status.items and (files := [name for name in options.output if name != "-"]):
+    files = [output.name for output in run_options.outputs if not isinstance(output, Stdout)]
+    if status.items and files:
         lines.append(f"The items are in {', '.join(files)}")
     if note := summary.shell_note(status):
         lines.append(note)

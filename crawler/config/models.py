@@ -266,6 +266,7 @@ class Config(Section):
     store: Annotated[str, AfterValidator(_store)] = ".crawl"
     downloads: str = "downloads"
     keep_items: bool = True
+    csv_formula_guard: bool = True
     defaults: DomainSettings = Field(default_factory=DomainSettings.model_construct)
     domains: dict[Annotated[str, AfterValidator(urls.host_name)], DomainSettings] = {}
     proxies: ProxySettings = Field(default_factory=ProxySettings.model_construct)

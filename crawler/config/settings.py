@@ -50,8 +50,14 @@ class Sources:
 
     def store(self) -> str:
         """Where jobs are. Reading one must not hang on a proxy list."""
-        layers = [{"store": one.data["store"]} for one in self._layers() if "store" in one.data]
-        return Config.model_validate(_merge(layers)).store
+        return self._only("store").store
+
+    def csv_formula_guard(self) -> bool:
+        return self._only("csv_formula_guard").csv_formula_guard
+
+    def _only(self, key: str) -> Config:
+        layers = [{key: one.data[key]} for one in self._layers() if key in one.data]
+        return Config.model_validate(_merge(layers))
 
     def _layers(self) -> tuple[Layer, Layer, Layer]:
         return (

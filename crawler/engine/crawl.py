@@ -15,7 +15,8 @@ from crawler.engine.engine import Ending, Engine
 from crawler.engine.options import RunOptions
 from crawler.engine.state import SpiderState
 from crawler.errors import CrawlError, UsageError
-from crawler.export.outputs import Output, OutputError, for_each_output
+from crawler.export.names import Placeholders, note_run_date
+from crawler.export.outputs import Output, OutputError, for_each_output, prepare_outputs
 from crawler.fetch.cache import Cache
 from crawler.observe.expectations import verdict
 from crawler.observe.status import read_status
@@ -154,8 +155,10 @@ async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
     new_facts = {"spider": spider, "id": secrets.token_hex(6), "created": str(time.time())}
     new_facts |= options.facts
     async with contextlib.AsyncExitStack() as stack:
+        # Before the job is touched, with today's date. Only the job knows the date of a resume.
+        expected = Placeholders.of(name, new_facts)
+        prepare_outputs(options.outputs, options.changes, expected)
         for output in (*options.outputs, *options.changes):
-            output.check()
             stack.callback(output.close)
         catalog = await stack.enter_async_context(open_catalog(location))
         if options.fresh:
@@ -184,6 +187,9 @@ async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
         elif "run" in facts:
             await store.runs.enter(0, [])
             (facts,) = await store.namespaces("job")
+        await note_run_date(store, facts, options.settings.config.changes.keep)
+        if (placeholders := Placeholders.of(name, facts)) != expected:
+            prepare_outputs(options.outputs, options.changes, placeholders)
         if options.command:
             await store.note("command", options.command(name))
         hosts = (await _shared_catalog(options, stack) or catalog).host_table(name)

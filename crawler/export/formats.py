@@ -1,4 +1,4 @@
-"""Writes a job's items as JSON, CSV or SQLite."""
+"""Writes a job's items as JSON Lines, JSON, CSV or SQLite."""
 
 from __future__ import annotations
 
@@ -38,6 +38,12 @@ def json_lines(page: list[tuple[int, str]], for_terminal: bool = False) -> bytes
     return text.encode()
 
 
+async def write_json_lines(store: ItemSource, path: Path) -> None:
+    with path.open("wb") as file:
+        async for page in pages(store.items, _PAGE):
+            file.write(json_lines(page))
+
+
 async def write_json(store: ItemSource, path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         file.write("[")
@@ -48,15 +54,16 @@ async def write_json(store: ItemSource, path: Path) -> None:
         file.write("\n]\n")
 
 
-async def write_csv(store: ItemSource, path: Path) -> None:
+async def write_csv(store: ItemSource, path: Path, formula_guard: bool = True) -> None:
+    cell = _guarded_cell if formula_guard else _cell
     columns, last = await _columns(store)
     # The BOM is what tells a spreadsheet that the file is UTF-8.
     with path.open("w", encoding="utf-8-sig" if columns else "utf-8", newline="") as file:
         writer = csv.writer(file)
         if columns:
-            writer.writerow(map(_cell, columns))
-        async for items in _items(store, last):
-            writer.writerows([_cell(item.get(name)) for name in columns] for item in items)
+            writer.writerow(map(cell, columns))
+        async for items in decoded_items(store, last):
+            writer.writerows([cell(item.get(name)) for name in columns] for item in items)
 
 
 async def write_sqlite(store: ItemSource, path: Path) -> None:
@@ -67,11 +74,8 @@ async def write_sqlite(store: ItemSource, path: Path) -> None:
         db.execute("PRAGMA journal_mode = OFF")
         db.execute(f"CREATE TABLE items ({', '.join(_sql_names(columns or ['item']))})")
         insert = f"INSERT INTO items VALUES ({', '.join('?' * len(columns)) or 'NULL'})"
-        async for items in _items(store, last):
+        async for items in decoded_items(store, last):
             db.executemany(insert, ([_field(item.get(name)) for name in columns] for item in items))
-
-
-WRITERS = {".json": write_json, ".csv": write_csv, ".sqlite": write_sqlite}
 
 
 async def _columns(store: ItemSource) -> tuple[list[str], int]:
@@ -85,7 +89,7 @@ async def _columns(store: ItemSource) -> tuple[list[str], int]:
     return list(columns), last
 
 
-async def _items(store: ItemSource, last: int) -> AsyncIterator[list[dict[str, Any]]]:
+async def decoded_items(store: ItemSource, last: int) -> AsyncIterator[list[dict[str, Any]]]:
     async for page in pages(store.items, _PAGE):
         yield [msgspec.json.decode(item) for id, item in page if id <= last]
         if page[-1][0] >= last:
@@ -93,8 +97,12 @@ async def _items(store: ItemSource, last: int) -> AsyncIterator[list[dict[str, A
 
 
 def _cell(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else encode(value)
+
+
+def _guarded_cell(value: Any) -> str:
     if not isinstance(value, str):
-        return "" if value is None else encode(value)
+        return _cell(value)
     return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
 
 

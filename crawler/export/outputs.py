@@ -6,9 +6,11 @@ import asyncio
 import contextlib
 import io
 import os
+import re
 import select
 import sqlite3
 import sys
+import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
@@ -18,6 +20,8 @@ from typing import BinaryIO
 from crawler.errors import CrawlError, UsageError
 from crawler.export import formats
 from crawler.export.drafts import draft_of, publish, remove_abandoned_drafts
+from crawler.export.names import Placeholders
+from crawler.export.writers import Writer, need_extra, writer_for
 from crawler.store.catalog import pages
 from crawler.store.protocol import ItemSource
 
@@ -40,6 +44,9 @@ class Output:
     streams = True
     slows_the_crawl = False
     position = 0  # the last item that it has
+
+    def fill_name(self, values: Placeholders) -> None:
+        """Fill the placeholders in the name that it was given."""
 
     def check(self) -> None:
         """Fail now, before anything is sent, if it cannot be written."""
@@ -169,12 +176,26 @@ def _has_room(timeout: float) -> bool:
 
 
 class File(Output):
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, store: str) -> None:
+        self._template, self._store = name, store
+        self._set_name(name)
+
+    def fill_name(self, values: Placeholders) -> None:
+        self._set_name(values.fill(self._template))
+
+    def _set_name(self, name: str) -> None:
         self.name = name
-        self._path = Path(name).expanduser().resolve()
+        path = self._path = Path(name).expanduser().resolve()
+        if path.suffix == ".sqlite" and path.parent == Path(self._store).expanduser().resolve():
+            raise UsageError(
+                f"{path.name} would pass for a job in {self._store}; write it elsewhere"
+            )
 
     def check(self) -> None:
-        with self._explained(), draft_of(self._path) as draft:
+        # It makes no folder, since the date in the name may still change.
+        with self._explained():
+            place = next(one for one in (self._path, *self._path.parents) if one.parent.exists())
+        with self._explained(), draft_of(place) as draft:
             remove_abandoned_drafts(self._path.parent)
             if self._path.exists():
                 self._path.open("ab").close()
@@ -188,8 +209,8 @@ class File(Output):
 class WholeFile(File):
     streams = False
 
-    def __init__(self, name: str, write: Callable[[ItemSource, Path], Awaitable[None]]) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, store: str, write: Writer) -> None:
+        super().__init__(name, store)
         self._write = write
 
     async def finish(self, store: ItemSource) -> None:
@@ -248,6 +269,41 @@ class LinesFile(File):
         return self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(file.fileno()))
 
 
+class Upload(Output):
+    """A file that is built in the temporary folder, and sent to cloud storage at the end."""
+
+    streams = False
+
+    def __init__(self, url: str, write: Writer) -> None:
+        self.name = self._template = url
+        self._write = write
+
+    def fill_name(self, values: Placeholders) -> None:
+        self.name = values.fill(self._template)
+
+    def check(self) -> None:
+        from crawler.export.cloud import CloudObject
+
+        with self._explained():
+            self._object = CloudObject(self.name)
+
+    async def finish(self, store: ItemSource) -> None:
+        with self._explained(), tempfile.TemporaryDirectory(prefix="crawl-upload-") as folder:
+            await self._write(store, draft := Path(folder, "draft"))
+            try:
+                await self._object.upload(draft)
+            except OSError as error:
+                raise OSError(
+                    f"{error}; the job has lost nothing, and a resume or `crawl export` tries again"
+                ) from None
+
+    async def finish_if_new(self, store: ItemSource) -> None:
+        with self._explained():
+            exists = await self._object.exists()
+        if not exists:
+            await self.finish(store)
+
+
 async def for_each_output(
     outputs: list[Output], action: Callable[[Output], Awaitable[None]]
 ) -> None:
@@ -262,19 +318,42 @@ async def for_each_output(
         raise OutputError(errors[0].output, "; ".join(map(str, errors)))
 
 
-def open_outputs(names: list[str], store: str) -> list[Output]:
-    for path in (Path(name).expanduser().resolve() for name in names):
-        if path.suffix == ".sqlite" and path.parent == Path(store).expanduser().resolve():
-            raise UsageError(f"{path.name} would pass for a job in {store}; write it elsewhere")
-    return [_output(name) for name in dict.fromkeys(names)]
+def open_outputs(names: list[str], store: str, formula_guard: bool = True) -> list[Output]:
+    return [_output(name, store, formula_guard) for name in dict.fromkeys(names)]
 
 
-def _output(name: str) -> Output:
-    suffix = Path(name).suffix.lower()
+def prepare_outputs(items: list[Output], changes: list[Output], values: Placeholders) -> None:
+    """Give the outputs of a run their real names, and fail if one cannot be written."""
+    for output in (*items, *changes):
+        output.fill_name(values)
+        output.check()
+    taken = {output.name for output in items}
+    for output in changes:
+        if output.name in taken:
+            raise UsageError(f"{output.name} cannot hold both the items and the changes")
+
+
+def _output(name: str, store: str, formula_guard: bool) -> Output:
     if name == "-":
         return WindowsStdout() if sys.platform == "win32" else Stdout()
-    if suffix == ".jsonl":
-        return LinesFile(name)
-    if suffix in formats.WRITERS:
-        return WholeFile(name, formats.WRITERS[suffix])
-    raise UsageError(f"cannot tell the format of {name}; end it in .jsonl, .json, .csv or .sqlite")
+    if re.match(r"[a-zA-Z][a-zA-Z0-9+]+://", name):
+        _check_url(name)
+        need_extra(name, "cloud", "obstore")
+        return Upload(name, writer_for(name, formula_guard))
+    if Path(name).suffix.lower() == ".jsonl":
+        return LinesFile(name, store)
+    return WholeFile(name, store, writer_for(name, formula_guard))
+
+
+def _check_url(url: str) -> None:
+    """The errors do not repeat the URL, which may hold a password."""
+    scheme, _, rest = url.partition("://")
+    if scheme.lower() not in ("s3", "gs", "az"):
+        raise UsageError(f"cannot write to {scheme}://; give a file, s3://, gs:// or az://")
+    bucket, *folders = rest.split("/")
+    is_plain = re.fullmatch(r"[\w.{}-]+", bucket, re.ASCII) and "?" not in rest
+    if not (is_plain and folders and rest.isprintable()) or {"", ".", ".."} & set(folders):
+        raise UsageError(
+            f"write an output as {scheme}://bucket/folder/items.jsonl; "
+            "credentials and the endpoint go in the environment"
+        )
