@@ -188,7 +188,7 @@ def test_a_request_comes_back_as_it_was_yielded(project, site):
     ("options", "message"),
     [
         ({"meta": {"pair": range(2)}}, "would not come back the same"),
-        ({"meta": {"by": {1: 2}}}, "not a str"),
+        ({"cb_kwargs": {"by": {range(2): 1}}}, "it is a range"),
         ({"meta": {"proxy": "x"}}, "`proxies` in config.yaml"),
         ({"callback": lambda response: None}, "not a method of the spider"),
         ({"headers": {"A": "b\r\nC: d"}}, "line break"),
