@@ -120,6 +120,12 @@ class Response:
         """The words that a reader sees, without scripts and styles."""
         return self._selector.visible_text()
 
+    def markdown(self, *, main: bool = True) -> str:
+        """The page's own content as Markdown; with `main=False`, menus and footers too."""
+        from crawler.markdown.page import to_markdown
+
+        return to_markdown(self._html, self.urljoin, main=main)
+
     def json_ld(self) -> list[dict[str, Any]]:
         """The page's JSON-LD objects, with lists and `@graph` flattened. Bad blocks are left."""
         found: list[Any] = []
