@@ -80,6 +80,11 @@ def test_every_row_of_a_url_list_gets_an_outcome(project, site):
     assert [item["outcome"] for item in items] == outcomes
     assert (items[2]["final_url"], items[2]["redirects"]) == (site.url(), 1)
     assert (items[3]["status"], items[3]["input"]) == (404, {"sku": "s3"})
+    assert [items[6][name] for name in ("line", "url", "error")] == [
+        8,
+        None,
+        "This row has no URL.",
+    ]
 
 
 def test_inline_fetches_keep_the_limits_and_never_deadlock(project, site):

@@ -50,6 +50,14 @@ def test_a_url_list(save, name, text):
     assert list(read_urls(save(name, text.format(*URLS)))) == URLS
 
 
+@pytest.mark.parametrize("row", ["2,", "2", '2," "', "2,\u00a0"])
+def test_a_row_without_a_url_is_reported_with_its_line(save, caplog, row):
+    path = save("list.csv", f'id,url\n1,"{URLS[0]}"\n{row}\n,\n3,{URLS[1]}\n')
+    assert list(read_urls(path)) == URLS
+    line = [text[:1] for text in path.read_text(encoding="utf-8").split("\n")].index("2") + 1
+    assert caplog.messages == [f"{path}:{line}: this row has no URL"]
+
+
 def test_a_proxy_list(save):
     text = "# vendor\na.example:80\nb.example:81:u:p#1\nu:p@c.example:82 # spare\nSOCKS5H://d.example\n"
     found = [(proxy.address, proxy.password) for proxy in read_proxies(save("list.txt", text))]

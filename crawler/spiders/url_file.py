@@ -28,7 +28,7 @@ log = logging.getLogger("crawler")
 
 class UrlRow(NamedTuple):
     line: int
-    url: str
+    url: str  # empty if its cell is
     fields: dict[str, str]  # the other columns
 
 
@@ -50,7 +50,10 @@ def read_rows(path: Path, column: str | None = None) -> Iterator[UrlRow]:
                 not _is_blank(line) for line in top[: layout.first - bool(layout.names)]
             ):
                 log.info("%s: %d line(s) at the top are taken for a title", path, above)
-            yield from _rows(itertools.chain(top[layout.first :], lines), layout, path)
+            for row in _rows(itertools.chain(top[layout.first :], lines), layout, path):
+                if not row.url:
+                    log.warning("%s:%d: this row has no URL", path, row.line)
+                yield row
     except OSError as error:
         raise UsageError(f"cannot read the URL list {path}: {error.strerror}") from None
     except UnicodeDecodeError:

@@ -21,7 +21,7 @@ class _UrlFile:
     column: str | None
 
     def __iter__(self) -> Iterator[str]:
-        return (row.url for row in read_rows(self.path, self.column))
+        return (row.url for row in read_rows(self.path, self.column) if row.url)
 
 
 def read_urls(path: str | Path, column: str | None = None) -> Iterable[str]:
@@ -44,7 +44,9 @@ class UrlListSpider(Spider):
             raise UsageError("this spider needs a list of URLs: -a file=urls.txt")
         for row in read_rows(Path(self.file).expanduser(), self.column):
             meta = {"line": row.line, "url": row.url, "input": row.fields}
-            yield Request(row.url, errback=self.failed, meta=meta, dont_filter=True)
+            # Like any text that is no URL, this is never sent, and reaches `failed`.
+            url = row.url or f"(no URL in line {row.line})"
+            yield Request(url, errback=self.failed, meta=meta, dont_filter=True)
 
     def parse(self, response: Response) -> Any:
         is_html = media_type(response.headers) in HTML_TYPES
@@ -53,7 +55,8 @@ class UrlListSpider(Spider):
 
     def failed(self, failure: Failure) -> Any:
         outcome = _outcome(failure.request.meta, failure.reason, failure.response)
-        return outcome | {"error": failure.explanation}
+        error = failure.explanation if outcome["url"] else "This row has no URL."
+        return outcome | {"error": error}
 
     def _wants_body(self, headers: Mapping[str, str]) -> bool:
         return type(self).parse is not UrlListSpider.parse or media_type(headers) in HTML_TYPES
@@ -62,7 +65,7 @@ class UrlListSpider(Spider):
 def _outcome(meta: dict[str, Any], outcome: str, response: Response | None) -> dict[str, Any]:
     return {
         "line": meta["line"],
-        "url": meta["url"],
+        "url": meta["url"] or None,
         "outcome": outcome,
         "status": response and response.status,
         "final_url": response and response.url,
