@@ -20,6 +20,7 @@ from typing import BinaryIO
 from crawler.errors import CrawlError, UsageError
 from crawler.export import formats
 from crawler.export.drafts import draft_of, publish, remove_abandoned_drafts
+from crawler.export.folder import write_folder
 from crawler.export.names import Placeholders
 from crawler.export.writers import Writer, need_extra, writer_for
 from crawler.store.catalog import pages
@@ -269,6 +270,22 @@ class LinesFile(File):
         return self._path.exists() and os.path.samestat(self._path.stat(), os.fstat(file.fileno()))
 
 
+class Folder(File):
+    """One Markdown file for each page."""
+
+    streams = False
+
+    def check(self) -> None:
+        with self._explained():
+            place = next(one for one in (self._path, *self._path.parents) if one.exists())
+            with draft_of(place / "page"):
+                remove_abandoned_drafts(place)
+
+    async def finish(self, store: ItemSource) -> None:
+        with self._explained():
+            await write_folder(store, self._path)
+
+
 class Upload(Output):
     """A file that is built in the temporary folder, and sent to cloud storage at the end."""
 
@@ -324,6 +341,9 @@ def open_outputs(names: list[str], store: str, formula_guard: bool = True) -> li
 
 def prepare_outputs(items: list[Output], changes: list[Output], values: Placeholders) -> None:
     """Give the outputs of a run their real names, and fail if one cannot be written."""
+    for output in changes:
+        if isinstance(output, Folder):
+            raise UsageError(f"{output.name} is a folder of pages; write the changes to a file")
     for output in (*items, *changes):
         output.fill_name(values)
         output.check()
@@ -340,6 +360,8 @@ def _output(name: str, store: str, formula_guard: bool) -> Output:
         _check_url(name)
         need_extra(name, "cloud", "obstore")
         return Upload(name, writer_for(name, formula_guard))
+    if name.endswith(("/", os.sep)):
+        return Folder(name, store)
     if Path(name).suffix.lower() == ".jsonl":
         return LinesFile(name, store)
     return WholeFile(name, store, writer_for(name, formula_guard))

@@ -39,7 +39,7 @@ def writer_for(name: str, formula_guard: bool) -> Writer:
         return write_parquet
     raise UsageError(
         f"cannot tell the format of {name}; end it in .jsonl, .json, .csv or .xml, "
-        "which .gz may follow, or in .sqlite or .parquet"
+        "which .gz may follow, in .sqlite or .parquet, or in / for a folder of Markdown"
     )
 
 
