@@ -11,10 +11,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
-from urllib.parse import unquote, urlencode
+from urllib.parse import urlencode
 
 from crawler import urls
 from crawler.config.models import check_retry
+from crawler.file_names import file_name, name_in_url
 from crawler.lazy import lazy
 from crawler.masking import mask_text
 from crawler.task import RenderSpec, Spec
@@ -164,15 +165,27 @@ class Request:
 
 
 class Download(Request):
-    """A file to stream to disk. `path` is relative to the config's `downloads` folder."""
+    """A file to stream to disk. `path` is relative to the config's `downloads` folder.
 
-    __slots__ = ("path",)
+    With `content_disposition`, the file takes the name that the server gives in that header.
+    """
+
+    __slots__ = ("content_disposition", "path")
 
     def __init__(
-        self, url: str, callback: Callback | None = None, *, path: str | None = None, **options: Any
+        self,
+        url: str,
+        callback: Callback | None = None,
+        *,
+        path: str | None = None,
+        content_disposition: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(url, callback, **options)
         self.path = _usual_path(self.url) if path is None else os.fspath(path)
+        self.content_disposition = content_disposition
+        if content_disposition and self.path != _usual_path(self.url):
+            raise ValueError("give a Download only one of path and content_disposition")
 
 
 class DeadLink(Request):
@@ -254,7 +267,8 @@ def to_spec(request: Request, url: str, session: str | None, owner: object) -> S
         spec.render = _render_spec(_check_render(request.render, request), owner)
     if isinstance(request, Download):
         parts = [part for part in re.split(r"[/\\]", request.path) if part.strip(". ")]
-        spec.save_as = "/".join(map(_file_name, parts[-16:])) or "file"
+        spec.save_as = "/".join(map(file_name, parts[-16:])) or "file"
+        spec.content_disposition = bool(request.content_disposition)
     return spec
 
 
@@ -262,7 +276,9 @@ def from_spec(spec: Spec, owner: object) -> Request:
     """The request as it was yielded."""
     request = link(spec.url, spec.callback and getattr(owner, spec.callback, spec.callback))
     if spec.save_as is not None:
-        request = Download(spec.url, request.callback, path=spec.save_as)
+        by_server = spec.content_disposition
+        path = None if by_server else spec.save_as
+        request = Download(spec.url, request.callback, path=path, content_disposition=by_server)
     request.errback = spec.errback and getattr(owner, spec.errback, spec.errback)
     request.method, request.body, request.session = spec.method, spec.body, spec.session
     request.priority, request.delay = spec.priority, spec.delay
@@ -385,13 +401,7 @@ def _method_name(callback: Callback, owner: object) -> str:
 
 def _usual_path(url: str) -> str:
     # The digest keeps apart two files of one name.
-    name = unquote(url.partition("?")[0].rpartition("/")[2])
-    return f"{_digest(url.encode(errors='replace'))[:12]}-{_file_name(name)}"
-
-
-def _file_name(text: str) -> str:
-    name = re.sub(r'[\x00-\x1f\x7f<>:"/\\|?*]', "_", text).encode(errors="replace")[-200:]
-    return name.decode(errors="ignore").strip(". ") or "file"
+    return f"{_digest(url.encode(errors='replace'))[:12]}-{name_in_url(url)}"
 
 
 def _digest(data: bytes) -> str:

@@ -45,6 +45,7 @@ class Spec(Struct, omit_defaults=True, gc=False):
     retry: dict[str, Any] | None = None
     save_as: str | None = None
     render: RenderSpec | bool | None = None  # None leaves it to the domain's settings
+    content_disposition: bool = False  # the server names the download
     shapes: dict[str, Shape] | None = None  # of the fields that stand for more than plain JSON
 
     def put(self, field: str, value: dict[Any, Any]) -> None:

@@ -135,7 +135,7 @@ def test_a_body_without_a_length_that_ends_in_a_reset_is_cut_off(
     async def with_stalls():
         """While we stall, the last bytes and the reset arrive, and are then seen together."""
         fetching = asyncio.ensure_future(
-            fetch(url, save_to=tmp_path / "f" if is_download else None)
+            fetch(url, save_to=(lambda _: tmp_path / "f") if is_download else None)
         )
         while not (delay or fetching.done()):
             time.sleep(0.01)

@@ -102,7 +102,7 @@ class Client:
         is_success = 200 <= response.status < 300
         is_redirect = response.status in REDIRECTS and "Location" in response.headers
         if request.save_to and is_success:
-            with PartFile(request.save_to) as file:
+            with PartFile(request.save_to(response.headers)) as file:
 
                 def write(piece: bytes) -> None:
                     file.write(piece)

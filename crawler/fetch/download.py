@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
+import hashlib
 import os
 import secrets
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from crawler.errors import CrawlError
 from crawler.fetch.transport import Fault
+from crawler.file_names import name_in_disposition, name_in_url, visible
 from crawler.policy.outcomes import Kind
+from crawler.request import request_key
+from crawler.task import Spec
 
 _REMEMBERED = 20_000
 
@@ -61,7 +66,15 @@ class Downloads:
     def __init__(self) -> None:
         self._sources: OrderedDict[Path, str] = OrderedDict()
 
-    def place(self, folder: str, name: str, url: str) -> Path:
+    def destination(self, folder: str, spec: Spec) -> Callable[[Mapping[str, str]], Path]:
+        """A function from the response's headers to the file's path."""
+        if spec.content_disposition:
+            return functools.partial(_named_by_server, Path(folder).expanduser(), spec)
+        # An older job may have stored a name with direction characters.
+        path = self._place(folder, visible(spec.save_as or ""), spec.url)
+        return lambda _: path
+
+    def _place(self, folder: str, name: str, url: str) -> Path:
         """Where a download goes. Its name has no `..`, but a link in the folder could lead out."""
         root = Path(folder).expanduser()
         path = root / name
@@ -72,3 +85,10 @@ class Downloads:
         if len(self._sources) > _REMEMBERED:
             self._sources.popitem(last=False)
         return path
+
+
+def _named_by_server(root: Path, spec: Spec, headers: Mapping[str, str]) -> Path:
+    """The request's digest comes first, so that no server can choose to replace another file."""
+    name = name_in_disposition(headers.get("Content-Disposition", "")) or name_in_url(spec.url)
+    key = request_key(spec.url, spec.method, spec.body, spec.session)
+    return root / f"{hashlib.blake2b(key.encode(), digest_size=16).hexdigest()[:12]}-{name}"

@@ -70,9 +70,7 @@ class Fetcher:
             request.wants_body = None if task.resource else self._wants_body
         else:
             try:
-                request.save_to = self._downloads.place(
-                    config.downloads, task.spec.save_as, task.spec.url
-                )
+                request.save_to = self._downloads.destination(config.downloads, task.spec)
             except ValueError as error:
                 return Outcome(Kind.TERMINAL, error=f"invalid: {error}", sent=False)
 

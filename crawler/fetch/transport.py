@@ -40,7 +40,7 @@ class RawRequest(Struct):
     public_only: bool = False  # it must not reach a private address
     wants_body: Callable[[Mapping[str, str]], bool] | None = None
     first_bytes: int | None = None  # read this much, and leave the rest
-    save_to: Path | None = None
+    save_to: Callable[[Mapping[str, str]], Path] | None = None  # given the response's headers
     is_first_contact: bool = False
     repeatable: bool = True  # if not, it needs a new connection: a pooled one may just have closed
 
