@@ -161,6 +161,7 @@ class Task(Struct, omit_defaults=True, eq=False):
     pause_until: float | None = None  # a pause on its way to whoever holds the domain
     replayed_at: float | None = None
     keep_items: tuple[int, int | None] | None = None  # the slice that a replay is for
+    links_only: bool = False  # a shorter way has led to its page, whose items another request has
 
     # The rest is not stored.
     id: int = 0  # 0 for a transient request, which lives in memory only

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 import string
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from urllib.parse import quote
 
 import can_ada
 
 MAX_LENGTH = 32_768
+
+Strip = Callable[[str], str]  # gives a URL without its `ignore_params`
 
 _SCHEMES = ("http://", "https://")
 _ESCAPE = re.compile(r"%[0-9a-fA-F]{2}")

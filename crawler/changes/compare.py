@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import re
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import closing
@@ -15,7 +16,7 @@ import msgspec
 from crawler import urls
 from crawler.changes.lineage import Lineage
 from crawler.changes.records import page_id
-from crawler.config.models import ChangeSettings
+from crawler.config.settings import Settings
 from crawler.errors import CrawlError
 from crawler.masking import mask_body
 from crawler.store.catalog import pages
@@ -27,6 +28,7 @@ from crawler.task import encode
 _BATCH = 1000
 _EXAMPLES = 3
 _UNKNOWN = "?"  # the page of an item from a run that noted none
+_URL = re.compile(r"""https?://[^\s/?#@]+/[^\s#<>()"]*""")
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
 _decode = msgspec.json.decode
@@ -35,9 +37,7 @@ Item = dict[str, Any]
 Row = tuple[bytes, int, str, str]  # key, whether it is of this run, pages, and item
 
 
-async def compare(
-    store: Store, facts: Namespace, settings: ChangeSettings, summary: RunSummary
-) -> None:
+async def compare(store: Store, facts: Namespace, settings: Settings, summary: RunSummary) -> None:
     """Write the changes and the next baseline, to logs named after `summary.log`, and count."""
     try:
         with closing(sqlite3.connect("", isolation_level=None)) as db:  # a temporary file
@@ -76,11 +76,12 @@ class _Comparison:
         db: sqlite3.Connection,
         store: Store,
         lineage: Lineage,
-        settings: ChangeSettings,
+        settings: Settings,
         summary: RunSummary,
     ) -> None:
         self._db, self._store, self._lineage = db, store, lineage
-        self._settings, self._summary = settings, summary
+        self._settings, self._summary = settings.config.changes, summary
+        self._strip, self._ignores_params = settings.without_ignored, settings.ignores_params
 
     async def run(self, facts: Namespace) -> None:
         db, store, lineage, baseline = self._db, self._store, self._lineage, facts.get("baseline")
@@ -92,7 +93,7 @@ class _Comparison:
         async for _, text in self._log(PAGE_LOG):
             lineage.add_record(text)
         async for _, letter in read_letters(store):
-            lineage.add_letter(letter)
+            lineage.add_letter(letter, self._strip)
         if baseline:
             async for _, text in self._log(f"{baseline}:pages"):
                 lineage.add_old_page(text)
@@ -176,7 +177,7 @@ class _Comparison:
         if _UNKNOWN in found_on and lineage.has_doubt:
             # Any failure could have hidden it, unless it names its own page and that is gone.
             url = urls.clean(str(_decode(old).get("url")))
-            still_on += [] if url and lineage.is_gone(page_id(url)) else [_UNKNOWN]
+            still_on += [] if url and lineage.is_gone(page_id(self._strip(url))) else [_UNKNOWN]
         if still_on:
             self._summary.unconfirmed += 1
             return None, f"{','.join(still_on)} {old}"
@@ -189,8 +190,21 @@ class _Comparison:
             return {}
         old, new = self._counted(old_text), self._counted(new_text)
         return {
-            name: old.get(name) for name in old | new if not _same(old.get(name), new.get(name))
+            name: old.get(name)
+            for name in old | new
+            if not _same(old.get(name), new.get(name))
+            and not _same(self._stable(old.get(name)), self._stable(new.get(name)))
         }
+
+    def _stable(self, value: Any) -> Any:
+        """A value without the `ignore_params` of the URLs in it. A new session id is no change."""
+        if not self._ignores_params:
+            return value
+        if isinstance(value, dict):
+            return {name: self._stable(inner) for name, inner in value.items()}
+        if isinstance(value, list):
+            return [self._stable(inner) for inner in value]
+        return _URL.sub(lambda url: self._strip(url[0]), value) if isinstance(value, str) else value
 
     def _counted(self, text: str) -> Item:
         item: Item = _decode(text)
@@ -201,10 +215,10 @@ class _Comparison:
         return {"change": kind, "key": key, "item": item, "before": before or {}}
 
     def _key_fields(self, item: Item) -> Item:
-        return {name: item.get(name) for name in self._settings.key}
+        return {name: self._stable(item.get(name)) for name in self._settings.key}
 
     def _key(self, item: Item) -> bytes | None:
-        values = [item.get(name) for name in self._settings.key]
+        values = [self._stable(item.get(name)) for name in self._settings.key]
         return None if None in values else _canonical(values)
 
     def _log(self, name: str) -> AsyncIterator[tuple[int, str]]:

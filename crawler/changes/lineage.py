@@ -14,6 +14,7 @@ import msgspec
 from crawler.changes.records import FAMILY, START, Doubt, PageRecord, final_page, requested_page
 from crawler.store.letters import Letter
 from crawler.task import encode
+from crawler.urls import Strip
 
 _GONE = (404, 410)
 
@@ -101,13 +102,13 @@ class Lineage:
     def add_old_page(self, text: str) -> None:
         self._db.execute("INSERT INTO old_pages VALUES (?, ?, ?)", text.split(" "))
 
-    def add_letter(self, letter: Letter) -> None:
+    def add_letter(self, letter: Letter, strip: Strip) -> None:
         """A page that is gone has lost its own items. What it led to is in doubt all the same."""
         task = letter.task
         is_gone = (
             letter.reason == "terminal" and task.attempts and task.attempts[-1].status in _GONE
         )
-        for page in {requested_page(task.spec), final_page(task)}:
+        for page in {requested_page(task.spec, strip), final_page(task, strip)}:
             self._add_doubt(page)
             if is_gone:
                 self._db.execute("INSERT OR IGNORE INTO gone VALUES (?)", [page])

@@ -11,6 +11,7 @@ from msgspec import Struct
 from crawler.policy.outcomes import TEMPORARY_REDIRECTS
 from crawler.request import request_key
 from crawler.task import Spec, Task, encode
+from crawler.urls import Strip
 
 START = "start"  # stands for the spider's `start()`, from which all pages are reached
 FAMILY = 4  # characters of an id, which are equal for URLs that differ only in query or body
@@ -32,23 +33,26 @@ class PageRecord(Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 def page_id(url: str, method: str = "GET", body: bytes = b"", session: str | None = None) -> str:
-    """Part of the job format."""
+    """Of a URL without its `ignore_params`. Part of the job format."""
     family = zlib.crc32(url.partition("?")[0].encode(errors="replace")) & 0xFFFF
     key = request_key(url, method, body, session).encode(errors="replace")
     return f"{family:04x}{hashlib.blake2b(key, digest_size=8).hexdigest()}"
 
 
-def requested_page(spec: Spec) -> str:
-    return page_id(spec.url, spec.method, spec.body, spec.session)
+def requested_page(spec: Spec, strip: Strip) -> str:
+    return page_id(strip(spec.url), spec.method, spec.body, spec.session)
 
 
-def final_page(task: Task) -> str:
+def final_page(task: Task, strip: Strip) -> str:
     body = task.spec.body if task.method == task.spec.method else b""
-    return page_id(task.url, task.method, body, task.spec.session)
+    return page_id(strip(task.url), task.method, body, task.spec.session)
 
 
-def redirect_record(task: Task) -> str:
+def redirect_record(task: Task, strip: Strip) -> str | None:
     """A redirect is a page with one link. A temporary one may hide the page that was asked for."""
     is_temporary = any(hop.status in TEMPORARY_REDIRECTS for hop in task.hops)
     doubt = Doubt.ALWAYS if is_temporary else Doubt.NONE
-    return encode(PageRecord(requested_page(task.spec), [final_page(task)], 0, doubt))
+    requested, final = requested_page(task.spec, strip), final_page(task, strip)
+    if requested == final and task.url != task.spec.url:
+        return None  # it only gained a session id, so it is neither hidden nor reached by this
+    return encode(PageRecord(requested, [final], 0, doubt))

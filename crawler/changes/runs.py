@@ -10,7 +10,7 @@ import asyncio
 import secrets
 
 from crawler.changes.compare import compare
-from crawler.config.models import Config
+from crawler.config.settings import Settings
 from crawler.errors import CrawlError, MissedExpectation, UsageError
 from crawler.export.outputs import Output, for_each_output
 from crawler.store.history import RunSummary, read_runs
@@ -31,7 +31,7 @@ class Changes:
         return await self._store.runs.read(self._log, after, limit)
 
 
-async def begin_run(store: Store, config: Config) -> bool:
+async def begin_run(store: Store, settings: Settings) -> bool:
     """Make the job's next run ready, unless one is under way. True if it begins afresh."""
     facts, totals = (await store.namespaces("job"))[0], await store.counts()
     if "run" not in facts:
@@ -40,7 +40,7 @@ async def begin_run(store: Store, config: Config) -> bool:
         await store.runs.enter(0, [])
         if "started" not in facts or totals.get("queued"):
             return False
-        await end_run(store, config, [], None)
+        await end_run(store, settings, [], None)
     deadline = store.now() + _WAIT_FOR_OTHERS
     while True:
         facts = (await store.namespaces("job"))[0]
@@ -56,7 +56,7 @@ async def begin_run(store: Store, config: Config) -> bool:
 
 
 async def end_run(
-    store: Store, config: Config, outputs: list[Output], error: CrawlError | None
+    store: Store, settings: Settings, outputs: list[Output], error: CrawlError | None
 ) -> CrawlError | None:
     """Compare the run with the baseline, and write the changes. Gives what was wrong with it.
 
@@ -71,8 +71,8 @@ async def end_run(
     items = (await store.counts()).get("items", 0)
     summary = RunSummary(int(facts["run"]), store.now(), secrets.token_hex(6), items)
     if error is None:
-        await compare(store, facts, config.changes, summary)
-        most = config.expect.max_removed_ratio
+        await compare(store, facts, settings, summary)
+        most = settings.config.expect.max_removed_ratio
         if most is not None and summary.removed > most * summary.baseline:
             error = MissedExpectation(
                 f"`expect` was missed: max_removed_ratio is {most:g}, and {summary.removed:,} of "
@@ -81,7 +81,7 @@ async def end_run(
     if error is None:
         await for_each_output(outputs, lambda output: output.finish(Changes(store, summary)))
     summary.rejected = str(error or "")
-    forgotten = runs[: max(0, len(runs) + 1 - config.changes.keep)]
+    forgotten = runs[: max(0, len(runs) + 1 - settings.config.changes.keep)]
     changes: NamespaceChanges = {"job": {"over": facts["run"]}}
     changes["runs"] = {facts["run"]: encode(summary)}
     changes["runs"].update(dict.fromkeys(str(one.run) for one in forgotten))

@@ -109,6 +109,12 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _parameter(glob: str) -> str:
+    if not re.fullmatch(r"[^\s&;,=]+(=[^\s&;,=]*)?", glob := glob.strip()):
+        raise ValueError("this must be one parameter's name or a glob; list several as [a, utm_*]")
+    return glob
+
+
 def _no_flag(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("this must be a number")
@@ -142,6 +148,9 @@ Count = Annotated[int, Field(ge=1, le=10**9), BeforeValidator(_no_flag)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_no_flag)]
 Text = Annotated[str, PlainValidator(_header_value), _NUMBER_OR_TEXT]
 Fields = dict[Annotated[str, AfterValidator(_header_name)], Text]
+Parameters = Annotated[
+    list[Annotated[str, AfterValidator(_parameter)]], BeforeValidator(_listed, list[str] | str)
+]
 ProxyEntry = Annotated[
     Proxy,
     PlainValidator(_proxy),
@@ -219,6 +228,8 @@ class DomainSettings(Section):
     max_pause: Duration = 86400.0
     max_body: Size = 32 * 2**20
     max_download: Size = 10 * 2**30
+    max_pages: Count | None = None
+    ignore_params: Parameters = []
     adaptive: bool = True
     render: Annotated[bool | Literal["auto"], BeforeValidator(_flag_or_auto)] = False
     headers: Fields = {}

@@ -12,6 +12,7 @@ from crawler import urls
 from crawler.config.environment import NoProxy, environment_proxy, proxy_variables
 from crawler.config.layers import KeyPath, Layer, dotted, file_layer, option_layer
 from crawler.config.models import Config, DomainSettings, ProxySettings
+from crawler.config.parameters import IgnoredParameters
 from crawler.config.proxy_list import Proxy, named, read_proxies
 from crawler.config.tls import TlsFileError
 from crawler.errors import UsageError
@@ -77,6 +78,12 @@ class Settings:
             name: DomainSettings.model_validate(_merge([data for *_, data in self._sections(name)]))
             for name in entries
         }
+        sections = {"": self.config.defaults, **self.entries}
+        self.limits_pages = any(limits.max_pages for limits in sections.values())
+        globs = {name: tuple(limits.ignore_params) for name, limits in sections.items()}
+        rules = {own: IgnoredParameters(own) for own in set(globs.values()) if own}
+        self.ignores_params = bool(rules)
+        self._ignored = {name: rules.get(own) for name, own in globs.items()}
         self._lists: dict[str, list[Proxy]] = {}
         routes = {name: self._route(name) for name in (None, *self.entries)}
         names = named(proxy for route in dict.fromkeys(routes.values()) for proxy in route.proxies)
@@ -132,6 +139,14 @@ class Settings:
 
     def limits(self, domain: str) -> DomainSettings:
         return self.entries.get(domain) or self.config.defaults
+
+    def without_ignored(self, url: str) -> str:
+        """A clean URL without its domain's `ignore_params`."""
+        if not self.ignores_params or ("?" not in url and ";" not in url):
+            return url
+        domain = self.domain_of(urls.locate(url)[1]) if self.entries else ""
+        ignored = self._ignored.get(domain, self._ignored[""])
+        return ignored.strip(url) if ignored else url
 
     def route(self, domain: str) -> Route:
         route = self._routes.get(domain) or self._routes[None]

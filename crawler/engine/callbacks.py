@@ -102,6 +102,7 @@ class Callbacks:
 
         call = _call_for(name, task, private, INLINE)
         buffer = self._new_buffer(call, task.keep_items)
+        buffer.links_only = task.links_only
         try:
             await self._guard.run(call, self._collect(result, buffer))
         except Raised as raised:

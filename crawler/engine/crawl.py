@@ -111,7 +111,7 @@ class Crawl:
             return error  # this was a replay, whose items the next run reports
         from crawler.changes.runs import end_run
 
-        return await end_run(store, config, self.options.changes, error)
+        return await end_run(store, self.options.settings, self.options.changes, error)
 
     async def _work(self, cache: Cache | None) -> Ending:
         options, store = self.options, self.store
@@ -182,7 +182,7 @@ async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
         if options.again:
             from crawler.changes.runs import begin_run
 
-            is_new |= await begin_run(store, options.settings.config)
+            is_new |= await begin_run(store, options.settings)
             (facts,) = await store.namespaces("job")
         elif "run" in facts:
             await store.runs.enter(0, [])

@@ -4,70 +4,84 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from crawler.changes.records import Doubt, final_page, requested_page
+from crawler.changes.records import Doubt, final_page, redirect_record, requested_page
 from crawler.engine.callbacks import Callbacks
 from crawler.engine.guard import Raised
 from crawler.engine.journal import Journal
 from crawler.engine.letters import Letters
+from crawler.engine.options import RunOptions
 from crawler.engine.output import OutputBuffer
 from crawler.errors import Failure, one_line, user_traceback
 from crawler.fetch.transport import RawResponse
 from crawler.masking import mask_text
+from crawler.observe.traps import name_trap
 from crawler.policy.outcomes import AGAIN, Dead, Decision, Requeue, Skip
 from crawler.policy.redirects import final_key, is_always_delivered
+from crawler.policy.traps import Traps
 from crawler.request import from_spec
 from crawler.response import Response
 from crawler.scheduler import Scheduler
-from crawler.spider import Spider
-from crawler.store.protocol import CallbackOutput
-from crawler.task import Task
+from crawler.store.protocol import CallbackOutput, Diversion
+from crawler.task import Task, encode
+
+_WORTH_A_REPLAY = ("exhausted", "host_down")
 
 
 def needs_errback(task: Task, decision: Decision) -> bool:
-    if not (task.id and task.spec.errback) or isinstance(decision, Requeue):
+    if not (task.id and task.spec.errback) or task.links_only or isinstance(decision, Requeue):
         return False
     return not (isinstance(decision, Dead) and decision.reason in ("callback_error", "poison"))
 
 
 class Decisions:
     def __init__(
-        self, spider: Spider, scheduler: Scheduler, journal: Journal, callbacks: Callbacks
+        self, options: RunOptions, scheduler: Scheduler, journal: Journal, callbacks: Callbacks
     ) -> None:
-        self._spider = spider
+        self._options, self._spider = options, options.spider
         self._scheduler = scheduler
         self._journal = journal
         self._callbacks = callbacks
         self._letters = Letters(scheduler, journal.now)
+        self._traps = Traps()
 
     async def drop_duplicate(self, task: Task) -> bool:
         """Complete a redirected page if another request owns its final URL, and say if so."""
-        key = None if is_always_delivered(task) else final_key(task)
+        is_wanted = is_always_delivered(task) or task.links_only
+        key = None if is_wanted else final_key(task, self._strip)
         if key is None or not await self._journal.has_seen(key):
             return False
-        self._journal.complete(task, skip="duplicate", diversion=self._letters.diversion(task))
+        diversion = self._letters.diversion(task)
+        has_depths = self._options.max_depth is not None and not diversion
+        if has_depths and await self._journal.is_shorter_way(key, task.depth):
+            task.links_only = True
+            return False
+        self._complete(task, skip="duplicate", diversion=diversion)
         return True
 
     def handled(self, task: Task, buffer: OutputBuffer) -> None:
         """Complete a page whose callback has run to its end."""
-        buffer.output.is_page = task.keep_items is None
+        if task.links_only:
+            return self._complete(task, buffer, skip="duplicate")
+        if task.keep_items is None:
+            self._count_page(task, buffer)
         for items, why, item in buffer.invalid:
             dead = Dead("invalid_item", f"An item is not valid: {why}")
             letter = self._letters.make(replace(task, keep_items=items), dead, item=item)
             buffer.output.letters.append(letter)
         if self._journal.repeats:
             doubt = Doubt.IF_CUT_SHORT if task.spec.dont_filter else Doubt.NONE
-            buffer.note_page(final_page(task), doubt)
+            buffer.note_page(final_page(task, self._strip), doubt)
         if not task.hops:
             return self._journal.complete(task, buffer)
-        key, also_seen = final_key(task), None
+        key, also_seen = final_key(task, self._strip) or final_key(task), None
+        depth = None if self._options.max_depth is None else task.depth
         if key and is_always_delivered(task):
-            also_seen = CallbackOutput(key)
-        else:
+            also_seen = CallbackOutput(key, depths=None if depth is None else {key: depth})
+        elif key:
             # The job drops the output if another request has come to own the final URL by then.
             buffer.output.key = key
-        return self._journal.complete(
-            task, buffer, also_seen, diversion=self._letters.diversion(task)
-        )
+            buffer.note_key(key, final_key(task), depth)
+        return self._complete(task, buffer, also_seen, diversion=self._letters.diversion(task))
 
     async def carry_out(
         self,
@@ -87,7 +101,7 @@ class Decisions:
                 why = f"{decision.explanation}. Then its errback raised {one_line(raised.error)}"
                 decision = Dead("callback_error", why, user_traceback(raised.error))
             if buffer:
-                buffer.note_page(requested_page(task.spec), Doubt.ALWAYS)
+                buffer.note_page(requested_page(task.spec, self._strip), Doubt.ALWAYS)
             for _, why, item in buffer.invalid if buffer else ():
                 dead = Dead("invalid_item", f"An item of its errback is not valid: {why}")
                 assert buffer
@@ -109,21 +123,49 @@ class Decisions:
         if not task.id:
             if task.reply and not task.reply.done():
                 task.reply.set_exception(self._failure(task, decision, response))
+        elif task.links_only and decision.reason not in _WORTH_A_REPLAY:
+            self._complete(task, skip="duplicate")  # the page's own request tells of this
         elif isinstance(decision, Skip):
             self._letters.log_skip(task, decision)
             # A login is often off-site or closed by robots.txt, and then it is never fetched.
             led = replace(task, hops=(*task.hops, decision.hop)) if decision.hop else task
             diversion = self._letters.diversion(led)
-            self._journal.complete(task, buffer, skip=decision.reason, diversion=diversion)
+            self._complete(task, buffer, skip=decision.reason, diversion=diversion)
         else:
             letter = self._letters.make(task, decision, raw)
-            self._journal.complete(task, buffer, CallbackOutput(letters=[letter]))
+            self._complete(task, buffer, CallbackOutput(letters=[letter]))
         return None
 
     def give_back(self, task: Task) -> None:
         """Return a stopped worker's request to the job, unless it may have been acted on."""
         if task.id and (task.repeatable or not task.maybe_sent):
             self.record(task, AGAIN)
+
+    def _complete(
+        self,
+        task: Task,
+        buffer: OutputBuffer | None = None,
+        extra: CallbackOutput | None = None,
+        skip: str | None = None,
+        diversion: Diversion | None = None,
+    ) -> None:
+        if task.hops and self._journal.repeats:
+            self._journal.note_redirect(redirect_record(task, self._strip))
+        self._journal.complete(task, buffer, extra, skip, diversion)
+
+    def _count_page(self, task: Task, buffer: OutputBuffer) -> None:
+        buffer.output.is_page = True
+        settings = self._options.settings
+        if settings.limits_pages:
+            domain = self._scheduler.domain_name(task)
+            buffer.output.domain = domain if settings.limits(domain).max_pages else None
+        for trap in self._traps.observe(task.spec.url, buffer.keys):
+            named = name_trap(trap, can_deny=bool(self._spider._site))
+            self._journal.save("traps", trap.pattern, encode(named))
+            self._journal.announce("trap", self._scheduler.domain_name(task), named.sentence)
+
+    def _strip(self, url: str) -> str:
+        return self._options.settings.without_ignored(url)
 
     def _failure(self, task: Task, decision: Dead | Skip, response: Response | None) -> Failure:
         request, status = from_spec(task.spec, self._spider), response.status if response else None

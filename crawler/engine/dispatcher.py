@@ -14,6 +14,7 @@ from crawler.engine.decisions import Decisions, needs_errback
 from crawler.engine.guard import Guard
 from crawler.engine.journal import COMMIT_EVERY, Journal
 from crawler.engine.options import RunOptions
+from crawler.engine.page_limits import OVER_THE_LIMIT
 from crawler.engine.worker import Worker
 from crawler.errors import CrawlError, Failure
 from crawler.policy.crashes import ALONE_AFTER, after_crash
@@ -68,7 +69,7 @@ class Dispatcher:
     def set_open(self, is_open: bool) -> None:
         self.is_open = is_open
 
-    def load(self, domain: Domain, claimed: list[Task]) -> None:
+    def load(self, domain: Domain, claimed: list[Task], is_full: bool) -> None:
         """Take requests from the job. Those that no crash has ended go to the cache or the site."""
         now, to_send = self._store.now(), []
         for task in claimed:
@@ -78,6 +79,8 @@ class Dispatcher:
                 self._take_decision(task, Dead("callback_error", why))
             elif (task.crashes or task.maybe_sent) and (dead := after_crash(task, now)):
                 self._take_decision(task, dead)
+            elif is_full and not task.keep_items:
+                self._take_decision(task, OVER_THE_LIMIT)
             elif self._options.cache and self._worker.is_cached(task):
                 self._cached.append(task)
             else:

@@ -88,7 +88,7 @@ class Engine:
         self._host_sync = HostSync(hosts, process, scheduler, store.now, alarm)
         new_buffer = functools.partial(OutputBuffer, options, scope, journal)
         callbacks = self._callbacks = Callbacks(spider, guard, journal, new_buffer)
-        decisions = Decisions(spider, scheduler, journal, callbacks)
+        decisions = Decisions(options, scheduler, journal, callbacks)
         leases = Leases(scheduler, journal, store.shared)
         jar = Jar(lambda names: store.namespaces(*names), journal.save)
         wants_body = spider._wants_body if overrides(spider, "_wants_body") else None

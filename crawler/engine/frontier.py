@@ -7,6 +7,7 @@ from collections.abc import Callable
 from crawler.engine.dispatcher import Dispatcher
 from crawler.engine.journal import COMMIT_EVERY, Journal
 from crawler.engine.leases import MAX_HELD, Leases
+from crawler.engine.page_limits import limit_claims
 from crawler.fetch.cookies import Jar
 from crawler.scheduler import Scheduler
 from crawler.store.history import ProxyState
@@ -106,10 +107,14 @@ class Frontier:
 
     async def _claim(self) -> bool:
         sizes = self._leases.claim_sizes()
+        full: set[str] = set()
+        if self._scheduler.settings.limits_pages:
+            sizes, full = await limit_claims(self._store, self._scheduler.settings, sizes)
         claims = await self._store.claim(sizes) if sizes else {}
         for name, found in claims.items():
             tasks = [_task(claim) for claim in found]
-            self._dispatcher.load(self._leases.claimed(name, sizes[name], tasks), tasks)
+            domain = self._leases.claimed(name, sizes[name], tasks)
+            self._dispatcher.load(domain, tasks, is_full=name in full)
         return any(claims.values())
 
     async def _read_sessions(self) -> None:

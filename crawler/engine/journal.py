@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
-from crawler.changes.records import redirect_record
 from crawler.engine.alarm import Alarm
 from crawler.engine.cpu import CpuMeter
 from crawler.engine.early_stop import MAX_ITEMS
@@ -36,6 +35,7 @@ if TYPE_CHECKING:
 COMMIT_EVERY = 0.05
 
 _URGENT = 10**12 + 1  # above any priority that a spider can give
+_DEPTHS_KEPT = 4
 _BIG_BATCH = 5000  # requests and items; a batch this big does not wait for its time
 _NEVER_REACHED_THE_SITE = (Kind.RECALLED, Kind.PRIVATE, Kind.LOCAL_FAULT, Kind.PROXY_FAULT)
 _GOOD_NEWS = ("closed", "restored", "background", "lifted", "crawl_delay", "check", "config")
@@ -74,6 +74,7 @@ class Journal:
         self.now = store.now
         self.pages = pages  # handled in this run
         self.seen = RecentKeys(50_000)  # duplicate keys that the job holds; it knows of more
+        self._seen_at: dict[int, RecentKeys] = {}
         self.skipped = {"offsite": RecentKeys(10_000), "depth": RecentKeys(10_000)}
         self.due = asyncio.Event()  # it is time to commit
         self.alarm = Alarm(self.due.set)
@@ -91,6 +92,17 @@ class Journal:
     @property
     def has_changes(self) -> bool:
         return bool(self._batch)
+
+    def seen_at(self, depth: int) -> RecentKeys:
+        """Keys that the job holds at this depth or a lesser one."""
+        if depth not in self._seen_at:
+            if len(self._seen_at) == _DEPTHS_KEPT:
+                del self._seen_at[next(iter(self._seen_at))]
+            self._seen_at[depth] = RecentKeys(20_000)
+        return self._seen_at[depth]
+
+    async def is_shorter_way(self, key: str, depth: int) -> bool:
+        return depth < await self._store.depth_of(key)
 
     async def has_seen(self, key: str) -> bool:
         return key in self.seen or await self._store.seen(key)
@@ -115,18 +127,23 @@ class Journal:
             self.pages += buffer.output.is_page
         if extra:
             self._batch.outputs.append(extra)
-        if self.repeats and task.hops:
-            self._batch.outputs.append(CallbackOutput(record=redirect_record(task)))
         if diversion:
             self._batch.diversions.append(diversion)
         if skip:
             self.count(f"skip:{skip}")
+
+    def note_redirect(self, record: str | None) -> None:
+        """Of a request that is being completed, in a job that repeats."""
+        if record:
+            self._batch.outputs.append(CallbackOutput(record=record))
 
     def add(self, buffer: OutputBuffer) -> None:
         output, totals = buffer.output, self._batch.counts["total"]
         self._batch.outputs.append(output)
         if output.key is None:  # with a key, the job may yet drop all of it
             self.seen.update(buffer.keys)
+            if buffer.seen is not self.seen:
+                buffer.seen.update(buffer.keys)
             if self._items_left is not None:  # sooner than the job's own count can tell
                 self._items_left -= len(output.items)
         if buffer.stop_reason:
@@ -188,6 +205,13 @@ class Journal:
         if url not in self.skipped[reason]:
             self.skipped[reason].update({url} if len(url) < 500 else set())
             self.count(f"skip:{reason}")
+
+    def withdraw_skip(self, reason: str, url: str) -> None:
+        """A URL that was counted as skipped is queued after all."""
+        if url in (skipped := self.skipped[reason]):
+            skipped.young.discard(url)
+            skipped.old.discard(url)
+            self.count(f"skip:{reason}", -1)
 
     def count(self, name: str, amount: int = 1, group: str = "total") -> None:
         self._batch.counts[group][name] += amount

@@ -46,7 +46,8 @@ class Letters:
     def diversion(self, task: Task) -> Diversion | None:
         """The letter that a page becomes if enough others were redirected to the same URL."""
         # A replay for one invalid item is a request that has been counted already.
-        if task.keep_items or not (url := diverted_to(task)):
+        strip = self._scheduler.settings.without_ignored
+        if task.keep_items or task.links_only or not (url := diverted_to(task, strip)):
             return None
         why = f"Like several others, it was redirected to {url}, likely a login or consent page"
         attempt = Attempt(self._now(), task.hops[-1].status, None, task.via or "direct")

@@ -33,12 +33,16 @@ class OutputBuffer:
         self._options, self._scope, self._journal, self._call = options, scope, journal, call
         self._only = only  # a replay for an invalid item must not repeat the page's other output
         self._items = 0
+        self.links_only = False  # another call has had the page's items, and counted for it
+        # Under --max-depth a known link is no duplicate if this is a shorter way to it.
+        self._notes_depth = options.max_depth is not None and call.depth <= options.max_depth
+        self.seen = journal.seen_at(call.depth) if self._notes_depth else journal.seen
         self._links: dict[str, None] | None = {} if journal.repeats else None
 
     @property
     def known_urls(self) -> Container[str]:
         """Some of the URLs for which a plain GET would be a duplicate."""
-        return () if self._call.session or self._links is not None else self._journal.seen.young
+        return () if self._call.session or self._links is not None else self.seen.young
 
     def note_page(self, page: str, doubt: Doubt = Doubt.NONE) -> None:
         """In a job that repeats, have the commit say which page all of this came from."""
@@ -47,12 +51,22 @@ class OutputBuffer:
             record = PageRecord(page, list(self._links), len(self.output.items), doubt)
             self.output.record = encode(record)
 
+    def note_key(self, key: str, exact: str | None, depth: int | None) -> None:
+        """Tell the job what else it needs to judge one of the output's keys."""
+        output = self.output
+        if exact and exact != key:
+            output.exact_keys = output.exact_keys or {}
+            output.exact_keys[key] = exact
+        if depth is not None:
+            output.depths = output.depths or {}
+            output.depths[key] = depth
+
     def count(self, name: str) -> None:
         self.counts[name] = self.counts.get(name, 0) + 1
 
     def add_counts(self, counts: Mapping[str, int] | None) -> None:
         """Of the spider's own counters."""
-        if counts:
+        if counts and not self.links_only:
             totals = self.output.counts = self.output.counts or {}
             for name, amount in counts.items():
                 totals[OWN_COUNTER + name] = totals.get(OWN_COUNTER + name, 0) + amount
@@ -68,6 +82,8 @@ class OutputBuffer:
             self.add_counts(self._call.take_counts())
 
     def wants_next_item(self) -> bool:
+        if self.links_only:
+            return False
         number, only = self._items, self._only
         self._items += 1
         if only and (only[1] is not None or number <= only[0]):
@@ -97,15 +113,22 @@ class OutputBuffer:
         if url in self._journal.skipped["offsite"]:
             return None
         session = self._call.session if request.session is None else request.session
+        settings = self._options.settings
+        plain = settings.without_ignored(url) if settings.ignores_params else url
         if self._links is not None and self._scope.allows(*urls.locate(url)):
-            self._links[page_id(url, request.method, request.body, session)] = None
+            self._links[page_id(plain, request.method, request.body, session)] = None
         method = f"{request.method} to {request.path}" if isinstance(request, Download) else None
-        key = request_key(url, method or request.method, request.body, session)
+        key = request_key(plain, method or request.method, request.body, session)
         if request.dont_filter:
+            if self.links_only:
+                return None  # the first call has made it
             return self._add_new(request, url, session, start_key and start_key + key, start_key)
-        if key in self.keys or key in self._journal.seen:
+        if key in self.keys or key in self.seen:
             self.duplicates += 1
             return None
+        if plain != url:
+            exact = request_key(url, method or request.method, request.body, session)
+            self.note_key(key, exact, None)
         return self._add_new(request, url, session, key, start_key)
 
     def _add_new(
@@ -123,6 +146,9 @@ class OutputBuffer:
         self.output.rows.append((key, row))
         if key and not request.dont_filter:
             self.keys.add(key)
+            if self._notes_depth:
+                self._journal.withdraw_skip("depth", url)
+                self.note_key(key, None, call.depth if task.safe else None)
         return None
 
     def _add_invalid(self, request: Request, start_key: str | None) -> None:

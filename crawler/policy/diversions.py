@@ -12,7 +12,7 @@ from crawler.task import Task
 _NESTING = 3  # a sign-on passes the page's URL on inside its own, escaped once more each time
 
 
-def diverted_to(task: Task) -> str | None:
+def diverted_to(task: Task, strip: urls.Strip = str) -> str | None:
     """Where a GET's redirects ended, spelled alike for all requests that end there.
 
     None unless one of them was temporary, and they did not come back as a cookie gate does.
@@ -22,9 +22,10 @@ def diverted_to(task: Task) -> str | None:
         return None
     # A page that has moved for good is still the request's own.
     own = [task.spec.url, *(hop.url for hop in task.hops[:first])]
-    if urls.duplicate_key(task.url) == urls.duplicate_key(own[-1]):
+    final = strip(task.url)
+    if urls.duplicate_key(final) == urls.duplicate_key(strip(own[-1])):
         return None
-    address, _, query = task.url.partition("?")
+    address, _, query = final.partition("?")
     for url in own if query else ():
         query = _without_path_of(url, query)
     return urls.duplicate_key(f"{address}?{query}")

@@ -63,14 +63,15 @@ def history(task: Task) -> list[str]:
     return [task.spec.url, *(hop.url for hop in task.hops[:-1])] if task.hops else []
 
 
-def final_key(task: Task) -> str | None:
+def final_key(task: Task, strip: urls.Strip = str) -> str | None:
     """The duplicate key of where a page's redirects ended, unless that is where they began."""
     spec = task.spec
     if not task.hops or spec.save_as is not None:
         return None
     body = spec.body if task.method == spec.method else b""
-    key = request_key(task.url, task.method, body, spec.session)
-    return None if key == request_key(spec.url, spec.method, spec.body, spec.session) else key
+    key = request_key(strip(task.url), task.method, body, spec.session)
+    own = request_key(strip(spec.url), spec.method, spec.body, spec.session)
+    return None if key == own else key
 
 
 def is_always_delivered(task: Task) -> bool:

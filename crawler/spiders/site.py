@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from crawler import urls
+from crawler.config.parameters import SESSIONS_AND_TRACKERS
 from crawler.response import HTML_TYPES, Response, media_type
 from crawler.spider import Spider
 
@@ -14,6 +15,8 @@ _LINKS = ", ".join(["a[href]", "area[href]", *(f"link[rel={name}]" for name in _
 
 
 class SiteSpider(Spider):
+    settings: Mapping[str, Any] = {"defaults": {"ignore_params": SESSIONS_AND_TRACKERS}}
+
     def __init__(self, url: str) -> None:
         super().__init__()
         self._site = url

@@ -57,6 +57,7 @@ class Letter(Struct, omit_defaults=True):
         old = self.task
         task = Task(old.spec, old.depth, old.referer, old.start, old.trusted, old.invalid)
         task.replayed_at, task.keep_items = now, old.keep_items
+        task.links_only = old.links_only
         task.skips_cache = is_diverted = self.reason == "diverted"
         if old.hops and not (old.spec.repeatable or is_diverted):
             task.hops, domain = old.hops, self.domain  # the POST itself went through

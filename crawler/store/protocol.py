@@ -25,6 +25,8 @@ PAGE_BYTES = 4 * 2**20
 
 OWN_COUNTER = "own:"  # in the totals, before the name of each of the spider's counters
 
+LINKS_ONLY = '{"links_only":true,'  # takes the place of the first character of a row's data
+
 PAGE_LOG = "pages"  # each entry is the id of a call's first item, a space, and its `record`
 OF_ONE_RUN = ("started", "stopped", "untracked", "shells:first")  # facts that the next run drops
 
@@ -70,6 +72,13 @@ class CallbackOutput(Struct):
     letters: list[tuple[str, str]] = field(default_factory=list)  # reason and letter
     record: str | None = None  # for PAGE_LOG, in a job that repeats
     counts: dict[str, int] | None = None  # to add to the job's totals
+    domain: str | None = None  # whose `max_pages` the page counts towards
+    # For a key that leaves out `ignore_params`, the key with them. Both must be new, so that no
+    # URL is fetched twice in a job whose `ignore_params` have changed.
+    exact_keys: dict[str, str] | None = None
+    # Under --max-depth, the depths of its keys. The namespace "depths" has the least of each. A
+    # duplicate that is less deep is queued with LINKS_ONLY; if that is `key`, the rows are kept.
+    depths: dict[str, int] | None = None
 
 
 class Batch(Struct):
@@ -161,6 +170,12 @@ class Store(Protocol):
         """Store a fact about the job, without having joined."""
 
     async def seen(self, key: str) -> bool: ...
+
+    async def depth_of(self, key: str) -> int:
+        """The least depth at which a key was found under --max-depth, or else 0."""
+
+    async def domain_pages(self, names: list[str]) -> dict[str, tuple[int, int]]:
+        """Each domain's pages under `max_pages`, and its claimed requests (or more)."""
 
     async def namespaces(self, *names: str) -> list[Namespace]: ...
 

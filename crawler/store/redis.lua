@@ -14,7 +14,7 @@ local call, null = redis.call, cjson.null
 local clock = call('TIME')
 local now = clock[1] + clock[2] / 1e6
 local LEASE, ASKED_FOR, RETURNING, KEPT_EVENTS = 10, 2, 0.5, 2000
-local DIVERTED_AT = 3
+local DIVERTED_AT, LINKS_ONLY = 3, '{"links_only":true,'
 local FIRST_ID = 1e12 -- ids of one width sort in order as text
 
 local totals, tops, queued, added = {}, {}, {}, {}
@@ -109,7 +109,35 @@ local function dismiss(process, crashed)
   call('DEL', P .. 'claims:' .. process, P .. 'news:' .. process)
 end
 
-local function is_new(key) return key == null or call('SADD', P .. 'seen', key) == 1 end
+-- `CallbackOutput` in protocol.py says what exact keys and depths are for.
+local function is_new(key, output)
+  if key == null then return true end
+  if call('SADD', P .. 'seen', key) == 0 then return false end
+  local exact = output.exact_keys ~= null and output.exact_keys[key]
+  if exact and call('SADD', P .. 'seen', exact) == 0 then return false end
+  local depth = output.depths ~= null and output.depths[key]
+  if depth then call('HSET', P .. 'shelf:depths', key, depth) end
+  return true
+end
+
+local function is_shorter(key, output)
+  local depth = output.depths ~= null and output.depths[key]
+  if not depth or depth >= tonumber(call('HGET', P .. 'shelf:depths', key) or 0) then return false end
+  call('HSET', P .. 'shelf:depths', key, depth)
+  return true
+end
+
+-- Queue an output's requests, and say how many were duplicates.
+local function admit(output)
+  local duplicates = 0
+  for _, keyed in ipairs(output.rows) do
+    local key, row = keyed[1], keyed[2]
+    if is_new(key, output) then enqueue_new(row)
+    elseif is_shorter(key, output) then enqueue_new({row[1], row[2], row[3], LINKS_ONLY .. row[4]:sub(2)})
+    else duplicates = duplicates + 1 end
+  end
+  return duplicates
+end
 
 local function add_letter(reason, letter)
   local id = call('HINCRBY', P .. 'serials', 'letters', 1)
@@ -164,14 +192,13 @@ function steps.commit()
   for _, id in ipairs(input.maybe_sent) do call('HSET', P .. 'claims:' .. me, whole(id), 1) end
   for _, output in ipairs(input.outputs) do
     local pages = output.is_page and 1 or 0
-    if is_new(output.key) then
+    if is_new(output.key, output) then
       add(totals, 'pages', pages)
+      if output.domain ~= null then call('HINCRBY', P .. 'counts:pages', output.domain, 1) end
       if output.counts ~= null then
         for name, amount in pairs(output.counts) do add(totals, name, amount) end
       end
-      for _, keyed in ipairs(output.rows) do
-        if is_new(keyed[1]) then enqueue_new(keyed[2]) else add(totals, 'skip:duplicate', 1) end
-      end
+      add(totals, 'skip:duplicate', admit(output))
       if output.record ~= null then
         local first = whole((call('HGET', P .. 'serials', 'items') or 0) + 1)
         call('HSET', P .. 'log:pages', call('HLEN', P .. 'log:pages') + 1, first .. ' ' .. output.record)
@@ -183,6 +210,7 @@ function steps.commit()
       for _, letter in ipairs(output.letters) do add_letter(letter[1], letter[2]) end
     else
       add(totals, 'skip:duplicate', pages)
+      if is_shorter(output.key, output) then admit(output) end
     end
   end
   local diverted_to = {}
@@ -291,6 +319,16 @@ function steps.claim()
     end
   end
   return claims
+end
+
+-- Requests that wait for their time count with the claimed ones, as nothing lists either by domain.
+function steps.domain_pages()
+  local found = {}
+  for _, domain in ipairs(input) do
+    local pending = (call('ZSCORE', P .. 'queued', domain) or 0) - call('ZCARD', P .. 'ready:' .. domain)
+    found[domain] = {tonumber(call('HGET', P .. 'counts:pages', domain) or 0), pending}
+  end
+  return found
 end
 
 function steps.remove_letters()

@@ -20,6 +20,7 @@ from crawler.store.heartbeat import Heartbeat
 from crawler.store.protocol import (
     PAGE_BYTES,
     Batch,
+    CallbackOutput,
     Claim,
     Lost,
     Namespace,
@@ -116,10 +117,7 @@ class RedisStore:
         return bool(await self._step("take_role", role))
 
     async def commit(self, batch: Batch) -> list[str]:
-        outputs = [
-            replace(one, key=_short(one.key), rows=[(_short(key), row) for key, row in one.rows])
-            for one in batch.outputs
-        ]
+        outputs = [_with_short_keys(output) for output in batch.outputs]
         return list(await self._step("commit", replace(batch, outputs=outputs)))
 
     async def lease(self, room: int, wanted: list[str]) -> Work:
@@ -142,6 +140,13 @@ class RedisStore:
 
     async def seen(self, key: str) -> bool:
         return bool(await self._ask("sismember", "seen", _short(key)))
+
+    async def depth_of(self, key: str) -> int:
+        return int(await self._ask("hget", "shelf:depths", _short(key)) or 0)
+
+    async def domain_pages(self, names: list[str]) -> dict[str, tuple[int, int]]:
+        found = await self._step("domain_pages", names) if names else {}
+        return {name: tuple(found[name]) for name in names}
 
     async def namespaces(self, *names: str) -> list[Namespace]:
         with self.explained():
@@ -230,9 +235,16 @@ class RedisStore:
         return [(id, value) for id, value in zip(ids, values, strict=False) if value is not None]
 
 
-def _short(key: str | None) -> str | None:
+def _with_short_keys(output: CallbackOutput) -> CallbackOutput:
+    rows = [(key and _short(key), row) for key, row in output.rows]
+    short = replace(output, key=output.key and _short(output.key), rows=rows)
+    if output.exact_keys:
+        short.exact_keys = {_short(key): _short(exact) for key, exact in output.exact_keys.items()}
+    if output.depths:
+        short.depths = {_short(key): depth for key, depth in output.depths.items()}
+    return short
+
+
+def _short(key: str) -> str:
     """128 bits stand for a key: among 10**12 URLs, the chance of any collision is 10**-15."""
-    return (
-        key
-        and base64.b64encode(hashlib.blake2b(key.encode(), digest_size=16).digest())[:22].decode()
-    )
+    return base64.b64encode(hashlib.blake2b(key.encode(), digest_size=16).digest())[:22].decode()

@@ -11,7 +11,8 @@ local now = clock[1] + clock[2] / 1e6
 local OF_ONE_RUN = {
   'rows', 'delayed', 'procs', 'owner', 'free', 'asked', 'roles', 'queued', 'added', 'seen', 'items',
   'letters', 'letter_ids', 'reasons', 'events', 'counts:total', 'counts:timeline', 'counts:latency',
-  'counts:identities', 'shelf:diversions', 'shelf:browser', 'log:pages',
+  'counts:identities', 'shelf:diversions', 'shelf:browser', 'log:pages', 'counts:pages',
+  'shelf:depths', 'shelf:traps',
 }
 
 local function next_run()

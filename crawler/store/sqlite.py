@@ -18,10 +18,12 @@ from typing import Any
 from crawler.errors import CrawlError
 from crawler.store.protocol import (
     DIVERTED_AT,
+    LINKS_ONLY,
     PAGE_BYTES,
     PAGE_LOG,
     RETURNING,
     Batch,
+    CallbackOutput,
     Claim,
     Diversion,
     Namespace,
@@ -36,6 +38,7 @@ from crawler.store.sqlite_runs import SqliteRuns
 KEPT_EVENTS = 2000
 
 _IDS = "(SELECT value FROM json_each(?))"
+_SEE = "INSERT OR IGNORE INTO seen VALUES (?)"
 _PAGE = "SELECT id, data FROM {} WHERE id > ? ORDER BY id LIMIT ?"
 _HAS_READY = "EXISTS (SELECT 1 FROM queue WHERE due = 0 AND domain = domains.name)"
 
@@ -178,6 +181,15 @@ class SqliteStore:
     async def seen(self, key: str) -> bool:
         return bool(self._read("SELECT 1 FROM seen WHERE key = ?", key))
 
+    async def depth_of(self, key: str) -> int:
+        found = self._read("SELECT value FROM shelves WHERE shelf = 'depths' AND key = ?", key)
+        return int(found[0][0]) if found else 0
+
+    async def domain_pages(self, names: list[str]) -> dict[str, tuple[int, int]]:
+        query = """SELECT coalesce((SELECT n FROM counts WHERE kind = 'pages' AND name = ?1), 0),
+                   (SELECT count(*) FROM queue WHERE due IN (-1, -2) AND domain = ?1)"""
+        return {name: self._read(query, name)[0] for name in names}
+
     async def namespaces(self, *names: str) -> list[Namespace]:
         return [self._namespace(name) for name in names]
 
@@ -265,18 +277,25 @@ class SqliteStore:
 
     def _store_outputs(self, batch: Batch, total: Counter[str]) -> list[Row]:
         """Store items and letters, and give the requests that are not duplicates."""
-        execute, see = self._db.cursor().execute, "INSERT OR IGNORE INTO seen VALUES (?)"
+        execute = self._db.cursor().execute
         rows: list[Row] = []
         items: list[str] = []
         records: list[tuple[int, str]] = []  # each after the place of its first item
         for output in batch.outputs:
-            if output.key and not execute(see, (output.key,)).rowcount:
+            if output.key and not self._is_new(output.key, output):
                 total["skip:duplicate"] += output.is_page
+                if self._is_shorter(output.key, output):
+                    rows += self._admit(output)
                 continue
             total["pages"] += output.is_page
+            if output.domain:
+                self._count({"pages": Counter([output.domain])})
             if output.counts:
                 total.update(output.counts)
-            new = [row for key, row in output.rows if not key or execute(see, (key,)).rowcount]
+            if output.exact_keys or output.depths:
+                new = self._admit(output)
+            else:
+                new = [row for key, row in output.rows if not key or execute(_SEE, (key,)).rowcount]
             total["skip:duplicate"] += len(output.rows) - len(new)
             rows += new
             if output.record:
@@ -291,6 +310,30 @@ class SqliteStore:
             self._db.executemany("INSERT INTO logs VALUES (NULL, ?, ?)", entries)
         total["items"] += len(items)
         return rows
+
+    def _admit(self, output: CallbackOutput) -> list[Row]:
+        rows = []
+        for key, row in output.rows:
+            if not key or self._is_new(key, output):
+                rows.append(row)
+            elif self._is_shorter(key, output):
+                rows.append(row._replace(data=LINKS_ONLY + row.data[1:]))
+        return rows
+
+    def _is_new(self, key: str, output: CallbackOutput) -> bool:
+        execute, exact = self._db.execute, output.exact_keys and output.exact_keys.get(key)
+        if not execute(_SEE, [key]).rowcount or (exact and not execute(_SEE, [exact]).rowcount):
+            return False
+        if output.depths and key in output.depths:
+            execute("REPLACE INTO shelves VALUES ('depths', ?, ?)", (key, output.depths[key]))
+        return True
+
+    def _is_shorter(self, key: str, output: CallbackOutput) -> bool:
+        if not output.depths or key not in output.depths:
+            return False
+        query = """UPDATE shelves SET value = ?2
+                   WHERE shelf = 'depths' AND key = ?1 AND CAST(value AS INTEGER) > ?2"""
+        return bool(self._db.execute(query, (key, output.depths[key])).rowcount)
 
     def _add_letter(self, reason: str, letter: str, total: Counter[str]) -> None:
         self._db.execute("INSERT INTO letters (reason, data) VALUES (?, ?)", (reason, letter))

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from crawler.store.sqlite import SqliteStore
 
 _EMPTIED = ("queue", "domains", "seen", "items", "letters", "counts", "events")
+_DROPPED = ("diversions", "browser", "depths", "traps")  # namespaces
 
 
 class SqliteRuns:
@@ -28,7 +29,7 @@ class SqliteRuns:
                     db.execute(f"DELETE FROM {table}")
                 names = "(SELECT value FROM json_each(?))"
                 db.execute(f"DELETE FROM logs WHERE log NOT IN {names}", [json.dumps(kept_logs)])
-                db.execute("DELETE FROM shelves WHERE shelf IN ('diversions', 'browser')")
+                db.execute(f"DELETE FROM shelves WHERE shelf IN {names}", [json.dumps(_DROPPED)])
                 facts = {"run": str(after + 1), "created": str(store.now())}
                 store.save({"job": {**dict.fromkeys(OF_ONE_RUN), **facts}})
         return True

@@ -1,0 +1,78 @@
+"""A domain's `max_pages`, and the shortest way under --max-depth."""
+
+import asyncio
+
+import pytest
+from project import paths_of, starting_with
+from sites import HANG, Reply, numbered, page, redirect, wait_until
+
+
+def test_max_pages_counts_handled_pages_of_its_own_domain(project, new_site, either_store):
+    site = new_site("127.0.0.1", "127.0.0.2")
+    site.routes |= {"/": page(*numbered(30)), "/0": Reply(404), "/1": redirect("/", 301)}
+    config = either_store | {"domains": {"127.0.0.1": {"max_pages": 10}}}
+    result = project.run(starting_with(site.url(), site.url(host="127.0.0.2")), config, job="j")
+    assert sum("127.0.0.1" in item["url"] for item in result.items) == 10
+    assert result.item_count == 10 + 29
+    assert sum(hit.host == "127.0.0.1" for hit in site.hits) == 10 + 3
+    assert project.status()["skipped"]["max_pages"] == 19
+
+
+def test_what_max_pages_skips_is_unconfirmed(project, site, either_store):
+    site.routes["/"] = page(*numbered(9))
+    project.run(site.url(), either_store, job="j", again=True)
+    for _ in range(2):
+        config = either_store | {"defaults": {"max_pages": 4}}
+        changes = project.run(site.url(), config, job="j", again=True).changes
+        assert changes == {"added": 0, "changed": 0, "removed": 0, "unconfirmed": 6}
+
+
+def long_way_first(site, shortcut):
+    """/c is fetched at depth 3, and only then found at depth 2."""
+
+    async def slow(_):
+        while "/c" not in site.paths:
+            await asyncio.sleep(0.02)
+        await asyncio.sleep(0.2)
+        return page(shortcut)
+
+    site.routes |= {"/": page("/slow", "/a"), "/a": page("/b"), "/b": page("/c"), "/slow": slow}
+    site.routes |= {"/c": page("/d"), "/d": page("/too-deep"), "/moved": redirect("/c", 301)}
+    return ["/", "/a", "/b", "/c", "/d", "/slow"]
+
+
+@pytest.mark.parametrize("shortcut", ["/c", "/moved"])
+def test_a_shorter_way_that_is_found_later_counts(project, site, either_store, shortcut):
+    wanted = long_way_first(site, shortcut)
+    result = project.run(site.url(), either_store, job="j", max_depth=3)
+    assert paths_of(result.items) == wanted
+    status = project.status()
+    assert (status["pages"], status["skipped"]["depth"]) == (6, 1)
+
+
+def test_a_page_that_fails_on_both_ways_is_one_letter(project, site):
+    long_way_first(site, "/c")
+    site.routes["/c"] = Reply(404)
+    project.run(site.url(), job="j", max_depth=3)
+    assert project.status()["dead_letters"] == {"terminal": 1}
+
+
+def test_both_limits_hold_across_a_kill(project, site):
+    wanted = long_way_first(site, "/c")
+    site.routes |= {"/slow": HANG, "/d": page(), "/c": page("/d", "/e")}
+    words = "run", site.url(), "--job", "j", "--max-depth", 3, "-s", "defaults.max_pages=6"
+    process = project.start(*words)
+    wait_until(lambda: "/c" in site.paths and project.status("--job", "j")["pages"] == 4)
+    process.kill()
+    process.wait()
+    site.routes["/slow"] = page("/c")
+    assert paths_of(project.crawl(*words, "-o", "-").lines) == wanted
+
+
+def test_both_limits_hold_in_a_fleet(project, site, new_redis):
+    project.configure(store=new_redis().url)
+    wanted = long_way_first(site, "/c")
+    site.routes["/c"] = page("/d", *numbered(20))
+    words = "--workers", 2, "--max-depth", 3, "-s", "defaults.max_pages=12", "-o", "items.jsonl"
+    project.crawl("run", site.url(), *words)
+    assert paths_of(project.items()) == sorted([*wanted, *numbered(6)])
