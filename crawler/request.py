@@ -194,6 +194,15 @@ class DeadLink(Request):
     __slots__ = ()
 
 
+class Seed(Request):
+    """A request that a callback adds to the start of a crawl, at depth 0.
+
+    With a callback it reads a file that lists pages, and a link to that file is no duplicate of it.
+    """
+
+    __slots__ = ()
+
+
 class PlainLink(Request):
     """Most requests are links that are dropped as duplicates, so this sets only what it must."""
 
@@ -201,6 +210,16 @@ class PlainLink(Request):
     errback = idempotent = idempotency_key = session = retry = render = None
     if not TYPE_CHECKING:
         headers, cookies, meta, cb_kwargs = (lazy(lambda _: {}) for _ in range(4))
+
+
+class SkippedLink(PlainLink):
+    """A URL that the site spider leaves out. It is counted under its reason."""
+
+    dont_filter = True
+
+    def __init__(self, url: str, reason: str) -> None:
+        self.url = self._valid = url
+        self.callback, self.reason = None, reason
 
 
 def link(url: str, callback: Callback | None) -> Request:

@@ -47,7 +47,6 @@ class Spider:
 
     state: dict[str, Any]
     _start_callback = "parse"
-    _site: str | None = None
     _fetch: Callable[[Request], Awaitable[Response]]
 
     def __init_subclass__(cls) -> None:

@@ -10,6 +10,7 @@ from msgspec import Struct
 from crawler.values import NotRestored, Shape, pack, unpack
 
 READ_SITEMAP = "_read_sitemap"  # the stored callback by which a request for a sitemap is known
+READ_ROBOTS = "_read_robots"  # and one for the robots.txt that names sitemaps
 SITEMAP_MAX_SIZE = 50 * 2**20  # the protocol's own limit
 SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS"})
 IDEMPOTENT_METHODS = SAFE_METHODS | {"PUT", "DELETE", "TRACE"}
@@ -183,6 +184,10 @@ class Task(Struct, omit_defaults=True, eq=False):
     @property
     def repeatable(self) -> bool:
         return self.spec.repeatable or (self.method != self.spec.method and not self.spec.acts)
+
+    @property
+    def reads_sitemaps(self) -> bool:
+        return self.spec.callback in (READ_SITEMAP, READ_ROBOTS)
 
     def failed_elsewhere(self, domain: str) -> bool:
         return self.failed_on not in (None, domain)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from typing import Any
 
 from crawler.config.units import parse_duration
+from crawler.masking import mask_text
 from crawler.version import __version__
 
 SHOP_PORT = 8765
@@ -22,7 +23,7 @@ def build_parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"crawl {__version__}")
     parser.set_defaults(config=None, settings=[], job=None, quiet=False, verbose=False)
-    parser.set_defaults(log_format="text", render=False)
+    parser.set_defaults(log_format="text", render=False, site=None)
     _add_directory(parser)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     _add_run(commands)
@@ -30,6 +31,17 @@ def build_parser() -> ArgumentParser:
     _add_letters(commands)
     _add_tools(commands)
     return parser
+
+
+def parse_arguments(argv: list[str] | None) -> Namespace:
+    """Start URLs may stand between flags, and a word that is not understood may hold a secret."""
+    parser = build_parser()
+    options, rest = parser.parse_known_args(argv)
+    if rest and "more_urls" in options and not any(word.startswith("-") for word in rest):
+        options.more_urls = [*options.more_urls, *rest]
+    elif rest:
+        parser.error(f"unrecognized arguments: {mask_text(' '.join(rest))}")
+    return options
 
 
 def _command(
@@ -105,6 +117,18 @@ def _add_render(parser: ArgumentParser) -> None:
     parser.add_argument("--render", action="store_true", help="run pages' scripts in a browser")
 
 
+def _add_site(run: ArgumentParser) -> None:
+    run.add_argument("more_urls", nargs="*", default=[], metavar="URL", help="further start URLs")
+    site = run.add_argument_group("for a URL")
+    for flag, what in (
+        ("--allow", "follow only links that match this regular expression; may be repeated"),
+        ("--deny", "follow no link that matches it; may be repeated"),
+    ):
+        site.add_argument(flag, action="append", default=[], metavar="PATTERN", help=what)
+    site.add_argument("--sitemap", action="store_true", help="also start from the site's sitemaps")
+    site.add_argument("--markdown", action="store_true", help="add each page's content as Markdown")
+
+
 def _add_run(commands: Commands) -> None:
     run = _command(commands, "run", "run:run", "crawl, in a new job or a named one", job=True)
     run.add_argument(
@@ -113,6 +137,7 @@ def _add_run(commands: Commands) -> None:
         metavar="TARGET",
         help="a spider's name, a .py file, or a URL; default: the job's",
     )
+    _add_site(run)
     _add_output(run)
     run.add_argument(
         "-a", "--arg", action="append", default=[], metavar="NAME=VALUE", help="for the spider"

@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 
 from crawler.cli import tuning
-from crawler.cli.arguments import build_parser
+from crawler.cli.arguments import parse_arguments
 
 INTERRUPTED = 130
 
@@ -18,7 +18,7 @@ def main(argv: list[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # What its encoding lacks is spelled out, as Python does on stderr.
         sys.stdout.reconfigure(errors="backslashreplace")
-    options = build_parser().parse_args(argv)
+    options = parse_arguments(argv)
     tuning.collect_less()
     # Imported only now, so that --help is quick.
     from crawler.cli.terminal import report_error, set_up_logging

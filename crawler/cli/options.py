@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+from crawler import urls
 from crawler.cli.terminal import say
 from crawler.config.settings import DEFAULT_FILE, Sources
 from crawler.errors import UsageError
@@ -58,8 +59,10 @@ def from_here(command: str | None, options: Namespace) -> str | None:
 
 def run_arguments(options: Namespace, job: str, masked: bool) -> list[str]:
     """What every process of a job has to be told. The job itself has the spider's arguments."""
-    has_secret = mask_text(options.target) != options.target  # then it is left to the job, too
-    words = ["run", *([] if has_secret else [options.target]), "--job", job]
+    targets = [options.target, *options.more_urls]
+    has_secret = any(map(_has_secret, targets))  # then they are left to the job, too
+    words = ["run", *([] if has_secret else targets), "--job", job]
+    words += options.site.words() if options.site else []
     words += ["-c", options.config] if options.config else []
     for setting in options.settings:
         words += ["-s", _masked(setting) if masked else setting]
@@ -86,12 +89,16 @@ def refuse_mistakes(options: Namespace) -> None:
     for name in options.changes:
         if Path(name).resolve() in outputs:
             raise UsageError(f"{name} cannot hold both the items and the changes")
-    for word in options.target, *options.arg, *options.settings:
+    for word in options.target, *options.more_urls, *options.arg, *options.settings:
         if f"={MASK}" in word or f"//{MASK}@" in word:
             raise UsageError(f"{word}: {MASK} stands for a hidden value; type the real one")
     for pair in options.arg:
         if Path(pair.partition("=")[2]).absolute() in outputs:
             raise UsageError(f"-a {pair} is also the output, which would replace it")
+
+
+def _has_secret(target: str) -> bool:
+    return any(mask_text(text) != text for text in (target, urls.clean(target) or ""))
 
 
 def _masked(pair: str) -> str:

@@ -1,4 +1,4 @@
-"""A job keeps its TARGET and its `-a` arguments, so that a resume needs only its name."""
+"""A job keeps its TARGET, `-a` arguments and site flags, so that a resume needs only its name."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
+import msgspec
 from msgspec import Struct
 
 from crawler.cli.options import refuse_mistakes, sources_of
+from crawler.cli.site_flags import SiteFlags, site_flags
 from crawler.cli.terminal import say
 from crawler.errors import CrawlError, UsageError
 from crawler.masking import mask_value, printable
@@ -18,6 +20,7 @@ from crawler.spider import Spider
 from crawler.spiders.loading import load_spider
 from crawler.store.catalog import open_catalog, open_job
 from crawler.store.protocol import Lost
+from crawler.task import encode
 
 
 class Invocation(Struct):
@@ -26,12 +29,17 @@ class Invocation(Struct):
     target: str
     arguments: dict[str, str]
     kept: dict[str, str] | None = None  # the job's arguments before this run
+    site: SiteFlags | None = None  # if the target is a URL
+    kept_site: SiteFlags | None = None
 
     @property
     def facts(self) -> dict[str, str]:
-        return {"target": json.dumps(self.target), "arguments": json.dumps(self.arguments)}
+        facts = {"target": json.dumps(self.target), "arguments": json.dumps(self.arguments)}
+        return facts | ({"site": encode(self.site)} if self.site else {})
 
     def point_out_changes(self) -> None:
+        for note in self.site.changes_from(self.kept_site) if self.site and self.kept_site else ():
+            say(note, logging.WARNING)
         for name, value in self.arguments.items():
             if self.kept is not None and (old := self.kept.get(name)) != value:
                 had = f"no -a {name}" if old is None else _shown({name: old})
@@ -59,12 +67,15 @@ async def invoke(options: Namespace) -> tuple[Spider, Invocation]:
 
 
 def _fill_in(options: Namespace, invocation: Invocation) -> None:
-    options.target = invocation.target
+    options.target, options.site = invocation.target, invocation.site
+    options.more_urls = invocation.site.more_urls if invocation.site else []
     options.arg = [f"{name}={value}" for name, value in invocation.arguments.items()]
     refuse_mistakes(options)
 
 
 def _load(invocation: Invocation) -> Spider:
+    if invocation.site:
+        return invocation.site.spider(invocation.target)
     try:
         return load_spider(invocation.target, invocation.arguments)
     except UsageError as error:
@@ -86,7 +97,9 @@ async def _read_invocation(
     facts = {} if options.job is None or options.fresh else await _facts(options, spider)
     target = _kept_target(options.job, facts) if options.target is None else options.target
     kept = json.loads(facts["arguments"]) if "arguments" in facts else None
-    return Invocation(target, (kept or {}) | given, kept)
+    kept_site = msgspec.json.decode(facts["site"], type=SiteFlags) if "site" in facts else None
+    site = site_flags(options, target, kept_site)
+    return Invocation(target, (kept or {}) | given, kept, site, kept_site)
 
 
 async def _facts(options: Namespace, spider: Spider | None) -> dict[str, str]:

@@ -22,12 +22,13 @@ from crawler.engine.journal import Journal
 from crawler.engine.output import OutputBuffer, Slice
 from crawler.errors import Failure, SpiderError, Stop, one_line
 from crawler.items import InvalidItem, describe, is_item, outputs, validated
-from crawler.request import Download, Request, clean_url, from_spec, to_spec
+from crawler.request import Download, Request, Seed, clean_url, from_spec, to_spec
 from crawler.response import Response
 from crawler.spider import Sink, Spider, overrides
 from crawler.task import FROM_HOOK, INLINE, SET_UP, Role, Task
 
 _YIELD_EVERY = 2000  # outputs, after which the event loop gets a turn
+_KEYED_APART = (Download, Seed)  # their duplicate key may not be their URL
 
 Result = TypeVar("Result")
 
@@ -219,7 +220,7 @@ class Callbacks:
             if isinstance(output, Request):
                 # Most links are plain duplicates, whose key is their URL, so that is asked first.
                 is_special = output.dont_filter or output.body or output.session
-                is_page = output.method == "GET" and not isinstance(output, Download)
+                is_page = output.method == "GET" and not isinstance(output, _KEYED_APART)
                 if output.url in known and is_page and not is_special:
                     buffer.duplicates += 1
                 else:

@@ -66,7 +66,8 @@ class Crawl:
             cache = None
             if self.options.cache:
                 location = self.options.settings.config.store
-                cache = Cache(Path(".crawl" if is_redis(location) else location).expanduser())
+                folder = Path(".crawl" if is_redis(location) else location).expanduser()
+                cache = Cache(folder, self.options.logins)
                 stack.callback(cache.close)
             async with self.sparing_other_outputs():
                 ending = await self._work(cache)

@@ -19,7 +19,7 @@ from crawler.engine.worker import Worker
 from crawler.errors import CrawlError, Failure
 from crawler.policy.crashes import ALONE_AFTER, after_crash
 from crawler.policy.domain import Domain
-from crawler.policy.outcomes import NOT_SENT, Dead, Decision, Requeue
+from crawler.policy.outcomes import NOT_SENT, Dead, Decision, Requeue, Skip
 from crawler.policy.permit import Permit
 from crawler.policy.scope import Scope
 from crawler.request import Request, clean_url, to_spec
@@ -81,6 +81,8 @@ class Dispatcher:
                 self._take_decision(task, dead)
             elif is_full and not task.keep_items:
                 self._take_decision(task, OVER_THE_LIMIT)
+            elif self._scope.leaves_out(task):
+                self._take_decision(task, Skip("pattern", "--allow or --deny leaves it out"))
             elif self._options.cache and self._worker.is_cached(task):
                 self._cached.append(task)
             else:

@@ -35,7 +35,6 @@ from crawler.errors import CrawlError, UsageError
 from crawler.fetch.cache import Cache
 from crawler.fetch.cookies import Jar
 from crawler.fetch.fetcher import Fetcher
-from crawler.policy.scope import Scope
 from crawler.response import Response
 from crawler.scheduler import Scheduler
 from crawler.spider import overrides
@@ -83,7 +82,7 @@ class Engine:
         self._early_stop, self._counters = early_stop, Counters(journal.count_own)
         guard = self.guard = Guard(self._counters)
         alarm = self._alarm = Alarm(self._dispatch)
-        scope = Scope(spider.allowed_domains, spider._site)
+        scope = options.scope
         scheduler = self._scheduler = Scheduler(options.settings, scope, journal, Random(), process)
         self._host_sync = HostSync(hosts, process, scheduler, store.now, alarm)
         new_buffer = functools.partial(OutputBuffer, options, scope, journal)
@@ -92,7 +91,9 @@ class Engine:
         leases = Leases(scheduler, journal, store.shared)
         jar = Jar(lambda names: store.namespaces(*names), journal.save)
         wants_body = spider._wants_body if overrides(spider, "_wants_body") else None
-        fetcher = Fetcher(options.settings.config.concurrency, jar, store.now, wants_body)
+        fetcher = Fetcher(
+            options.settings.config.concurrency, jar, store.now, wants_body, options.logins
+        )
         exporters: list[Exporter] = [
             OutputExporter(store, alarm, output) for output in options.outputs if output.streams
         ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
@@ -75,7 +75,7 @@ class Journal:
         self.pages = pages  # handled in this run
         self.seen = RecentKeys(50_000)  # duplicate keys that the job holds; it knows of more
         self._seen_at: dict[int, RecentKeys] = {}
-        self.skipped = {"offsite": RecentKeys(10_000), "depth": RecentKeys(10_000)}
+        self.skipped = defaultdict[str, RecentKeys](lambda: RecentKeys(10_000))  # URLs, by reason
         self.due = asyncio.Event()  # it is time to commit
         self.alarm = Alarm(self.due.set)
         self._store = store

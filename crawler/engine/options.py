@@ -9,7 +9,10 @@ from msgspec import Struct, field
 
 from crawler.config.settings import Settings, Sources
 from crawler.export.outputs import Output
+from crawler.policy.logins import Logins
+from crawler.policy.scope import Scope
 from crawler.spider import Spider
+from crawler.spiders.site import SiteSpider
 
 
 class RunOptions(Struct):
@@ -30,3 +33,12 @@ class RunOptions(Struct):
     again: bool = False
     changes: list[Output] = field(default_factory=list)
     command: Callable[[str], str] | None = None  # what a person types to resume the named job
+
+    @property
+    def scope(self) -> Scope:
+        spider = self.spider
+        return spider.scope if isinstance(spider, SiteSpider) else Scope(spider.allowed_domains)
+
+    @property
+    def logins(self) -> Logins:
+        return self.spider.logins if isinstance(self.spider, SiteSpider) else {}

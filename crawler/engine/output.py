@@ -13,7 +13,16 @@ from crawler.engine.journal import Journal
 from crawler.engine.options import RunOptions
 from crawler.items import InvalidItem, encode_item
 from crawler.policy.scope import Scope
-from crawler.request import DeadLink, Download, Request, clean_url, request_key, to_spec
+from crawler.request import (
+    DeadLink,
+    Download,
+    Request,
+    Seed,
+    SkippedLink,
+    clean_url,
+    request_key,
+    to_spec,
+)
 from crawler.store.protocol import OWN_COUNTER, CallbackOutput, Row
 from crawler.task import Task, encode
 
@@ -110,7 +119,9 @@ class OutputBuffer:
             return None
         if url is None:
             return self._add_invalid(request, start_key)
-        if url in self._journal.skipped["offsite"]:
+        if type(request) is SkippedLink:
+            return self._journal.count_skip(request.reason, url)
+        if self._scope.is_fixed and url in self._journal.skipped["offsite"]:
             return None
         session = self._call.session if request.session is None else request.session
         settings = self._options.settings
@@ -118,12 +129,14 @@ class OutputBuffer:
         if self._links is not None and self._scope.allows(*urls.locate(url)):
             self._links[page_id(plain, request.method, request.body, session)] = None
         method = f"{request.method} to {request.path}" if isinstance(request, Download) else None
+        if type(request) is Seed and request.callback:
+            method = "GET as a list of pages"
         key = request_key(plain, method or request.method, request.body, session)
         if request.dont_filter:
             if self.links_only:
                 return None  # the first call has made it
             return self._add_new(request, url, session, start_key and start_key + key, start_key)
-        if key in self.keys or key in self.seen:
+        if key in self.keys or (key in self.seen and type(request) is not Seed):
             self.duplicates += 1
             return None
         if plain != url:
@@ -137,10 +150,11 @@ class OutputBuffer:
         options, call, (origin, host) = self._options, self._call, urls.locate(url)
         if not self._scope.allows(origin, host):
             return self._journal.count_skip("offsite", url)
-        if options.max_depth is not None and call.depth > options.max_depth:
+        depth = 0 if type(request) is Seed else call.depth
+        if options.max_depth is not None and depth > options.max_depth:
             return self._journal.count_skip("depth", url)
         spec = to_spec(request, url, session, options.spider)
-        task = Task(spec, call.depth, call.referer, start is not None, call.trusted)
+        task = Task(spec, depth, call.referer, start is not None, call.trusted)
         due = spec.delay and self._journal.now() + spec.delay
         row = Row(options.settings.domain_of(host), spec.priority, due, encode(task))
         self.output.rows.append((key, row))
@@ -148,7 +162,7 @@ class OutputBuffer:
             self.keys.add(key)
             if self._notes_depth:
                 self._journal.withdraw_skip("depth", url)
-                self.note_key(key, None, call.depth if task.safe else None)
+                self.note_key(key, None, depth if task.safe else None)
         return None
 
     def _add_invalid(self, request: Request, start_key: str | None) -> None:

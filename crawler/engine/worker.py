@@ -232,7 +232,7 @@ class Worker:
         if not self._cache or task.method not in ("GET", "HEAD"):
             return None
         stored = self._cache.get(task, self._scheduler.settings)
-        return None if stored and self._fetcher.misses_body(stored) else stored
+        return None if stored and self._fetcher.misses_body(stored, task) else stored
 
     async def _read_cache(self, task: Task) -> RawResponse | Outcome:
         cache, settings = self._cache, self._scheduler.settings

@@ -19,6 +19,7 @@ from crawler import urls
 from crawler.config.settings import Settings
 from crawler.errors import CrawlError
 from crawler.fetch.transport import RawResponse
+from crawler.policy.logins import Logins
 from crawler.policy.outcomes import REDIRECTS, Kind, Outcome
 from crawler.request import request_key
 from crawler.task import Task
@@ -65,7 +66,8 @@ class Stored(Struct):
 
 
 class Cache:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, logins: Logins | None = None) -> None:
+        self._logins = logins
         self._path = folder / "answers.cache"
         self._passed_over: set[str] = set()
         with self._explained():
@@ -86,20 +88,22 @@ class Cache:
     def has(self, task: Task, settings: Settings) -> bool:
         """Whether something is stored, which may yet turn out not to suit the request."""
         with self._explained():
-            if not _fits(task) or (key := _key(task, settings)) in self._passed_over:
+            if not _fits(task) or (key := self._key(task, settings)) in self._passed_over:
                 return False
             query = "SELECT 1 FROM answers WHERE key = ?"
             return bool(self._db.execute(query, [key]).fetchone())
 
     def pass_over(self, task: Task, settings: Settings) -> None:
         """Stop offering an answer that did not suit, or its request could come back for ever."""
-        self._passed_over.add(_key(task, settings))
+        self._passed_over.add(self._key(task, settings))
 
     def get(self, task: Task, settings: Settings) -> Stored | None:
         with self._explained():
             query = "SELECT at, private, status, headers, body FROM answers WHERE key = ?"
             row = (
-                self._db.execute(query, [_key(task, settings)]).fetchone() if _fits(task) else None
+                self._db.execute(query, [self._key(task, settings)]).fetchone()
+                if _fits(task)
+                else None
             )
             if row is None:
                 return None
@@ -123,7 +127,7 @@ class Cache:
             return
         headers = [pair for pair in answer.headers.items() if pair[0].lower() != "set-cookie"]
         headers += [(_VARIANT, variant)] if variant else []
-        key, body = _key(task, settings), zlib.compress(answer.body, 1)
+        key, body = self._key(task, settings), zlib.compress(answer.body, 1)
         self._passed_over.discard(key)
         with self._explained():
             self._db.execute(
@@ -133,10 +137,14 @@ class Cache:
 
     def forget(self, task: Task, settings: Settings) -> None:
         with self._explained():
-            self._db.execute("DELETE FROM answers WHERE key = ?", [_key(task, settings)])
+            self._db.execute("DELETE FROM answers WHERE key = ?", [self._key(task, settings)])
 
     def close(self) -> None:
         self._db.close()
+
+    def _key(self, task: Task, settings: Settings) -> str:
+        login = self._logins.get(urls.locate(task.url)[0]) if self._logins else None
+        return _key(task, settings, login)
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -182,10 +190,12 @@ def _configured(task: Task, settings: Settings) -> list[object]:
     return [*parts] if any(parts) else []
 
 
-def _key(task: Task, settings: Settings) -> str:
+def _key(task: Task, settings: Settings, login: str | None) -> str:
     body = task.spec.body if task.method == task.spec.method else b""
     if task.spec.headers or task.spec.cookies:
         body += json.dumps([task.spec.headers, task.spec.cookies], sort_keys=True).encode()
     if configured := _configured(task, settings):
         body += json.dumps(configured, sort_keys=True).encode()
+    if login:
+        body += login.encode()
     return request_key(task.url, task.method, body, task.spec.session)

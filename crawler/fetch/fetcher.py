@@ -18,6 +18,7 @@ from crawler.fetch.transport import RawRequest, RawResponse
 from crawler.policy.cookies import Cookie
 from crawler.policy.domain import Domain
 from crawler.policy.identities import Identity
+from crawler.policy.logins import Logins
 from crawler.policy.outcomes import Kind, Outcome
 from crawler.policy.permit import Permit
 from crawler.policy.robots_txt import ROBOTS_MAX_SIZE
@@ -32,12 +33,14 @@ class Fetcher:
         jar: Jar,
         now: Callable[[], float],
         wants_body: Callable[[Mapping[str, str]], bool] | None,
+        logins: Logins,
     ) -> None:
         self._client = Client(concurrency)
         self._downloads = Downloads()
         self._jar = jar
         self._now = now
         self._wants_body = wants_body
+        self._logins = logins
 
     async def close(self) -> None:
         await self._client.close()
@@ -67,7 +70,7 @@ class Fetcher:
         if task.role is ROBOTS:
             request.first_bytes = ROBOTS_MAX_SIZE
         elif task.spec.save_as is None:
-            request.wants_body = None if task.resource else self._wants_body
+            request.wants_body = None if task.resource or task.reads_sitemaps else self._wants_body
         else:
             try:
                 request.save_to = self._downloads.destination(config.downloads, task.spec)
@@ -81,14 +84,14 @@ class Fetcher:
                 held_cookies.take(response.headers.getall("Set-Cookie"), task.url, self._now())
         return response
 
-    def misses_body(self, stored: Stored) -> bool:
+    def misses_body(self, stored: Stored, task: Task) -> bool:
         """Whether this spider would read a body that the cache does not have."""
-        wants = self._wants_body
+        wants = None if task.reads_sitemaps else self._wants_body
         return stored.lacks_body and (wants is None or wants(stored.answer.headers))
 
     async def can_replay(self, stored: Stored, task: Task, settings: Settings) -> bool:
         """Whether a stored answer suits the request as it would be sent now, hooks aside."""
-        if self.misses_body(stored) or (task.resource and stored.lacks_body):
+        if self.misses_body(stored, task) or (task.resource and stored.lacks_body):
             return False
         if not stored.variant:
             return stored.suits({})
@@ -101,7 +104,7 @@ class Fetcher:
         for identity in identities or [Identity("direct")]:
             permit = Permit(task, domain, domain.origin(origin), host, identity, 0, 0.0, now)
             given = task.resource.headers if task.resource else task.spec.sent("headers")
-            headers = build_headers(permit, settings, given)
+            headers = self._headers(permit, settings, given)
             cookies = await self._cookies(permit)
             _add_cookies(headers, cookies.header(task.url, domain.limits.cookies, own, now))
             candidates.append((bool(cookies.header(task.url, {}, {}, now)), headers))
@@ -115,6 +118,14 @@ class Fetcher:
     async def _cookies(self, permit: Permit) -> Cookies:
         owner = owner_name(permit.identity.name, permit.task.spec.session)
         return await self._jar.open(permit.host, owner)
+
+    def _headers(
+        self, permit: Permit, settings: Settings, own: dict[str, str] | None
+    ) -> CIMultiDict[str]:
+        headers = build_headers(permit, settings, own)
+        if login := self._logins.get(permit.origin.name):
+            headers.setdefault("Authorization", login)
+        return headers
 
     def _build(
         self, permit: Permit, settings: Settings, changed: Request | None, held_cookies: Cookies
@@ -131,7 +142,7 @@ class Fetcher:
                 url, body, stored = changed.url, changed.body, spec.sent("cookies") or {}
                 cookies = {n: v for n, v in changed.cookies.items() if stored.get(n) != v}
 
-        headers = build_headers(permit, settings, own)
+        headers = self._headers(permit, settings, own)
         if spec.cookies and not task.hops and task.role.for_spider:
             for name, value in spec.restored("cookies").items():
                 held_cookies.put(Cookie(name, value, permit.host), now)

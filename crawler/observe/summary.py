@@ -11,8 +11,15 @@ from crawler.observe.status import DomainStatus, Rendering, Status
 from crawler.store.letters import decode_letter, read_letters
 from crawler.store.protocol import Store
 
-_SKIPS = {"robots": "robots.txt", "offsite": "off-site", "private": "private address"}
+_SKIPS = {
+    "robots": "robots.txt",
+    "offsite": "off-site",
+    "private": "private address",
+    "pattern": "--allow or --deny",
+    "not_html": "not HTML",
+}
 _ALL_SKIPPED = {
+    "not_html": "the start URLs are not HTML pages; a spider can save such files with `Download`",
     "robots": "robots.txt does not allow the start URLs",
     "offsite": "the start URLs lie, or redirect, outside the spider's domains",
     "private": "the URLs lead to private addresses; see `allow_private`",
@@ -115,13 +122,15 @@ async def why_no_items(status: Status, store: Store) -> str:
         return "the pipelines dropped every item"
     if status.pages and shell_note(status) and status.shells.found >= status.shells.checked / 2:
         return "the pages arrived empty"
+    reason = next((why for name, why in _ALL_SKIPPED.items() if status.skipped.get(name)), None)
+    # Each of a site's pages gives an item, so those that were handled are other files.
+    if reason and (not status.pages or "site" in (await store.namespaces("job"))[0]):
+        return reason
     if status.pages:
         return (
             f"the spider yielded no item from {plural(status.pages, 'page')}; if it should have, "
             "try its selectors in `crawl shell URL`"
         )
-    for reason in status.skipped.keys() & _ALL_SKIPPED.keys():
-        return _ALL_SKIPPED[reason]
     return "it stopped before its first page" if status.queued else "the spider made no request"
 
 

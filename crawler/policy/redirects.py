@@ -36,8 +36,9 @@ def follow(task: Task, outcome: Outcome, scope: Scope | None) -> Decision:
         return Dead("terminal", "It redirects to something that is not an http or https URL")
     if len(task.hops) >= MAX_REDIRECTS:
         return Dead("redirect_loop", f"It still redirects after {MAX_REDIRECTS} hops")
-    if scope and not scope.allows(*urls.locate(hop.url)):
-        return Skip("offsite", f"It redirects to {hop.url}, which is off-site", hop)
+    if scope and (reason := scope.refuses_hop(task, hop.url)):
+        why = "is off-site" if reason == "offsite" else "--deny leaves out"
+        return Skip(reason, f"It redirects to {hop.url}, which {why}", hop)
     task.hops += (hop,)
     if task.trusted and not outcome.private:
         task.trusted, task.lost_trust = False, True

@@ -87,7 +87,7 @@ class PageNetwork:
         gateway, number = self._gateway, self.requests
         if (url := urls.clean(request.url)) is None:
             return None
-        if request.is_navigation and not gateway.scope.allows(*urls.locate(url)):
+        if request.is_navigation and gateway.scope.refuses_hop(self._page, url):
             return RawResponse(204, Response(url).headers)  # the page stays where it is
         self.requests += 1
         task = self._task(request, url)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from crawler import urls
 from crawler.errors import CrawlError, UsageError, one_line, suggestion
-from crawler.masking import mask_text
+from crawler.masking import MASK, mask_text
 from crawler.spider import Spider, spider_name
 from crawler.spiders.importing import FOLDER, import_file
 from crawler.spiders.site import SiteSpider
@@ -23,10 +23,10 @@ log = logging.getLogger("crawler")
 
 
 def load_spider(target: str, arguments: dict[str, str]) -> Spider:
-    if "://" in target or re.match(r"https?:", target, re.IGNORECASE):
-        if arguments:
-            raise UsageError("the site spider takes no -a arguments")
+    if is_url(target):
         return SiteSpider(checked_url(target))
+    if re.fullmatch(r"[^/\\]*:.*@.*", target) and ".py" not in target:
+        checked_url(target)  # it is a login and a host, and no message may repeat it
     kind = _class_of(target)
     for name in arguments:
         if name in ("state", "settings") or callable(getattr(kind, name, None)):
@@ -41,10 +41,16 @@ def load_spider(target: str, arguments: dict[str, str]) -> Spider:
         raise UsageError(f"cannot create {kind.__name__}: {one_line(error)}") from error
 
 
+def is_url(target: str) -> bool:
+    return "://" in target or bool(re.match(r"https?:", target, re.IGNORECASE))
+
+
 def checked_url(text: str) -> str:
     if url := urls.clean(text):
         return url
-    raise UsageError(f"{mask_text(text)} is not a valid URL; write it as https://shop.example/")
+    hint = ", with any / ? or # in a password as %2F, %3F or %23" if "@" in text else ""
+    shown = mask_text(re.sub(r"^(\w+:/+)?.*@", rf"\1{MASK}@", text, flags=re.DOTALL))
+    raise UsageError(f"{shown} is not a valid URL; write it as https://shop.example/{hint}")
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
@@ -15,7 +16,7 @@ from crawler.request import Request
 from crawler.response import Response
 from crawler.spider import Spider
 from crawler.spiders.mixins import prefer_mixins
-from crawler.spiders.sitemap_file import Entry, read_sitemap
+from crawler.spiders.sitemap_file import Entry, Sitemap, read_sitemap
 from crawler.task import READ_SITEMAP
 
 
@@ -50,14 +51,11 @@ class SitemapSpider(Spider):
         return entries
 
     def _read_robots(self, response: Response) -> Iterator[Request]:
-        listed = robots_txt.sitemaps(robots_txt.decode(response.body))
-        return response.follow_all(listed or ["/sitemap.xml"], self._read_sitemap, render=False)
+        listed = named_sitemaps(response) or ["/sitemap.xml"]
+        return response.follow_all(listed, self._read_sitemap, render=False)
 
     async def _read_sitemap(self, response: Response) -> AsyncIterator[Request]:
-        sitemap = await asyncio.to_thread(read_sitemap, response.body)
-        if not sitemap.is_whole:
-            text = "the sitemap %s is cut off; only its first %d entries could be read"
-            self.logger.warning(text, mask_text(response.url), len(sitemap.entries))
+        sitemap = await sitemap_in(response, self.logger)
         since = _period(str(self.since)) if self.since else None
         follow = [(pattern, READ_SITEMAP) for pattern in self.sitemap_follow]
         rules = follow if sitemap.is_index else self.sitemap_rules
@@ -72,6 +70,18 @@ class SitemapSpider(Spider):
                     if callback == READ_SITEMAP:
                         request.render = False  # some servers call a sitemap text/html
                     yield request
+
+
+def named_sitemaps(robots: Response) -> list[str]:
+    return robots_txt.sitemaps(robots_txt.decode(robots.body))
+
+
+async def sitemap_in(response: Response, log: logging.Logger) -> Sitemap:
+    sitemap = await asyncio.to_thread(read_sitemap, response.body)
+    if not sitemap.is_whole:
+        text = "the sitemap %s is cut off; only its first %d entries could be read"
+        log.warning(text, mask_text(response.url), len(sitemap.entries))
+    return sitemap
 
 
 def _period(text: str) -> tuple[datetime, datetime] | None:
