@@ -122,9 +122,15 @@ class Response:
 
     def markdown(self, *, main: bool = True) -> str:
         """The page's own content as Markdown; with `main=False`, menus and footers too."""
-        from crawler.markdown.page import to_markdown
+        from crawler.markdown.page import page_markdown
 
-        return to_markdown(self._html, self.urljoin, main=main)
+        kind = media_type(self.headers)
+        if kind in HTML_TYPES or (not kind and self.text.lstrip().startswith("<")):
+            return page_markdown(self._html, self.urljoin, main=main)
+        if self._is_xml:
+            return self.visible_text()
+        is_text = kind.startswith("text/") or kind.endswith(("json", "javascript", "yaml"))
+        return self.text.strip() if is_text or (not kind and "\0" not in self.text) else ""
 
     def json_ld(self) -> list[dict[str, Any]]:
         """The page's JSON-LD objects, with lists and `@graph` flattened. Bad blocks are left."""
@@ -137,9 +143,7 @@ class Response:
 
     def urljoin(self, href: str) -> str:
         """A link as an absolute URL. One that cannot be resolved comes back as it is."""
-        _, mark, fragment = href.partition("#")
-        url = urls.resolve(self._base, href, self.encoding)
-        return url + mark + fragment if url else href
+        return urls.join(self._base, href, self.encoding)
 
     def follow(self, url: Link, callback: Callback | None = None, **options: Any) -> Request:
         """A request for a link: a relative URL, or a selection of an `<a>` or an attribute."""
@@ -246,7 +250,9 @@ class Response:
 
     @lazy
     def _selector(self) -> Selector:
-        return self._xpath_selector if self._is_xml else Found(self._html, Document(self._html))
+        if self._is_xml:
+            return self._xpath_selector
+        return Found(self._html, Document(self._html, False, self.url, self.encoding))
 
     @lazy
     def _xpath_selector(self) -> Selector:
@@ -254,7 +260,7 @@ class Response:
 
         # lxml's own parse, so that paths written for Scrapy meet the tree that they expect.
         root = xpath.parse_xml(self.text) if self._is_xml else xpath.parse_html(self.text)
-        return Found(root, Document(None, self._is_xml))
+        return Found(root, Document(None, self._is_xml, self.url, self.encoding))
 
     @lazy
     def _base(self) -> can_ada.URL:

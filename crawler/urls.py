@@ -51,6 +51,13 @@ def resolve(base: can_ada.URL, href: str, encoding: str = "utf-8") -> str | None
     return url if url.startswith(_SCHEMES) and len(url) <= MAX_LENGTH else None
 
 
+def join(base: can_ada.URL, href: str, encoding: str) -> str:
+    """`resolve` with the fragment kept. A link that cannot be resolved comes back as it is."""
+    _, mark, fragment = href.partition("#")
+    url = resolve(base, href, encoding)
+    return url + mark + fragment if url else href
+
+
 def resolve_all(base: can_ada.URL, hrefs: Iterable[str | None], encoding: str) -> list[str | None]:
     """`resolve` for a page's links. The pages of one folder share most of theirs."""
     known = _links_from((base + ".").href)

@@ -5,10 +5,14 @@ from __future__ import annotations
 import re as regex
 from collections import UserList
 from collections.abc import Callable, Iterator
+from html import escape
+from itertools import groupby
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+import can_ada
 from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
+from crawler import urls
 from crawler.lazy import lazy
 from crawler.selector import lexbor
 from crawler.selector.fragment import parse_fragment
@@ -22,11 +26,15 @@ Pattern = str | regex.Pattern[str]
 class Document:
     """What the selections of one page share."""
 
-    __slots__ = ("_twins", "root", "xml")
+    __slots__ = ("_twins", "encoding", "root", "url", "xml")
 
-    def __init__(self, root: LexborNode | None, xml: bool = False) -> None:
+    def __init__(
+        self, root: LexborNode | None, xml: bool = False, url: str = "", encoding: str = "utf-8"
+    ) -> None:
         self.root = root
         self.xml = xml
+        self.url = url
+        self.encoding = encoding
         self._twins: dict[int, Any] = {}
 
     def select(self, node: Any, css: str) -> list[Any]:
@@ -51,6 +59,19 @@ class Document:
             return xpath.evaluate(self._in_lxml(node), path, variables)
         except xpath.QUERY_ERRORS as error:
             raise ValueError(f"bad XPath {path!r}: {error}") from None
+
+    def link_resolver(self, node: Any) -> Callable[[str], str]:
+        """What makes links absolute in the page that has `node`."""
+        if not self.url or isinstance(node, str):
+            return str
+        if self.root is not None:
+            stated = self.select(self.root, "base::attr(href)")
+        else:
+            stated = self.evaluate(node, "//base/@href", {})
+        base = can_ada.parse(self.url)
+        if stated:
+            base = can_ada.parse(urls.resolve(base, stated[0], self.encoding) or self.url)
+        return lambda href: urls.join(base, href, self.encoding)
 
     def _in_lxml(self, node: Any) -> Any:
         from crawler.selector import xpath
@@ -131,6 +152,10 @@ class Selector:
         root = LexborHTMLParser(self.get(), is_fragment=True, fragment_tag="template").root
         return visible_text(root) if root else ""
 
+    def markdown(self) -> str:
+        """All of it as Markdown."""
+        return SelectorList([self]).markdown()
+
     def __str__(self) -> str:
         return self.get()
 
@@ -188,6 +213,23 @@ class SelectorList(UserList[Selector]):
 
     def visible_text(self) -> str:
         return " ".join(filter(None, (selector.visible_text() for selector in self)))
+
+    def markdown(self) -> str:
+        """All of each selection as Markdown, one after another."""
+        # Selections of one page are converted together, so that rows make one table.
+        pages = [list(group) for _, group in groupby(self, lambda one: one._document)]
+        return "\n\n".join(filter(None, map(_markdown, pages)))
+
+
+def _markdown(selections: list[Selector]) -> str:
+    from crawler.markdown.page import fragment_markdown
+
+    document, node = selections[0]._document, selections[0]._node
+    markup = [
+        f"<p>{escape(one._node)}</p>" if isinstance(one._node, str) else one.get()
+        for one in selections
+    ]
+    return fragment_markdown(markup, document.link_resolver(node))
 
 
 class _FirstKnown(SelectorList):

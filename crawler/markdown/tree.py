@@ -1,0 +1,69 @@
+"""Measures and small edits of a lexbor tree."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from selectolax.lexbor import LexborNode
+
+HEADINGS = "h1, h2, h3, h4, h5, h6"
+
+_MAX_DEPTH = 64
+_KEPT_LEVELS = 8  # at the bottom of a branch that is too deep
+
+
+def letters(node: LexborNode) -> str:
+    """Its text without any white space, which markup adds and drops freely."""
+    return "".join(node.text().split())
+
+
+def length(node: LexborNode) -> int:
+    return len(letters(node))
+
+
+def is_mostly_links(node: LexborNode, share: float = 0.6) -> bool:
+    return sum(map(length, node.css("a[href]"))) > share * length(node)
+
+
+def holds(node: LexborNode, query: str) -> bool:
+    """Whether the element, or one inside it, matches."""
+    return node.css_first(query) is not None
+
+
+def ancestors(node: LexborNode) -> Iterator[LexborNode]:
+    parent = node.parent
+    while parent is not None and parent.is_element_node:
+        yield parent
+        parent = parent.parent
+
+
+def remove(nodes: Iterable[LexborNode]) -> None:
+    for node in list(nodes):
+        node.decompose(recursive=False)
+
+
+def rename(node: LexborNode, tag: str) -> LexborNode:
+    """Puts a new element in its place, with its children."""
+    node.insert_before(node.parser.create_node(tag))
+    new = node.prev
+    assert new is not None
+    new.inner_html = node.inner_html or ""
+    remove([node])
+    return new
+
+
+def limit_depth(body: LexborNode) -> None:
+    """Unwraps the middle of branches so deep that the libraries would overflow their stacks."""
+    if not holds(body, " > ".join("*" * (_MAX_DEPTH + _KEPT_LEVELS))):
+        return
+    parents = [(node, node.parent.mem_id) for node in body.traverse() if node.parent]
+    heights: Counter[int] = Counter()
+    for node, parent in reversed(parents):
+        heights[parent] = max(heights[parent], heights[node.mem_id] + 1)
+    depths: Counter[int] = Counter()
+    for node, parent in parents:
+        depths[node.mem_id] = depths[parent] + 1
+        if depths[node.mem_id] > _MAX_DEPTH and heights[node.mem_id] > _KEPT_LEVELS:
+            node.insert_before(" ")
+            node.unwrap()
