@@ -160,7 +160,7 @@ class Decisions:
             domain = self._scheduler.domain_name(task)
             buffer.output.domain = domain if settings.limits(domain).max_pages else None
         for trap in self._traps.observe(task.spec.url, buffer.keys):
-            named = name_trap(trap, can_deny=bool(self._spider._site))
+            named = name_trap(trap, can_deny=isinstance(self._spider, SiteSpider))
             self._journal.save("traps", trap.pattern, encode(named))
             self._journal.announce("trap", self._scheduler.domain_name(task), named.sentence)
 
