@@ -90,6 +90,11 @@ def test_a_large_honest_site_is_no_trap(name):
     assert walk(*HONEST[name], 3000) == (None, 3000)
 
 
+def test_very_long_urls_are_no_trouble():
+    path = "/".join(f"s{n}" for n in range(5000))
+    assert walk(*chain(lambda n: f"/{n}/a/a/b/b" if n % 3 else f"/{n}/{path}"), 300) == (None, 300)
+
+
 def endless_calendar(site):
     def month(hit):
         year = int(hit.path.split("/")[2])
@@ -102,9 +107,9 @@ def test_the_log_and_the_report_give_the_flag(project, site, either_store):
     endless_calendar(site)
     ran = project.crawl("run", site.url(), "--max-pages", 320)
     (flag,) = re.findall(r"a calendar.*(--deny '.*')", ran.err)
-    assert re.search(shlex.split(flag)[1], site.url("/events/2999/12"))
     project.crawl("report", "-o", "report.html")
     assert html.escape(flag) in (project.folder / "report.html").read_text()
+    assert len(project.crawl("run", site.url(), *shlex.split(flag), "-o", "-").lines) == 1
 
 
 def test_a_spider_of_the_users_gets_the_pattern_alone(project, site, caplog):

@@ -19,6 +19,7 @@ _ALWAYS_WATCHED = 2000  # pages; after them, windows with no suspect are far apa
 _PAUSE = 900
 _MOST_TRAPS = 20
 _LINKS_KEPT = 200  # of a page
+_LONGEST_URL = 600  # the rest is not read, as a pattern can take long on it
 _LONG_PATH = 16  # segments
 _FILTERS = 3  # that a URL combines
 
@@ -31,7 +32,7 @@ _CALENDAR_WORD = re.compile(
 _IS_PAGING = re.compile(
     r".*page.*|p|pg|offset|start|from|skip|limit|cursor|after|before|since|until", re.IGNORECASE
 ).fullmatch
-_REPEATED_SEGMENT = r"/(?P<part>[^/?]*[^/?\d][^/?]*)(?:(?:/[^/?]+)*?/(?P=part)(?![^/?])){2}"
+_REPEATED_SEGMENT = r"/(?P<part>\d*[^/?\d][^/?]*)(?:(?:/[^/?]+)*?/(?P=part)(?![^/?])){2}"
 
 
 class Trap(NamedTuple):
@@ -55,10 +56,10 @@ class Traps:
     def observe(self, url: str, new_links: Collection[str]) -> list[Trap]:
         """Hear of a handled page. Gives the patterns that have now led two windows in a row."""
         self._pages += 1
-        if self._pages <= self._next_window:
+        if self._pages <= self._next_window or url.find("/", 8, _LONGEST_URL) < 0:
             return []
         links = new_links if len(new_links) <= _LINKS_KEPT else list(new_links)[:_LINKS_KEPT]
-        self._window.append(_Page(url, links))
+        self._window.append(_Page(url[:_LONGEST_URL], links))
         if len(self._window) < WINDOW:
             return []
         window, self._window = self._window, []
@@ -86,7 +87,7 @@ def _growing(window: list[_Page]) -> Iterator[Trap]:
             matches = re.compile(pattern).match
             pages = [page for page in own if matches(page.url)]
             if len(pages) >= WINDOW / 2:
-                new = sum(bool(matches(link)) for page in pages for link in page.links)
+                new = sum(bool(matches(link, 0, _LONGEST_URL)) for page in pages for link in page.links)
                 if new >= 0.8 * len(pages):
                     yield Trap(kind, pattern, pages[-1].url)
                     return
