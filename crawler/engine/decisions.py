@@ -21,6 +21,7 @@ from crawler.policy.traps import Traps
 from crawler.request import from_spec
 from crawler.response import Response
 from crawler.scheduler import Scheduler
+from crawler.spiders.site import SiteSpider
 from crawler.store.protocol import CallbackOutput, Diversion
 from crawler.task import Task, encode
 

@@ -87,7 +87,9 @@ def _growing(window: list[_Page]) -> Iterator[Trap]:
             matches = re.compile(pattern).match
             pages = [page for page in own if matches(page.url)]
             if len(pages) >= WINDOW / 2:
-                new = sum(bool(matches(link, 0, _LONGEST_URL)) for page in pages for link in page.links)
+                new = sum(
+                    bool(matches(link, 0, _LONGEST_URL)) for page in pages for link in page.links
+                )
                 if new >= 0.8 * len(pages):
                     yield Trap(kind, pattern, pages[-1].url)
                     return
