@@ -74,6 +74,8 @@ class Failure(Exception):
     `request` is the `Request`, and `response` the last `Response` if there was one.
     """
 
+    _task: Any = None  # the request, with all that happened to it
+
     def __init__(
         self, reason: str, explanation: str, request: Any, status: int | None, response: Any
     ) -> None:

@@ -15,10 +15,11 @@ from urllib.parse import urlencode
 
 from crawler import urls
 from crawler.config.models import check_retry
+from crawler.config.units import parse_duration
 from crawler.file_names import file_name, name_in_url
 from crawler.lazy import lazy
 from crawler.masking import mask_text
-from crawler.task import RenderSpec, Spec
+from crawler.task import Hop, RenderSpec, Spec
 from crawler.values import NotRestored, copied
 
 Callback = Callable[..., Any] | str
@@ -35,7 +36,7 @@ _SCRAPY_META = {
     "max_retry_times": 'Request(retry={"max_attempts": ...})',
     "dont_redirect": 'meta={"handle_httpstatus_list": [301, 302, 303, 307, 308]}',
     "dont_obey_robotstxt": "`robots` in config.yaml",
-    "download_timeout": "`timeout` in config.yaml",
+    "download_timeout": "Request(timeout=...)",
     "download_maxsize": "`max_body` in config.yaml",
     "download_slot": "`domains` in config.yaml",
     "dont_cache": "a run without --cache",
@@ -78,6 +79,11 @@ class Render:
 class Request:
     """A URL to fetch, and the spider's method to call with the answer."""
 
+    # For the request that `on_request` is given.
+    _hops: tuple[Hop, ...] = ()
+    _context: Any = None  # the hook's own notes, which come back with the answer
+    _uses_jar = _adds_referer = True
+
     __slots__ = (
         "_valid",
         "body",
@@ -93,9 +99,11 @@ class Request:
         "meta",
         "method",
         "priority",
+        "proxy",
         "render",
         "retry",
         "session",
+        "timeout",
         "url",
     )
 
@@ -121,6 +129,8 @@ class Request:
         session: str | None = None,
         retry: Mapping[str, Any] | None = None,
         render: Render | bool | None = None,
+        timeout: float | None = None,
+        proxy: str | None = None,
     ) -> None:
         if not isinstance(url, str):
             raise TypeError(f"a Request's url must be a str, not {type(url).__name__}")
@@ -146,6 +156,7 @@ class Request:
         self.idempotent = idempotent
         self.idempotency_key = idempotency_key
         self.session = session
+        self.timeout, self.proxy = timeout, proxy
         self.retry = check_retry(retry) if retry else None
         self.render = None if render is None else _check_render(render, self)
 
@@ -207,7 +218,7 @@ class PlainLink(Request):
     """Most requests are links that are dropped as duplicates, so this sets only what it must."""
 
     method, body, priority, delay, dont_filter = "GET", b"", 0, 0, False
-    errback = idempotent = idempotency_key = session = retry = render = None
+    errback = idempotent = idempotency_key = session = retry = render = timeout = proxy = None
     if not TYPE_CHECKING:
         headers, cookies, meta, cb_kwargs = (lazy(lambda _: {}) for _ in range(4))
 
@@ -282,6 +293,10 @@ def to_spec(request: Request, url: str, session: str | None, owner: object) -> S
         raise TypeError(f"session must be a name, not {type(session).__name__}")
     if request.retry:
         spec.retry = check_retry(request.retry)
+    if request.timeout is not None:
+        if not (spec_timeout := parse_duration(request.timeout)):
+            raise ValueError("timeout must be longer than 0")
+        spec.timeout = spec_timeout
     if request.render is not None:
         spec.render = _render_spec(_check_render(request.render, request), owner)
     if isinstance(request, Download):
@@ -302,6 +317,7 @@ def from_spec(spec: Spec, owner: object) -> Request:
     request.method, request.body, request.session = spec.method, spec.body, spec.session
     request.priority, request.delay = spec.priority, spec.delay
     request.dont_filter, request.retry = spec.dont_filter, spec.retry
+    request.timeout = spec.timeout
     request.idempotent, request.idempotency_key = spec.idempotent, spec.idempotency_key
     if spec.render is not None:
         request.render = _render_of(spec.render, owner)

@@ -38,6 +38,7 @@ def media_type(headers: Mapping[str, str]) -> str:
 class Response:
     """An answer, after any redirects."""
 
+    _task: Any = None  # the request, with all that happened to it
     _private = False  # it came from a private address
     screenshot: bytes | None = None  # a PNG, if `Render` asked for one
 

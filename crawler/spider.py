@@ -48,6 +48,8 @@ class Spider:
     state: dict[str, Any]
     _start_callback = "parse"
     _fetch: Callable[[Request], Awaitable[Response]]
+    _enqueue: Callable[[Request], None]  # for code that runs outside any callback
+    _stop: Callable[[str], None]
 
     def __init_subclass__(cls) -> None:
         refuse_scrapy_spellings(cls, cls.__name__)
@@ -81,8 +83,8 @@ class Spider:
     async def on_finish(self) -> None:
         """Runs in every process once the job has no work left."""
 
-    async def on_request(self, request: Request) -> Request | None:
-        """Change a request as it is sent, or return a changed one. That is never stored."""
+    async def on_request(self, request: Request) -> Request | Response | None:
+        """Change a request as it is sent, which is never stored. A Response answers it unsent."""
         return None
 
     async def on_response(self, response: Response) -> Response | None:
@@ -92,6 +94,13 @@ class Spider:
     def is_blocked(self, response: Response) -> bool:
         """Whether an answer is a block, though its status is not 403."""
         return False
+
+    async def _on_idle(self) -> bool:
+        """The queue is empty, and this may fill it again. True keeps the run open all the same."""
+        return False
+
+    async def _on_close(self, ending: str) -> None:
+        """Runs once no page is at work any more, however the run ends, unless it fails."""
 
     def _wants_body(self, headers: Mapping[str, str]) -> bool:
         return True

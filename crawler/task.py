@@ -45,6 +45,7 @@ class Spec(Struct, omit_defaults=True, gc=False):
     session: str | None = None
     retry: dict[str, Any] | None = None
     save_as: str | None = None
+    timeout: float | None = None
     render: RenderSpec | bool | None = None  # None leaves it to the domain's settings
     content_disposition: bool = False  # the server names the download
     shapes: dict[str, Shape] | None = None  # of the fields that stand for more than plain JSON
@@ -171,6 +172,7 @@ class Task(Struct, omit_defaults=True, eq=False):
     maybe_sent: bool = False  # the job says that it may have been sent
     reply: Any = None  # the future of whoever awaits it
     resource: Resource | None = None  # for that role
+    sent_as: Any = None  # the request that the hook was last given
     prepared: Any = None  # the request hook's result, when that came too late for its permit
 
     @property
@@ -211,4 +213,6 @@ def encode(value: object) -> str:
 
 
 def storable(task: Task) -> Task:
-    return msgspec.structs.replace(task, id=0, crashes=0, maybe_sent=False, prepared=None)
+    return msgspec.structs.replace(
+        task, id=0, crashes=0, maybe_sent=False, prepared=None, sent_as=None
+    )

@@ -148,7 +148,7 @@ def _unpack(data: Any, shape: Shape) -> Any:
         raise NotRestored(f"this program does not store values of the kind {kind_name}")
     cls: Any = kind.covers
     if not isinstance(cls, type):
-        cls = _loaded_class(name)
+        cls = loaded_class(name)
         if cls is None or not kind.covers(cls):
             raise NotRestored(
                 f"the program has loaded no {kind.name} {name.replace(':', '.')}; bring that "
@@ -161,7 +161,7 @@ def _own_kind(cls: type) -> tuple[Kind, str]:
     for kind in _BY_NAME.values():
         if not isinstance(kind.covers, type) and kind.covers(cls):
             name = f"{cls.__module__}:{cls.__qualname__}"
-            if _loaded_class(name) is not cls:
+            if loaded_class(name) is not cls:
                 raise Refused(
                     f"{cls.__name__} cannot be found by its name; define it at the top of a module"
                 )
@@ -172,7 +172,7 @@ def _own_kind(cls: type) -> tuple[Kind, str]:
     )
 
 
-def _loaded_class(name: str) -> type | None:
+def loaded_class(name: str) -> type | None:
     module, _, path = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in path.split("."):

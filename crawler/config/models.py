@@ -231,6 +231,7 @@ class DomainSettings(Section):
     max_pages: Count | None = None
     ignore_params: Parameters = []
     adaptive: bool = True
+    safe_posts: bool = False
     render: Annotated[bool | Literal["auto"], BeforeValidator(_flag_or_auto)] = False
     headers: Fields = {}
     cookies: Fields = {}

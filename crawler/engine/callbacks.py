@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from crawler import urls
-from crawler.changes.records import START
+from crawler.changes.records import START, Doubt
+from crawler.config.proxy_list import parse_proxy
 from crawler.engine.early_stop import StopInFetch
 from crawler.engine.guard import Call, Guard, Raised
 from crawler.engine.journal import Journal
@@ -43,21 +44,29 @@ class Callbacks:
     ) -> None:
         self.has_on_request = overrides(spider, "on_request")
         self.has_on_response = overrides(spider, "on_response")
+        self.has_on_idle = overrides(spider, "_on_idle")
         self.has_is_blocked = overrides(spider, "is_blocked")
         self._spider = spider
         self._guard = guard
         self._journal = journal
         self._new_buffer = new_buffer
 
-    async def on_request(self, task: Task) -> Request:
-        """The request as the hook left it."""
+    async def on_request(self, task: Task) -> Request | Response:
+        """The request as the hook left it, or the hook's own answer to it."""
 
-        async def hook() -> Request:
-            request = from_spec(task.spec, self._spider)
-            request.url = task.url
+        async def hook() -> Request | Response:
+            request = task.sent_as = from_spec(task.spec, self._spider)
+            request.url, request._hops = task.url, task.hops  # type: ignore[misc]
             if task.method != request.method:
                 request.method, request.body = task.method, b""
-            request = await self._spider.on_request(request) or request
+            result = await self._spider.on_request(request) or request
+            if isinstance(result, Response):
+                if not isinstance(result.body, bytes):
+                    raise TypeError("the body of the Response from on_request() must be bytes")
+                return result
+            request = result
+            if request.proxy:
+                parse_proxy(request.proxy)  # a mistake in it is the hook's
             url = clean_url(request)
             if url is None or urls.locate(url)[0] != urls.locate(task.url)[0]:
                 raise ValueError(
@@ -65,7 +74,8 @@ class Callbacks:
                 )
             if request.method != task.method:
                 raise ValueError("on_request() may not change a request's method")
-            request.url, request.body = url, to_spec(request, url, None, self._spider).body
+            spec = to_spec(request, url, None, self._spider)
+            request.url, request.body, request.timeout = url, spec.body, spec.timeout
             return request
 
         call = Call("on_request", task.url, task.trusted, task.spec.session, role=FROM_HOOK)
@@ -170,10 +180,29 @@ class Callbacks:
         # If it ran again, it could stop every resume before the queue had its turn.
         return number > 0 and not isinstance(stop, StopInFetch)
 
-    async def lifecycle(self, name: str) -> None:
-        """Run `on_start` or `on_finish`."""
+    def enqueue(self, request: Request) -> None:
+        """Queue a request that comes from no callback."""
+        buffer = self._new_buffer(Call("enqueue"), None)
+        buffer.add_request(request)
+        buffer.note_page(START, Doubt.ALWAYS)  # what it led to last time may not come this time
+        self._journal.add(buffer)
+        self._journal.alarm.ring_in(0.005)
+
+    async def on_idle(self) -> bool:
+        """True if the spider keeps the run open."""
+        keeps_open = False
+
+        async def ask() -> None:
+            nonlocal keeps_open
+            keeps_open = await self._spider._on_idle()
+
+        await self._run_or_fail(Call("on_idle"), ask, "a handler of the idle spider raised {}")
+        return keeps_open
+
+    async def lifecycle(self, name: str, *arguments: str) -> None:
+        """Run `on_start`, `on_finish` or `_on_close`."""
         call = Call(name, role=SET_UP)
-        stop = await self._run_or_stop(call, getattr(self._spider, name))
+        stop = await self._run_or_stop(call, lambda: getattr(self._spider, name)(*arguments))
         self._journal.count_own(call.take_counts())
         if stop:
             self._journal.stop(stop.reason)

@@ -170,4 +170,8 @@ class Decisions:
 
     def _failure(self, task: Task, decision: Dead | Skip, response: Response | None) -> Failure:
         request, status = from_spec(task.spec, self._spider), response.status if response else None
-        return Failure(decision.reason, mask_text(decision.explanation), request, status, response)
+        failure = Failure(
+            decision.reason, mask_text(decision.explanation), request, status, response
+        )
+        failure._task = task
+        return failure

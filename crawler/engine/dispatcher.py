@@ -17,6 +17,7 @@ from crawler.engine.options import RunOptions
 from crawler.engine.page_limits import OVER_THE_LIMIT
 from crawler.engine.worker import Worker
 from crawler.errors import CrawlError, Failure
+from crawler.policy.attempts import mark_safe_post
 from crawler.policy.crashes import ALONE_AFTER, after_crash
 from crawler.policy.domain import Domain
 from crawler.policy.outcomes import NOT_SENT, Dead, Decision, Requeue, Skip
@@ -98,6 +99,7 @@ class Dispatcher:
         with self._guard.fetching() as call:
             session = call.session if request.session is None else request.session
             spec = to_spec(request, url, session, self._options.spider)
+            mark_safe_post(spec, self._options.settings)
             task = Task(spec, call.depth, call.referer, trusted=call.trusted, role=call.role)
             return await self.fetch_task(task)
 

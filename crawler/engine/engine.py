@@ -111,7 +111,9 @@ class Engine:
         self._frontier = Frontier(store, scheduler, journal, leases, self._dispatcher, jar,
                                   self._save_state, self._after_round)
         # fmt: on
-        spider._fetch = self._dispatcher.fetch
+        self._idling: asyncio.Task[None] | None = None
+        spider._fetch, spider._enqueue = self._dispatcher.fetch, callbacks.enqueue
+        spider._stop = journal.stop
 
     def stop(self, ending: Ending = "interrupted") -> None:
         if ending == "interrupted" and not self._interruption.done():
@@ -166,11 +168,25 @@ class Engine:
         if ending == "finished":
             finishing = self._spawn(self._callbacks.lifecycle("on_finish"))
             await self._until(finishing, self._interruption)
+        await self._until(self._spawn(self._callbacks.lifecycle("_on_close", ending)))
         await self._until(self._spawn(self.journal.committed()))
         for exporter, export in zip(self._exporters, exports, strict=True):
             exporter.finish()
             await self._until(export)
         return "interrupted" if any(one.cancelled() for one in exports) else ending
+
+    async def _idle(self) -> None:
+        """Let the spider add work to a queue that is empty, and finish if it adds none."""
+        while self._dispatcher.is_open:
+            keeps_open = await self._callbacks.on_idle()
+            await self.journal.committed()
+            if (await self._store.counts()).get("queued"):
+                break
+            if not keeps_open:
+                return self.stop("finished")
+            await asyncio.sleep(1)
+        self._idling = None
+        return None
 
     async def _watch_for_stop(self) -> None:
         reason = await self._early_stop.wait()
@@ -273,7 +289,10 @@ class Engine:
     def _after_round(self, work: Work) -> None:
         max_pages = self._options.max_pages
         if work.finished and self._dispatcher.is_open:
-            self.stop("finished")
+            if not self._callbacks.has_on_idle:
+                self.stop("finished")
+            elif self._idling is None:
+                self._idling = self._spawn(self._idle())
         elif max_pages is not None and self.journal.pages >= max_pages:
             self.stop("max_pages")
         self._alarm.ring()

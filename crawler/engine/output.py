@@ -12,6 +12,7 @@ from crawler.engine.guard import Call
 from crawler.engine.journal import Journal
 from crawler.engine.options import RunOptions
 from crawler.items import InvalidItem, encode_item
+from crawler.policy.attempts import mark_safe_post
 from crawler.policy.scope import Scope
 from crawler.request import (
     DeadLink,
@@ -153,7 +154,13 @@ class OutputBuffer:
         depth = 0 if type(request) is Seed else call.depth
         if options.max_depth is not None and depth > options.max_depth:
             return self._journal.count_skip("depth", url)
+        if request.proxy:
+            raise ValueError(
+                "set a request's proxy in on_request(), so that the job does not store it"
+            )
         spec = to_spec(request, url, session, options.spider)
+        if spec.method == "POST":
+            mark_safe_post(spec, options.settings)
         task = Task(spec, depth, call.referer, start is not None, call.trusted)
         due = spec.delay and self._journal.now() + spec.delay
         row = Row(options.settings.domain_of(host), spec.priority, due, encode(task))

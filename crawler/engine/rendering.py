@@ -154,6 +154,7 @@ class Rendering:
             history=[*response.history, *([visit.url] if url != visit.url else [])],
             depth=task.depth,
         )
+        settled._task = task
         settled.calls, settled.screenshot = network.calls, page.screenshot
         return raw, settled
 

@@ -99,6 +99,13 @@ class Worker:
                 if isinstance(result, Requeue | Skip):
                     decision = scheduler.place(task, result, self._now())
                     return await self._decisions.carry_out(task, decision) if decision else None
+                if isinstance(result, Response):
+                    raw = RawResponse(
+                        result.status, result.headers, result.body, None, task.trusted
+                    )
+                    response = self._response(task, raw)
+                    decision = await self._deliver(task, raw, response)
+                    return await self._decisions.carry_out(task, decision) if decision else None
                 changed = result
 
             # 4. Commit first, if a crash just after sending would matter.
@@ -166,8 +173,8 @@ class Worker:
         # 10. The journal completes it: in `_deliver` if it was handled, and otherwise here.
         return await self._decisions.carry_out(task, decision, raw, response) if decision else None
 
-    async def _on_request(self, permit: Permit) -> Request | Requeue | Skip | None:
-        """The request as the hook left it, or a decision if the permit was given up."""
+    async def _on_request(self, permit: Permit) -> Request | Response | Requeue | Skip | None:
+        """The request as the hook left it. With an answer or a decision, the permit is given up."""
         task, changed = permit.task, permit.task.prepared
         task.prepared = None
         if changed is None:
@@ -187,14 +194,17 @@ class Worker:
             except asyncio.CancelledError:
                 self._guard.cancel(hook)
                 raise
-        if changed and (
-            changed.url == task.url or self._scheduler.robots_allow(permit, changed.url)
+        is_answer = isinstance(changed, Response)
+        if (
+            changed
+            and not is_answer
+            and (changed.url == task.url or self._scheduler.robots_allow(permit, changed.url))
         ):
             return changed  # type: ignore[no-any-return]
         if not task.role.for_spider:
             return None  # any answer shows that the site is up, so a probe goes as it was
         self._release(permit, NOT_SENT)
-        return DISALLOWED
+        return changed if is_answer else DISALLOWED
 
     def _commit_first(self, task: Task, permit: Permit | None) -> Awaitable[None] | None:
         if task.id and (task.crashes or not task.repeatable):
@@ -282,7 +292,7 @@ class Worker:
             depth=task.depth,
             path=raw.path,
         )
-        response._private = raw.private
+        response._private, response._task = raw.private, task
         return response
 
     async def _look_for_block(self, task: Task, response: Response, outcome: Outcome) -> None:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from crawler import urls
+from crawler.config.proxy_list import parse_proxy
 from crawler.config.settings import Settings
 from crawler.fetch.cache import Stored
 from crawler.fetch.client import Client
@@ -60,6 +61,11 @@ class Fetcher:
         task, config = permit.task, settings.config
         held_cookies = await self._cookies(permit)
         request = self._build(permit, settings, changed, held_cookies)
+        if timeout := changed.timeout if changed else task.spec.timeout:
+            request.timeout = timeout
+        if own_proxy := changed and changed.proxy:
+            proxy = parse_proxy(own_proxy)
+            request.identity, request.rotating = Identity(proxy.address, proxy, worked=True), False
         request.is_first_contact = not permit.origin.state.answered
         request.repeatable = task.repeatable
         request.public_only = not (task.trusted or config.allow_private)
@@ -78,9 +84,14 @@ class Fetcher:
                 return Outcome(Kind.TERMINAL, error=f"invalid: {error}", sent=False)
 
         response = await self._client.fetch(request, acquire)
-        if isinstance(response, RawResponse):
+        if isinstance(response, Outcome):
+            if own_proxy and response.kind is Kind.PROXY_FAULT:
+                response.kind = (
+                    Kind.REJECTED
+                )  # it uses an attempt, and blames neither site nor pool
+        else:
             response.request_headers = request.headers
-            if "Set-Cookie" in response.headers:
+            if "Set-Cookie" in response.headers and (not changed or changed._uses_jar):
                 held_cookies.take(response.headers.getall("Set-Cookie"), task.url, self._now())
         return response
 
@@ -120,9 +131,13 @@ class Fetcher:
         return await self._jar.open(permit.host, owner)
 
     def _headers(
-        self, permit: Permit, settings: Settings, own: dict[str, str] | None
+        self,
+        permit: Permit,
+        settings: Settings,
+        own: dict[str, str] | None,
+        adds_referer: bool = True,
     ) -> CIMultiDict[str]:
-        headers = build_headers(permit, settings, own)
+        headers = build_headers(permit, settings, own, adds_referer)
         if login := self._logins.get(permit.origin.name):
             headers.setdefault("Authorization", login)
         return headers
@@ -142,7 +157,7 @@ class Fetcher:
                 url, body, stored = changed.url, changed.body, spec.sent("cookies") or {}
                 cookies = {n: v for n, v in changed.cookies.items() if stored.get(n) != v}
 
-        headers = self._headers(permit, settings, own)
+        headers = self._headers(permit, settings, own, not changed or changed._adds_referer)
         if spec.cookies and not task.hops and task.role.for_spider:
             for name, value in spec.restored("cookies").items():
                 held_cookies.put(Cookie(name, value, permit.host), now)
@@ -150,7 +165,9 @@ class Fetcher:
             # The browser knows which cookies may go from one site to another.
             cookies = (domain.limits.cookies if domain.name in settings.entries else {}) | cookies
             _add_cookies(headers, "; ".join(f"{name}={value}" for name, value in cookies.items()))
-        elif held := held_cookies.header(url, domain.limits.cookies, cookies, now):
+        elif (not changed or changed._uses_jar) and (
+            held := held_cookies.header(url, domain.limits.cookies, cookies, now)
+        ):
             _add_cookies(headers, held)
         identity = permit.identity
         if identity.proxy and identity.proxy.for_http:

@@ -14,12 +14,12 @@ from crawler.policy.redirects import headers_for_hop, referer
 
 
 def build_headers(
-    permit: Permit, settings: Settings, own: dict[str, str] | None
+    permit: Permit, settings: Settings, own: dict[str, str] | None, adds_referer: bool = True
 ) -> CIMultiDict[str]:
     """Later sources win: ours, the domain's, the proxy's, and then the request's `own`."""
     task, spec, proxy = permit.task, permit.task.spec, permit.identity.proxy
     headers = _usual_headers(settings.config.user_agent).copy()
-    if task.referer and (source := referer(task.referer, permit.origin.name)):
+    if adds_referer and task.referer and (source := referer(task.referer, permit.origin.name)):
         headers["Referer"] = source
     if permit.domain.limits.headers:
         headers.update(_configured_headers(permit, settings))

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 from random import Random
 
+from crawler import urls
 from crawler.config.models import RetrySettings
+from crawler.config.settings import Settings
 from crawler.config.units import format_duration
 from crawler.policy.outcomes import Dead, Outcome, Requeue, describe
 from crawler.policy.retry import backoff, retry_settings
-from crawler.task import Attempt, Task
+from crawler.task import Attempt, Spec, Task
 
 
 def may_resend(task: Task, outcome: Outcome) -> bool:
     """Whether sending it again cannot repeat an effect. Whose fault it was makes no difference."""
     return task.repeatable or not outcome.sent or outcome.status == 429
+
+
+def mark_safe_post(spec: Spec, settings: Settings) -> None:
+    """Under `safe_posts`, a POST only reads, unless the request itself says otherwise."""
+    is_open = spec.method == "POST" and spec.idempotent is None and not spec.acts
+    if is_open and settings.limits(settings.domain_of(urls.locate(spec.url)[1])).safe_posts:
+        spec.idempotent = True
 
 
 def charge(

@@ -1,0 +1,1 @@
+"""Runs Scrapy's spiders on our engine. It is imported only for such a spider."""

@@ -1,0 +1,36 @@
+"""All that the bridge uses of Scrapy's private API, which is why Scrapy's version is capped."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from scrapy import Request, Spider
+from scrapy.core.downloader.middleware import DownloaderMiddlewareManager
+from scrapy.crawler import Crawler
+from scrapy.http import Response
+
+
+def create_spider(crawler: Crawler, arguments: dict[str, Any]) -> Spider:
+    """What `Crawler.crawl` does before it makes an engine."""
+    crawler.crawling = crawler._started = True
+    crawler.spider = crawler._create_spider(**arguments)
+    crawler._apply_settings()
+    return crawler.spider
+
+
+async def process_request(chain: DownloaderMiddlewareManager, request: Request) -> Any:
+    """None if the request is to be sent, and otherwise what a middleware gave in its place."""
+
+    async def send(_: Request) -> Any:
+        return None
+
+    return await chain._process_request(request, send)
+
+
+async def process_result(
+    chain: DownloaderMiddlewareManager, request: Request, result: Response | Request | Exception
+) -> Response | Request:
+    """The way back through the downloader middlewares. It raises what none of them handles."""
+    if isinstance(result, Exception):
+        result = await chain._process_exception(result, request)
+    return await chain._process_response(result, request)
