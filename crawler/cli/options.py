@@ -14,6 +14,13 @@ from crawler.config.settings import DEFAULT_FILE, Sources
 from crawler.errors import UsageError
 from crawler.masking import MASK, mask_text, mask_value
 from crawler.spider import Spider
+from crawler.spiders.scrapy_signs import (
+    class_name,
+    in_project,
+    is_bridge,
+    is_only_scrapys,
+    is_scrapy_setting,
+)
 from crawler.store.catalog import open_job
 from crawler.store.protocol import Store
 
@@ -21,10 +28,21 @@ from crawler.store.protocol import Store
 def sources_of(options: Namespace, spider: Spider | None = None) -> Sources:
     default = DEFAULT_FILE if DEFAULT_FILE.exists() else None
     settings = [*options.settings, *(["defaults.render=true"] if options.render else [])]
+    # A run learns whose its spider is only after it has looked for its job.
+    if is_bridge(spider) if spider else ("target" in options or in_project()):
+        settings = [pair for pair in settings if not is_only_scrapys(pair.partition("=")[0])]
     sources = Sources(Path(options.config) if options.config else default, settings)
     if spider:
-        sources.spider, sources.spider_name = spider.settings, type(spider).__name__
+        sources.spider, sources.spider_name = spider.settings, class_name(spider)
     return sources
+
+
+def scrapy_settings(options: Namespace) -> dict[str, str]:
+    """The `-s` options that have Scrapy's upper-case names."""
+    pairs = [pair.partition("=") for pair in options.settings]
+    if not all(equals for _, equals, _ in pairs):
+        raise UsageError("-s takes key=value, such as -s DOWNLOAD_DELAY=0.5")
+    return {name: value for name, _, value in pairs if is_scrapy_setting(name)}
 
 
 @contextlib.asynccontextmanager
@@ -103,4 +121,6 @@ def _has_secret(target: str) -> bool:
 
 def _masked(pair: str) -> str:
     name, _, value = pair.partition("=")
+    if is_scrapy_setting(name) and name.endswith(("_ENABLED", "_DEBUG", "_KEY")):
+        return f"{name}={MASK}" if name.endswith("_KEY") else pair
     return f"{name}={mask_value(name, value)}"

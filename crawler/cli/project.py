@@ -6,10 +6,10 @@ import shutil
 from argparse import Namespace
 from pathlib import Path
 
+from crawler.cli.targets import every_spider
 from crawler.cli.terminal import print_table, report_error, say
 from crawler.errors import CrawlError, UsageError
 from crawler.spider import spider_name
-from crawler.spiders.loading import find_spiders
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries a copy of the repository's own project; a checkout is that project.
@@ -40,8 +40,8 @@ def init(options: Namespace) -> None:
     )
 
 
-def list_spiders(_: Namespace) -> int:
-    found, code = find_spiders(), 0
+def list_spiders(options: Namespace) -> int:
+    found, code = every_spider(options), 0
     rows = [
         (spider_name(kind), path, (kind.__doc__ or "").strip().split("\n")[0])
         for path, kind in found.spiders

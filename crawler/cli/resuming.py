@@ -13,11 +13,11 @@ from msgspec import Struct
 
 from crawler.cli.options import refuse_mistakes, sources_of
 from crawler.cli.site_flags import SiteFlags, site_flags
+from crawler.cli.targets import load_target
 from crawler.cli.terminal import say
 from crawler.errors import CrawlError, UsageError
 from crawler.masking import mask_value, printable
 from crawler.spider import Spider
-from crawler.spiders.loading import load_spider
 from crawler.store.catalog import open_catalog, open_job
 from crawler.store.protocol import Lost
 from crawler.task import encode
@@ -58,10 +58,10 @@ async def invoke(options: Namespace) -> tuple[Spider, Invocation]:
     given = _arguments(options.arg)
     invocation = await _read_invocation(options, given)
     _fill_in(options, invocation)
-    spider = _load(invocation)
+    spider = _load(invocation, options)
     if "store" in spider.settings:  # only now do we know where its job is
         first, invocation = invocation, await _read_invocation(options, given, spider)
-        spider = spider if first.arguments == invocation.arguments else _load(invocation)
+        spider = spider if first.arguments == invocation.arguments else _load(invocation, options)
         _fill_in(options, invocation)
     return spider, invocation
 
@@ -73,11 +73,11 @@ def _fill_in(options: Namespace, invocation: Invocation) -> None:
     refuse_mistakes(options)
 
 
-def _load(invocation: Invocation) -> Spider:
+def _load(invocation: Invocation, options: Namespace) -> Spider:
     if invocation.site:
         return invocation.site.spider(invocation.target)
     try:
-        return load_spider(invocation.target, invocation.arguments)
+        return load_target(invocation.target, invocation.arguments, options)
     except UsageError as error:
         if not invocation.kept:
             raise

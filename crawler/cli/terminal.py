@@ -55,9 +55,9 @@ class _Handler(logging.Handler):
             text = printable_lines(message)
             text = f"{printable_lines(trace)}\n{text}" if trace else text
         else:
-            text = (
-                f"{time.strftime('%H:%M:%S', time.localtime(record.created))} {printable(message)}"
-            )
+            has_lines = record.name in ("scrapy.statscollectors", "py.warnings")
+            text = printable_lines(message.rstrip()) if has_lines else printable(message)
+            text = f"{time.strftime('%H:%M:%S', time.localtime(record.created))} {text}"
             text = f"{text}\n{printable_lines(trace)}" if trace else text
         if has_terminal():
             # A command to copy must stay one line.
@@ -72,6 +72,20 @@ def set_up_logging(options: Namespace) -> None:
     handler = _Handler(options.log_format == "json")
     logging.basicConfig(handlers=[handler], level=max(level, logging.INFO), force=True)
     log.setLevel(level)
+
+
+def show_scrapy_logs() -> None:
+    """Scrapy's warnings and closing stats, and with -v the rest. Spiders log as any code does."""
+    level = log.getEffectiveLevel()
+    logging.getLogger("scrapy").setLevel(level if level != logging.INFO else logging.WARNING)
+    logging.getLogger("scrapy.statscollectors").setLevel(level)
+    logging.getLogger("scrapy.crawler").addFilter(_is_not_a_dump_of_settings)
+    logging.captureWarnings(True)
+
+
+def _is_not_a_dump_of_settings(record: logging.LogRecord) -> bool:
+    """It has passwords, in a form that masking does not know."""
+    return not str(record.msg).startswith("Overridden settings")
 
 
 def say(text: str, level: int = logging.INFO, **details: Any) -> None:

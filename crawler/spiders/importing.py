@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from crawler.errors import UsageError, one_line
+from crawler.spiders.scrapy_signs import missing_extra
 
 FOLDER = Path("spiders")
 # For a folder that has no name of its own to import. Jobs name classes by their modules.
@@ -24,6 +25,8 @@ def import_file(path: Path) -> ModuleType:
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "scrapy":
+            raise missing_extra() from None
         raise UsageError(f"cannot import {path}: {one_line(error)}") from error
 
 
