@@ -71,6 +71,24 @@ def test_a_temporary_redirect_hides_a_page_and_a_permanent_one_replaces_it(site,
     assert night() == {}
 
 
+@pytest.mark.parametrize("target", ["/closed", "/broken"])
+def test_a_page_that_moved_to_one_that_fails_removes_nothing(site, night, target):
+    site.routes["/robots.txt"] = Reply(body="User-agent: *\nDisallow: /closed")
+    site.routes |= {"/": page("/a", "/broken"), "/a": page("/under")}
+
+    class Picky(starting_with(site.url())):
+        def parse(self, response):
+            if response.request.url.endswith("/broken"):
+                raise ValueError("a new layout")
+            yield {"url": response.url}
+            yield from response.follow_all(css="a")
+
+    night(spider=Picky)
+    site.routes["/a"] = redirect(target, 301)
+    for _ in range(2):
+        assert (night(spider=Picky), night.result.changes["unconfirmed"]) == ({}, 2)
+
+
 def test_a_page_that_robots_txt_closes_is_not_removed(site, new_site, night):
     class Rewriting(starting_with(site.url())):
         async def on_request(self, request):

@@ -23,6 +23,7 @@ CREATE TABLE pages (page TEXT, links TEXT);
 -- replaced: links that a page no longer has, kept because what took their place has failed.
 CREATE TABLE old_pages (page TEXT, links TEXT, replaced INTEGER);
 CREATE TABLE owners (first INTEGER PRIMARY KEY, items INTEGER, page TEXT);
+CREATE TABLE moved (page TEXT, target TEXT);
 CREATE TABLE doubt (page TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE gone (page TEXT PRIMARY KEY) WITHOUT ROWID;
 """
@@ -31,6 +32,7 @@ CREATE INDEX pages_page ON pages (page);
 CREATE INDEX old_pages_page ON old_pages (page);
 INSERT OR IGNORE INTO doubt SELECT link.value FROM pages, json_each(links) link
     WHERE link.value NOT IN (SELECT page FROM pages);
+INSERT OR IGNORE INTO doubt SELECT page FROM moved WHERE target IN doubt;
 """
 # A link with a cursor or a token is another one in every run. If a page has such a new link, and
 # it or its like fails further on, then the like link that it replaced is not known to be gone.
@@ -98,6 +100,8 @@ class Lineage:
             )
         if record.doubt in self._doubted:
             self._add_doubt(record.page)
+        elif record.doubt is Doubt.WITH_TARGET:
+            self._db.execute("INSERT INTO moved VALUES (?, ?)", (record.page, *record.links))
 
     def add_old_page(self, text: str) -> None:
         self._db.execute("INSERT INTO old_pages VALUES (?, ?, ?)", text.split(" "))

@@ -21,6 +21,7 @@ class Doubt(IntEnum):
     NONE = 0
     ALWAYS = 1  # its items and links may be incomplete
     IF_CUT_SHORT = 2  # another request for the same page may still have been queued
+    WITH_TARGET = 3  # it has moved, and is in doubt if the page that it moved to is
 
 
 class PageRecord(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -51,7 +52,7 @@ def final_page(task: Task, strip: Strip) -> str:
 def redirect_record(task: Task, strip: Strip) -> str | None:
     """A redirect is a page with one link. A temporary one may hide the page that was asked for."""
     is_temporary = any(hop.status in TEMPORARY_REDIRECTS for hop in task.hops)
-    doubt = Doubt.ALWAYS if is_temporary else Doubt.NONE
+    doubt = Doubt.ALWAYS if is_temporary else Doubt.WITH_TARGET
     requested, final = requested_page(task.spec, strip), final_page(task, strip)
     if requested == final and task.url != task.spec.url:
         return None  # it only gained a session id, so it is neither hidden nor reached by this
