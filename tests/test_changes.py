@@ -89,6 +89,13 @@ def test_a_page_that_moved_to_one_that_fails_removes_nothing(site, night, target
         assert (night(spider=Picky), night.result.changes["unconfirmed"]) == ({}, 2)
 
 
+def test_a_temporary_redirect_to_a_missing_page_removes_nothing(site, night):
+    site.routes |= {"/": page("/a", "/b"), "/missing": Reply(404)}
+    night()
+    site.routes |= {"/a": redirect("/missing"), "/b": redirect("/missing", 301)}
+    assert (night(), night.result.changes["unconfirmed"]) == ({"removed": ["/b"]}, 1)
+
+
 def test_a_page_that_robots_txt_closes_is_not_removed(site, new_site, night):
     class Rewriting(starting_with(site.url())):
         async def on_request(self, request):

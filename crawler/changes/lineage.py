@@ -11,7 +11,15 @@ from collections.abc import Iterator
 
 import msgspec
 
-from crawler.changes.records import FAMILY, START, Doubt, PageRecord, final_page, requested_page
+from crawler.changes.records import (
+    FAMILY,
+    START,
+    Doubt,
+    PageRecord,
+    final_page,
+    requested_page,
+    was_redirected_temporarily,
+)
 from crawler.store.letters import Letter
 from crawler.task import encode
 from crawler.urls import Strip
@@ -112,9 +120,10 @@ class Lineage:
         is_gone = (
             letter.reason == "terminal" and task.attempts and task.attempts[-1].status in _GONE
         )
-        for page in {requested_page(task.spec, strip), final_page(task, strip)}:
+        final = final_page(task, strip)
+        for page in {requested_page(task.spec, strip), final}:
             self._add_doubt(page)
-            if is_gone:
+            if is_gone and (page == final or not was_redirected_temporarily(task)):
                 self._db.execute("INSERT OR IGNORE INTO gone VALUES (?)", [page])
 
     def spread_doubt(self) -> None:

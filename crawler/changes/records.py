@@ -49,10 +49,13 @@ def final_page(task: Task, strip: Strip) -> str:
     return page_id(strip(task.url), task.method, body, task.spec.session)
 
 
+def was_redirected_temporarily(task: Task) -> bool:
+    return any(hop.status in TEMPORARY_REDIRECTS for hop in task.hops)
+
+
 def redirect_record(task: Task, strip: Strip) -> str | None:
     """A redirect is a page with one link. A temporary one may hide the page that was asked for."""
-    is_temporary = any(hop.status in TEMPORARY_REDIRECTS for hop in task.hops)
-    doubt = Doubt.ALWAYS if is_temporary else Doubt.WITH_TARGET
+    doubt = Doubt.ALWAYS if was_redirected_temporarily(task) else Doubt.WITH_TARGET
     requested, final = requested_page(task.spec, strip), final_page(task, strip)
     if requested == final and task.url != task.spec.url:
         return None  # it only gained a session id, so it is neither hidden nor reached by this
