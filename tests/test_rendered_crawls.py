@@ -3,10 +3,10 @@
 import pytest
 from multidict import CIMultiDict
 from programs import need_browser
-from project import paths_of
+from project import paths_of, starting_with
 from sites import HANG, Reply, page
 
-from crawler import Request, Response, Spider
+from crawler import Render, Request, Response, Spider
 from crawler.render import network
 from crawler.render.http_cache import HttpCache
 from crawler.render.visit import SubRequest
@@ -46,6 +46,14 @@ def test_a_page_is_whole_or_kept_whatever_its_requests_meet(project, new_site, m
     assert site.paths.count("/missing") == 1
     assert ("/closed" in site.paths, private.log) == (False, [])
     assert {hit.headers.get("X-Token") for hit in other.log} == {None}
+
+
+def test_a_selector_that_the_browser_cannot_read_costs_one_try(project, site):
+    need_browser()
+    request = Request(site.url(), render=Render(wait_for="p:contains('price')"))
+    with pytest.raises(CrawlError, match="wait_for is not a CSS selector"):
+        project.run(starting_with(request))
+    assert ([one["reason"] for one in project.letters()], site.paths) == (["render"], ["/"])
 
 
 def test_cookies_pass_both_ways_and_stay_with_their_session(project, site):

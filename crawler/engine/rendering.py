@@ -25,7 +25,7 @@ from crawler.policy.permit import Permit
 from crawler.policy.scope import Scope
 from crawler.response import HTML_TYPES, Response, media_type
 from crawler.scheduler import Scheduler
-from crawler.task import READ_SITEMAP, RESOURCE, Hop, RenderSpec, Task
+from crawler.task import READ_SITEMAP, RESOURCE, Attempt, Hop, RenderSpec, Task
 
 if TYPE_CHECKING:
     from crawler.render.network import Gateway
@@ -98,7 +98,7 @@ class Rendering:
     ) -> tuple[RawResponse, Response] | Decision | None:
         """The settled page. Otherwise the request's decision, or None if the scheduler keeps it."""
         from crawler.render.network import PageNetwork
-        from crawler.render.visit import RenderFailed, Visit
+        from crawler.render.visit import BadOptions, RenderFailed, Visit
 
         renderer, gateway = self._parts or self._set_up()
         settings, identity = self._scheduler.settings, self._identity(task, permit)
@@ -128,6 +128,10 @@ class Rendering:
                     self._journal.count("render:pages")
                     self._journal.count("render:ms", int(1000 * (time.monotonic() - began)))
                     self._journal.count("render:requests", network.requests)
+        except BadOptions as mistake:
+            now = self._journal.now()
+            task.attempts += (Attempt(now, raw.status, f"render: {mistake}", identity),)
+            return Dead("render", f"{mistake}; trying again would not help")
         except RenderFailed as failure:
             if network.is_postponed:
                 return self._scheduler.place(task, AGAIN, self._journal.now())

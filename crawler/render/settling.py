@@ -12,7 +12,7 @@ from playwright.async_api import Error
 
 from crawler.render.tab import Tab
 from crawler.render.traffic import Traffic
-from crawler.render.visit import Rendered, RenderFailed, Visit
+from crawler.render.visit import BadOptions, Rendered, RenderFailed, Visit
 
 MAX_ELEMENTS = 250_000
 MAX_HTML_LENGTH = 32_000_000  # characters
@@ -56,6 +56,9 @@ class PageLoad:
     async def _make(self) -> Rendered:
         visit, options = self._visit, self._visit.options
         await self._tab.load(visit.url, visit.user_agent)
+        # Only the browser knows which selectors it accepts.
+        if options.wait_for and await self._tab.call("has", options.wait_for) is None:
+            raise BadOptions(f"wait_for is not a CSS selector: {options.wait_for!r}")
         await self._settle()
         if options.wait_for:
             await self._wait_for(options.wait_for)
@@ -95,9 +98,7 @@ class PageLoad:
 
     async def _wait_for(self, selector: str) -> None:
         waited = False
-        while not (found := await self._tab.call("has", selector)):
-            if found is None:
-                raise RenderFailed(f"wait_for is not a CSS selector: {selector!r}")
+        while not await self._tab.call("has", selector):
             self._goal, waited = f"nothing matched {selector!r}", True
             self._traffic.release_repeats()
             await self._tick(4 * TICK)

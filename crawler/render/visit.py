@@ -15,6 +15,10 @@ class RenderFailed(Exception):
     """The page could not be made whole. The message says why, in a sentence without a stop."""
 
 
+class BadOptions(RenderFailed):
+    """The request's own options are at fault, so another try cannot help."""
+
+
 class SubRequest(Struct, eq=False):
     """A request that a page makes."""
 
