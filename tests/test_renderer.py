@@ -192,7 +192,6 @@ async def test_a_slow_call_is_waited_for(text):
     [
         "setInterval(() => fetch('/news?_=' + Date.now()), 10)",
         "(async () => { for (;;) await get('/news') })()",
-        "get('/endless')",
         "new EventSource('/endless')",
         "setTimeout(() => location.assign('/'), 3000)",
     ],
@@ -205,10 +204,30 @@ async def test_a_page_that_never_rests_settles(text, code):
     assert network.open == 0
 
 
+async def test_a_call_that_takes_most_of_the_timeout_is_no_long_poll(text):
+    network = Network({"/api": after(3.6, answer("price"), on_wire=True)})
+    assert await text("get('/api').then(show)", network, timeout=6) == "price"
+
+
+async def test_a_call_that_never_ends_fails_the_page_unless_wait_for_is_met(text):
+    network = Network({"/endless": after(60, None, on_wire=True)})
+    with pytest.raises(RenderFailed, match=r"/endless is still open.*wait_for"):
+        await text("get('/endless')", network, timeout=3)
+    code = "show('done'); get('/endless')"
+    assert await text(code, network, timeout=3, wait_for="p") == "done"
+
+
+async def test_a_long_poll_is_known_by_its_next_round(text):
+    network = Network({"/news": after(5, answer("news"), on_wire=True)})
+    code = "(async () => { for (let n = 0; ; n++) show(await get('/news?after=' + n)) })()"
+    assert await text(code, network, timeout=8) == "news"
+    assert network.paths == ["/news?after=0", "/news?after=1"]
+
+
 async def test_a_blank_page_whose_call_is_unanswered_is_not_handed_over(text):
     network = Network({"/api": after(60, None, on_wire=True)})
     with pytest.raises(RenderFailed, match="did not settle"):
-        await text("show(''); get('/api').then(show)", network, timeout=2)
+        await text("show(''); get('/api').then(show)", network, timeout=2, wait_for="p")
 
 
 async def test_requests_of_frames_and_workers_and_redirects_reach_their_own_visit(text):

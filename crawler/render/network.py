@@ -136,6 +136,7 @@ class PageNetwork:
     async def _answer(self, task: Task, request: SubRequest) -> Response | None:
         gateway, url = self._gateway, task.url
         is_own = gateway.scheduler.domain_name(task) == self._domain
+        request.is_to_other_domain = not is_own
         is_file = request.method == "GET" and request.kind not in (*CALLS, "document")
         if is_file and (loading := gateway.loading.get(url)):
             await asyncio.wait([loading], timeout=None if is_own else OTHER_DOMAIN_WAIT)

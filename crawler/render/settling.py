@@ -10,6 +10,7 @@ from typing import Any
 
 from playwright.async_api import Error
 
+from crawler.masking import mask_text
 from crawler.render.tab import Tab
 from crawler.render.traffic import Traffic
 from crawler.render.visit import BadOptions, Rendered, RenderFailed, Visit
@@ -42,7 +43,7 @@ class PageLoad:
         ends: list[asyncio.Future[Any]] = [work, traffic.failure]
         while not work.done():
             if left <= 0:
-                raise RenderFailed(f"{self._goal} within {self._visit.timeout:g}s")
+                raise RenderFailed(self._why_too_late())
             started = time.monotonic()
             await asyncio.wait(ends, timeout=TICK, return_when=asyncio.FIRST_COMPLETED)
             if traffic.failure.done():
@@ -53,6 +54,15 @@ class PageLoad:
             if not traffic.is_queued:
                 left -= passed
 
+    def _why_too_late(self) -> str:
+        why = f"{self._goal} within {self._visit.timeout:g}s"
+        if url := self._traffic.slow_call:
+            why += (
+                f", and its call to {mask_text(url)} is still open; raise `timeout`, or if that is "
+                "a long poll, name what the page needs in wait_for"
+            )
+        return why
+
     async def _make(self) -> Rendered:
         visit, options = self._visit, self._visit.options
         await self._tab.load(visit.url, visit.user_agent)
@@ -62,6 +72,7 @@ class PageLoad:
         await self._settle()
         if options.wait_for:
             await self._wait_for(options.wait_for)
+        self._traffic.is_guarded = False
         await self._scroll(options.scroll)
         if visit.act:
             await self._act(visit.act)

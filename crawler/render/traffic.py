@@ -21,7 +21,7 @@ MAX_NAVIGATIONS = 30  # that a page may make by itself, redirects included
 MAX_RELOADS = 3  # after which a page that keeps loading one address stays as it is
 POLL_REPEATS = 4  # a page that sends one request this often is polling
 MAX_REPEATS = 12  # further repeats are held back, so that a poller without a timer settles
-STREAM_PATIENCE = 1.0  # seconds on the wire that an event stream or a beacon is waited for
+STREAM_PATIENCE = 1.0  # seconds on the wire that an event stream, beacon or long poll is waited for
 HANDOVER_PATIENCE = 5.0  # seconds that a request is waited for while it is inside the browser
 
 _CACHE_BUSTER = re.compile(r"\b(?:1\d{9}|1\d{12}|0\.\d{8,})\b")  # the time, or Math.random()
@@ -33,7 +33,10 @@ class _Pending:
     request: SubRequest
     key: _Key  # the same for each repeat of the request
     network_id: str | None
+    may_be_long_poll: bool  # so it is not waited for beyond half of the timeout
+    is_long_poll: bool
     is_held: bool = False
+    wire_time: float = 0.0
 
 
 async def refuse(root: CDPSession, paused: Message) -> None:
@@ -52,6 +55,7 @@ class Traffic:
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self.activity = 0  # rises whenever a request starts or ends
         self.is_acting = False  # what `act` repeats, it means to
+        self.is_guarded = bool(visit.options.wait_for)  # a selector will show if the page is whole
         self._visit, self._root, self._main_frame, self._blocked = visit, root, main_frame, blocked
         self._has_document = False
         self._sent = 0
@@ -61,6 +65,8 @@ class Traffic:
         self._in_browser: dict[str, float] = {}  # what the renderer awaits, and until when we do
         self._repeats: Counter[_Key] = Counter()
         self._wire_time: defaultdict[_Key, float] = defaultdict(float)
+        self._answered: set[_Key] = set()
+        self._slow_endpoints: set[tuple[str, str]] = set()  # that took half of the timeout
         self._changed = asyncio.Event()
         self._released = asyncio.Event()
 
@@ -78,6 +84,13 @@ class Traffic:
         return any(each.request.kind in ("xhr", "fetch") for each in self._pending)
 
     @property
+    def slow_call(self) -> str | None:
+        """The URL of a call that the page has long been waiting for."""
+        slow = (each for each in self._pending if each.wire_time >= self._visit.timeout / 2)
+        calls = (each for each in slow if each.request.kind in ("xhr", "fetch"))
+        return next((each.request.url for each in calls if self._is_awaited(each)), None)
+
+    @property
     def awaited_url(self) -> str | None:
         return next((each.request.url for each in self._pending if self._is_awaited(each)), None)
 
@@ -89,7 +102,10 @@ class Traffic:
                     await self._changed.wait()
 
     def count_wire_time(self, seconds: float) -> None:
-        for key in {each.key for each in self._pending if each.request.is_on_wire}:
+        on_wire = [each for each in self._pending if each.request.is_on_wire]
+        for each in on_wire:
+            each.wire_time += seconds
+        for key in {each.key for each in on_wire}:
             self._wire_time[key] += seconds
 
     def release_repeats(self) -> None:
@@ -158,7 +174,9 @@ class Traffic:
         match pending.request.kind:
             case "eventsource" | "ping":
                 return on_wire < STREAM_PATIENCE
-            case "xhr" | "fetch":  # only time tells a long poll from a slow answer
+            case "xhr" | "fetch" if pending.is_long_poll:
+                return pending.wire_time < STREAM_PATIENCE
+            case "xhr" | "fetch" if pending.may_be_long_poll or pending.request.is_to_other_domain:
                 return on_wire < self._visit.timeout / 2
         return True
 
@@ -194,7 +212,15 @@ class Traffic:
         ):
             return None
         key = (request.method, _CACHE_BUSTER.sub("", request.url), hash(request.body))
-        pending = _Pending(request, key, paused.get("networkId"))
+        # Time alone cannot tell a long poll from a slow answer, but a long poll is made again.
+        endpoint = request.method, request.url.partition("?")[0]
+        pending = _Pending(
+            request,
+            key,
+            paused.get("networkId"),
+            may_be_long_poll=self.is_guarded or key in self._answered,
+            is_long_poll=endpoint in self._slow_endpoints,
+        )
         task = asyncio.current_task()
         assert task
         self._pending[pending] = task
@@ -203,6 +229,9 @@ class Traffic:
             return await self._send(pending)
         finally:
             del self._pending[pending]
+            self._answered.add(key)
+            if pending.wire_time >= self._visit.timeout / 2:
+                self._slow_endpoints.add(endpoint)
             if pending.network_id in self._in_browser:
                 self._in_browser[pending.network_id] = time.monotonic() + HANDOVER_PATIENCE
             self._note_change()

@@ -28,8 +28,9 @@ class SubRequest(Struct, eq=False):
     body: bytes
     kind: str  # the DevTools resource type in lower case, such as script, xhr or document
     is_navigation: bool = False  # it would replace the page itself
-    # The engine sets this. It is false while the request waits in our queues, or for a retry.
-    is_on_wire: bool = False
+    # The engine sets these.
+    is_on_wire: bool = False  # false while the request waits in our queues, or for a retry
+    is_to_other_domain: bool = False
 
 
 class BrowserCookies(Protocol):
