@@ -224,6 +224,12 @@ async def test_a_long_poll_is_known_by_its_next_round(text):
     assert network.paths == ["/news?after=0", "/news?after=1"]
 
 
+async def test_calls_that_differ_in_a_long_id_are_not_repeats(text):
+    code = """const ids = [...Array(20).keys()].map(n => 1234567800 + n);
+        Promise.all(ids.map(id => get('/price/' + id))).then(all => show(all.length))"""
+    assert await text(code) == "20"
+
+
 async def test_a_blank_page_whose_call_is_unanswered_is_not_handed_over(text):
     network = Network({"/api": after(60, None, on_wire=True)})
     with pytest.raises(RenderFailed, match="did not settle"):

@@ -24,7 +24,8 @@ MAX_REPEATS = 12  # further repeats are held back, so that a poller without a ti
 STREAM_PATIENCE = 1.0  # seconds on the wire that an event stream, beacon or long poll is waited for
 HANDOVER_PATIENCE = 5.0  # seconds that a request is waited for while it is inside the browser
 
-_CACHE_BUSTER = re.compile(r"\b(?:1\d{9}|1\d{12}|0\.\d{8,})\b")  # the time, or Math.random()
+_CACHE_BUSTER = re.compile(r"\b(?:(\d{10})(?:\d{3})?|0\.\d{8,})\b")  # the time, or Math.random()
+_CLOCK_DRIFT = 3600  # seconds that a page's clock may be away from ours
 _Key = tuple[str, str, int]
 
 
@@ -46,6 +47,15 @@ async def refuse(root: CDPSession, paused: Message) -> None:
         await root.send(
             "Fetch.failRequest", {"requestId": paused["requestId"], "errorReason": reason}
         )
+
+
+def _without_cache_busters(url: str) -> str:
+    """A long number that is not the present time is an id or a cursor, and stays."""
+
+    def kept(found: re.Match[str]) -> str:
+        return found[0] if found[1] and abs(int(found[1]) - time.time()) > _CLOCK_DRIFT else ""
+
+    return _CACHE_BUSTER.sub(kept, url)
 
 
 class Traffic:
@@ -211,7 +221,7 @@ class Traffic:
             or (request.kind == "other" and request.url.endswith("/favicon.ico"))
         ):
             return None
-        key = (request.method, _CACHE_BUSTER.sub("", request.url), hash(request.body))
+        key = (request.method, _without_cache_busters(request.url), hash(request.body))
         # Time alone cannot tell a long poll from a slow answer, but a long poll is made again.
         endpoint = request.method, request.url.partition("?")[0]
         pending = _Pending(
