@@ -6,7 +6,7 @@ from programs import need_browser
 from project import paths_of, starting_with
 from sites import HANG, Reply, page
 
-from crawler import Render, Request, Response, Spider
+from crawler import CrawlError, Render, Request, Response, Spider
 from crawler.render import network
 from crawler.render.http_cache import HttpCache
 from crawler.render.visit import SubRequest
@@ -54,6 +54,16 @@ def test_a_selector_that_the_browser_cannot_read_costs_one_try(project, site):
     with pytest.raises(CrawlError, match="wait_for is not a CSS selector"):
         project.run(starting_with(request))
     assert ([one["reason"] for one in project.letters()], site.paths) == (["render"], ["/"])
+
+
+def test_a_page_whose_call_always_asks_for_a_long_pause_comes_to_an_end(project, site, monkeypatch):
+    need_browser()
+    monkeypatch.setattr(network, "LONGEST_PAUSE", 0.1)
+    site.routes |= {"/": scripted("fetch('/api')"), "/api": Reply(429, "", {"Retry-After": "1"})}
+    config = {"defaults": {"render": True, "retry": {"max_attempts": 2}}}
+    with pytest.raises(CrawlError, match="/api failed, and its domain is paused"):
+        project.run(site.url(), config, max_time=30)
+    assert site.paths == ["/", "/api"] * 2
 
 
 def test_cookies_pass_both_ways_and_stay_with_their_session(project, site):

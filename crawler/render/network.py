@@ -68,6 +68,7 @@ class PageNetwork:
         self.trusted = trusted
         self._led_to_by_public: set[str] = set()
         self._calls: dict[int, Response] = {}
+        self._troubled: set[Task] = set()  # to its own domain: still open, or failed at least once
         self._bytes = 0
         self._browser_cookies: BrowserCookies | None = None
 
@@ -146,6 +147,8 @@ class PageNetwork:
         if is_file:
             gateway.loading[url] = fetching
             fetching.add_done_callback(lambda _: gateway.loading.pop(url, None))
+        if is_own:
+            self._troubled.add(task)
         try:
             if not await self._arrives(fetching, task, is_own):
                 return None
@@ -156,6 +159,8 @@ class PageNetwork:
             return failure.response  # type: ignore[no-any-return]
         finally:
             fetching.cancel()
+            if not task.attempts:
+                self._troubled.discard(task)
         gateway.cache.put(url, request, self._owner, response, gateway.now())
         return response
 
@@ -166,8 +171,7 @@ class PageNetwork:
             now, domain = self._gateway.now(), scheduler.domains.get(scheduler.domain_name(task))
             if is_own:
                 if self.may_repeat and domain and domain.waits_until > now + LONGEST_PAUSE:
-                    self.is_postponed = True
-                    raise RenderFailed("its domain is paused")
+                    raise self._leave_for_pause()
                 continue
             # A healthy domain's queue is our own limit at work, and not its slowness.
             is_paced = domain and task in domain.transient and domain.is_serving(now)
@@ -175,6 +179,14 @@ class PageNetwork:
             if waited > OTHER_DOMAIN_WAIT or in_all > OTHER_DOMAIN_WAIT_IN_ALL:
                 return False
         return True
+
+    def _leave_for_pause(self) -> RenderFailed:
+        """A page that brought the pause about uses an attempt, or it could do so for ever."""
+        if refused := next((task for task in self._troubled if task.attempts), None):
+            url = mask_text(refused.url)
+            return RenderFailed(f"its request for {url} failed, and its domain is paused")
+        self.is_postponed = True
+        return RenderFailed("its domain is paused")
 
     def _check_whole(self, failure: Failure) -> None:
         url = mask_text(failure.request.url)
