@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 import rig
+from markdown_cpu import markdown
 from rendering import rendering, rendering_memory
 
 
@@ -160,6 +161,7 @@ BENCHMARKS = {
         changes,
         rendering,
         rendering_memory,
+        markdown,
     )
 }
 

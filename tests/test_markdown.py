@@ -43,6 +43,7 @@ def test_headings_lists_tables_code_and_links_are_kept():
         '<div class="cookie-banner">Noise</div>',
         '<div id="siteFooter">Noise</div>',
         '<ul class="side-menu"><li><a href="/a">Noise</a></ul>',
+        '<table><tr><th>Noise of the book<tr><td><a accesskey="n" href="b">On</a></table>',
         '<div><a href="/a">Noise</a> <a href="/b">More</a></div>',
         '<table><tr><td><a accesskey="p" href="a">Back</a><td>Noise of the chapter'
         '<td><a accesskey="n" href="b">On</a></table>',
@@ -148,6 +149,10 @@ def test_a_page_with_content_never_gives_nothing(html):
 def test_a_table_for_layout_becomes_blocks():
     html = "<table><tr><td><h2>Title</h2>one<td>two<table><tr><th>a<th>b<tr><td>1<td>2</table>"
     assert markdown(html) == "## Title\n\none\n\ntwo\n\n| a | b |\n| --- | --- |\n| 1 | 2 |"
+
+
+def test_the_paragraphs_of_a_cell_stay_apart():
+    assert "| a<br>b |" in markdown("<table><tr><th>f<tr><td><p>a</p><p>b</p></table>")
 
 
 def test_code_in_a_cell_follows_its_row():

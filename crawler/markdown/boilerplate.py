@@ -111,7 +111,7 @@ def _pagers(content: LexborNode, half: float) -> Iterator[LexborNode]:
             if length(up) > _MAX_PAGER or not all(map(is_mostly_links, up.css("p, li"))):
                 break
             box = up
-        if box is not None and (is_mostly_links(box) or len(box.css("a[href]")) > 1):
+        if box is not None and (length(box) < _MAX_PAGER / 4 or len(box.css("a[href]")) > 1):
             yield box
 
 

@@ -45,6 +45,7 @@ def convert(content: LexborNode, urljoin: Join) -> str:
     options = library.ConversionOptions(
         extract_metadata=False,
         compact_tables=True,
+        br_in_tables=True,
         bullets="-",
         preprocessing=library.PreprocessingOptions(enabled=False),
     )
