@@ -23,10 +23,18 @@ from crawler.export.outputs import Output, Page, open_outputs
 from crawler.loop import run_on_fastest_loop
 from crawler.observe.status import read_status
 from crawler.spider import Spider
+from crawler.spiders.scrapy_signs import (
+    class_name,
+    is_only_scrapys,
+    is_scrapy_setting,
+    is_scrapy_spider,
+    need_extra,
+)
 from crawler.store.catalog import open_catalog
 
 FileName = str | os.PathLike[str]
 Item = dict[str, Any]
+AnySpider = Spider | type[Any]  # a subclass of our Spider, or of Scrapy's
 
 _TASK_NAME = "crawler.crawl"
 
@@ -44,6 +52,7 @@ class Options(TypedDict, total=False):
     keep_job: bool
     again: bool
     changes: FileName | Sequence[FileName] | None
+    arguments: Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -83,7 +92,7 @@ class _Collection(Output):
         self.items += (msgspec.json.decode(text) for _, text in page)
 
 
-async def crawl(spider: type[Spider] | Spider, **options: Unpack[Options]) -> AsyncIterator[Item]:
+async def crawl(spider: AnySpider, **options: Unpack[Options]) -> AsyncIterator[Item]:
     """Crawl in the running loop, and yield each of the job's items once it is committed."""
     run_options, handover = _run_options(spider, options), _Handover()
     run_options.outputs.append(handover)
@@ -107,7 +116,7 @@ async def crawl(spider: type[Spider] | Spider, **options: Unpack[Options]) -> As
             await asyncio.wait([running])
 
 
-def run(spider: type[Spider] | Spider, **options: Unpack[Options]) -> Result:
+def run(spider: AnySpider, **options: Unpack[Options]) -> Result:
     """Crawl to the end, and block until then."""
     run_options, collection = _run_options(spider, options), _Collection()
     if not run_options.outputs and not run_options.spider.sinks:
@@ -148,9 +157,35 @@ async def _run(run_options: RunOptions, items: list[Item], keep_job: bool) -> Re
     return Result(status.job, ending == "finished", status.pages, status.items, items, *counts)
 
 
-def _run_options(given: type[Spider] | Spider, options: Options) -> RunOptions:
+def _spider_and_config(
+    given: AnySpider, options: Options
+) -> tuple[Spider, FileName | Mapping[str, Any] | None]:
+    """A Scrapy spider takes the upper-case keys of the config as its own settings."""
+    config, arguments = options.get("config"), dict(options.get("arguments", {}))
+    if not isinstance(given, type):
+        if is_scrapy_spider(type(given)):
+            raise UsageError("give a Scrapy spider as its class, with arguments={...}")
+        if arguments:
+            raise UsageError("arguments={...} needs the spider's class, not an instance")
+        return given, config
+    if not is_scrapy_spider(given):
+        return given(**arguments), config
+    need_extra()
+    from crawler.scrapy.project import make_bridge, project_settings
+
+    theirs = {}
+    if isinstance(config, Mapping):
+        theirs = {key: value for key, value in config.items() if is_scrapy_setting(key)}
+        config = {key: value for key, value in config.items() if not is_only_scrapys(key)}
+    return make_bridge(given, project_settings(theirs), arguments), config
+
+
+def _run_options(given: AnySpider, options: Options) -> RunOptions:
     if unknown := options.keys() - Options.__annotations__.keys():
-        raise TypeError(f"unknown option {min(unknown)!r}; give a spider's arguments to the spider")
+        raise TypeError(
+            f"unknown option {min(unknown)!r}; give a spider's arguments to the spider, "
+            "or as arguments={...}"
+        )
     if options.get("again") and not options.get("keep_job", True):
         raise UsageError("again=True compares with the job's last run, so the job must be kept")
     if options.get("cache") not in (None, "replay", "revalidate"):
@@ -159,9 +194,9 @@ def _run_options(given: type[Spider] | Spider, options: Options) -> RunOptions:
         max_time = None if (limit := options.get("max_time")) is None else parse_duration(limit)
     except ValueError as error:
         raise UsageError(f"max_time: {error}") from None
-    spider = given() if isinstance(given, type) else given
-    sources = Sources(spider=spider.settings, spider_name=type(spider).__name__)
-    if isinstance(config := options.get("config"), str | os.PathLike):
+    spider, config = _spider_and_config(given, options)
+    sources = Sources(spider=spider.settings, spider_name=class_name(spider))
+    if isinstance(config, str | os.PathLike):
         sources.file = Path(config)
     else:
         sources.given = config

@@ -28,7 +28,7 @@ Form = Mapping[str, Any] | Iterable[tuple[str, Any]]
 _NO_JSON: Any = object()
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
-_SCRAPY_META = {
+SCRAPY_META = {
     "proxy": "`proxies` in config.yaml, or Request(session=...)",
     "cookiejar": "Request(session=...)",
     "dont_merge_cookies": "Request(session=...)",
@@ -376,8 +376,8 @@ def _payload(body: bytes | str | None, json: Any, form: Form | None) -> tuple[by
 
 
 def _check_meta(meta: Mapping[str, Any]) -> Any:
-    for key in meta.keys() & _SCRAPY_META.keys():
-        raise ValueError(f'meta["{key}"] is Scrapy\'s and has no effect; use {_SCRAPY_META[key]}')
+    for key in meta.keys() & SCRAPY_META.keys():
+        raise ValueError(f'meta["{key}"] is Scrapy\'s and has no effect; use {SCRAPY_META[key]}')
     if not isinstance(meta.get("handle_httpstatus_list", []), list):
         raise TypeError('meta["handle_httpstatus_list"] must be a list of statuses')
     return dict(meta)

@@ -10,7 +10,7 @@ from crawler.errors import UsageError
 from crawler.request import Request
 from crawler.response import Response
 
-_SCRAPY_SPELLINGS = {
+SCRAPY_SPELLINGS = {
     "custom_settings": "`settings`, with the keys of config.yaml",
     "start_requests": "`async def start(self)`",
     "from_crawler": "`on_start()`",
@@ -24,6 +24,10 @@ _SCRAPY_SPELLINGS = {
     "handle_httpstatus_all": "`handle_httpstatus_list = range(300, 600)`",
     "http_user": "an Authorization header in `on_request()`",
 }
+
+
+class PortingError(UsageError):
+    """A spider of ours has attributes that only Scrapy would honour."""
 
 
 class Sink(Protocol):
@@ -52,7 +56,8 @@ class Spider:
     _stop: Callable[[str], None]
 
     def __init_subclass__(cls) -> None:
-        refuse_scrapy_spellings(cls, cls.__name__)
+        if spellings := scrapy_spellings(cls):
+            raise PortingError("\n".join(f"{cls.__name__}.{one}" for one in spellings))
 
     def __init__(self, name: str | None = None, **arguments: Any) -> None:
         """Arguments (`-a name=value`) become attributes."""
@@ -106,10 +111,12 @@ class Spider:
         return True
 
 
-def refuse_scrapy_spellings(spider: object, name: str) -> None:
-    for theirs, ours in _SCRAPY_SPELLINGS.items():
-        if hasattr(spider, theirs):
-            raise UsageError(f"{name}.{theirs} is Scrapy's spelling; use {ours}")
+def scrapy_spellings(spider: object) -> list[str]:
+    return [
+        f"{theirs} is Scrapy's spelling; use {ours}"
+        for theirs, ours in SCRAPY_SPELLINGS.items()
+        if hasattr(spider, theirs)
+    ]
 
 
 def spider_name(kind: type[Spider]) -> str:

@@ -63,7 +63,7 @@ def _command(
         dest="settings",
         action="append",
         metavar="KEY=VALUE",
-        help="override a setting",
+        help="override a setting, ours or Scrapy's",
     )
     common.add_argument("-q", "--quiet", action="store_true", help="log errors only")
     common.add_argument("-v", "--verbose", action="store_true", help="log every request")
@@ -225,11 +225,12 @@ def _add_tools(commands: Commands) -> None:
     check.add_argument("--schema", action="store_true", help="print a JSON Schema for editors")
     shell = _command(commands, "shell", "shell:shell", "fetch a page, and open a Python prompt")
     shell.add_argument("url", metavar="URL")
+    shell.add_argument("--spider", metavar="TARGET", help="fetch with this spider's settings")
     _add_cache(shell)
     _add_render(shell)
     init = _command(commands, "init", "project:init", "write a new project")
     init.add_argument("folder", metavar="DIR")
-    _command(commands, "list", "project:list_spiders", "list the spiders in ./spiders")
+    _command(commands, "list", "project:list_spiders", "list the project's spiders")
     proxies = _command(commands, "proxies", "", "work with the proxy list")
     actions = proxies.add_subparsers(metavar="ACTION", required=True)
     trial = _command(actions, "check", "proxies:check", "try each proxy against a URL")

@@ -19,15 +19,17 @@ from types import CodeType
 from typing import Any
 
 from crawler.cli.options import sources_of
+from crawler.cli.targets import load_without_pipelines
 from crawler.cli.terminal import say
 from crawler.config.environment import warn_once
 from crawler.engine.crawl import open_crawl
 from crawler.engine.options import RunOptions
-from crawler.errors import CrawlError, Failure
+from crawler.errors import CrawlError, Failure, one_line
 from crawler.loop import run_on_fastest_loop
 from crawler.request import Render, Request
 from crawler.spider import Spider
 from crawler.spiders.loading import checked_url
+from crawler.spiders.scrapy_signs import is_bridge
 
 
 class _Host(Spider):
@@ -36,6 +38,27 @@ class _Host(Spider):
     name = "shell"
     ready: Future[tuple[asyncio.AbstractEventLoop, asyncio.Task[Any] | None]]
     failed: Future[Exception]
+    bridge: Any = None  # for a Scrapy spider, which then fetches through its own middlewares
+
+    async def get(self, request: Any) -> Any:
+        if not self.bridge:
+            return await self.fetch(request)
+        import scrapy
+
+        request = scrapy.Request(request) if isinstance(request, str) else request
+        try:
+            return await self.bridge.engine.download_async(request)
+        except Exception as error:
+            raise Failure("failed", one_line(error), request, None, None) from error
+
+    def names(self) -> dict[str, Any]:
+        if not self.bridge:
+            return {"Request": Request, "Render": Render}
+        import scrapy
+
+        spider = self.bridge.spider
+        names = {"spider": spider, "crawler": spider.crawler, "settings": spider.settings}
+        return names | {"scrapy": scrapy, "Request": scrapy.Request}
 
     async def start(self) -> AsyncIterator[Any]:
         self.ready.set_result((asyncio.get_running_loop(), self.running))
@@ -74,11 +97,15 @@ class _Prompt(code.InteractiveConsole):
 
 
 def shell(options: Namespace) -> None:
-    url, sources, host = checked_url(options.url), sources_of(options), _Host()
+    url, host = checked_url(options.url), _Host()
+    spider = load_without_pipelines(options.spider, options) if options.spider else None
+    sources = sources_of(options, spider)
     host.ready, host.failed = Future(), Future()
+    if spider and is_bridge(spider):
+        host.bridge, vars(spider)["start"] = spider, host.start
     with tempfile.TemporaryDirectory() as scratch:
         run_options = RunOptions(
-            host, sources, sources.load(), cache=options.cache, scratch=scratch
+            host.bridge or host, sources, sources.load(), cache=options.cache, scratch=scratch
         )
         thread = threading.Thread(target=host.serve, args=[run_options], daemon=True)
         thread.start()
@@ -100,17 +127,17 @@ def _interact(host: _Host, loop: asyncio.AbstractEventLoop, url: str) -> None:
             future.cancel()
 
     try:
-        response = wait(host.fetch(url))
+        response = wait(host.get(url))
     except Failure as failure:
         if (response := failure.response) is None:
             raise CrawlError(f"cannot fetch {url}: {failure}") from None
         say(str(failure), logging.WARNING)
 
     async def fetch(request: Request | str) -> Any:
-        names["response"] = await host.fetch(request)
+        names["response"] = await host.get(request)
         return names["response"]
 
-    names = {"response": response, "fetch": fetch, "Request": Request, "Render": Render}
+    names = {"response": response, "fetch": fetch} | host.names()
     if sys.stdin.isatty():
         with contextlib.suppress(ImportError):
             import readline

@@ -38,6 +38,12 @@ def load_target(target: str, arguments: dict[str, str], options: Namespace) -> S
     return make_bridge(kind, settings, arguments)
 
 
+def load_without_pipelines(target: str, options: Namespace) -> Spider:
+    """Opening a Scrapy pipeline often empties the file or table that it writes."""
+    settings = [*options.settings, "ITEM_PIPELINES={}"]
+    return load_target(target, {}, Namespace(**vars(options) | {"settings": settings}))
+
+
 def open_project(options: Namespace) -> Settings:
     """Get ready to run Scrapy's code in this process, and give the project's settings."""
     need_extra()

@@ -7,15 +7,14 @@ from collections.abc import Collection, Iterator
 
 from crawler.errors import UsageError
 from crawler.policy.scope import Scope
-from crawler.spider import Spider, refuse_scrapy_spellings
+from crawler.spider import Spider, scrapy_spellings
 from crawler.spiders.rules import CrawlSpider, Rule
 
 
 def check_spider(spider: Spider) -> None:
     kind = type(spider).__name__
-    refuse_scrapy_spellings(spider, kind)
-    for mistake in _mistakes(spider):
-        raise UsageError(f"{kind}.{mistake}")
+    if mistakes := dict.fromkeys([*scrapy_spellings(spider), *_mistakes(spider)]):
+        raise UsageError("\n".join(f"{kind}.{mistake}" for mistake in mistakes))
 
 
 def _mistakes(spider: Spider) -> Iterator[str]:

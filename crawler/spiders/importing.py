@@ -10,6 +10,8 @@ from pathlib import Path
 from types import ModuleType
 
 from crawler.errors import UsageError, one_line
+from crawler.spider import PortingError
+from crawler.spiders.porting import spellings_in
 from crawler.spiders.scrapy_signs import missing_extra
 
 FOLDER = Path("spiders")
@@ -22,6 +24,10 @@ def import_file(path: Path) -> ModuleType:
         if path.is_symlink() and _is_package(path.resolve().parent):
             return _import(path.resolve())
         return _import(Path(os.path.abspath(path)))  # noqa: PTH100 - spiders/ may be a link
+    except PortingError as error:
+        found = spellings_in(path)
+        inherited = [one for one in str(error).split("\n") if not any(one in x for x in found)]
+        raise UsageError("\n".join(f"{path}: {one}" for one in inherited + found)) from None
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     except (Exception, SystemExit) as error:
