@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import Any
 
 from scrapy import Request, Spider
 from scrapy.core.downloader.middleware import DownloaderMiddlewareManager
 from scrapy.crawler import Crawler
 from scrapy.http import Response
+from scrapy.utils.misc import load_object
 
 
 def create_spider(crawler: Crawler, arguments: dict[str, Any]) -> Spider:
@@ -34,3 +36,15 @@ async def process_result(
     if isinstance(result, Exception):
         result = await chain._process_exception(result, request)
     return await chain._process_response(result, request)
+
+
+def feed_parameters(extension: Any, uri: str, moment: datetime) -> dict[str, Any]:
+    """The values for a feed's placeholders, as if the run had begun at that moment."""
+    spider, adjust = extension.crawler.spider, extension.feeds[uri]["uri_params"]
+
+    def at_moment(values: dict[str, Any], spider: Spider) -> Any:
+        values["time"] = moment.replace(microsecond=0).isoformat().replace(":", "-")
+        values["batch_time"] = moment.isoformat().replace(":", "-")
+        return load_object(adjust)(values, spider) if adjust else values
+
+    return dict(extension._get_uri_params(spider, at_moment))

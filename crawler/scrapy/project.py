@@ -23,7 +23,8 @@ from scrapy.utils.spider import iter_spider_classes
 from crawler.errors import CrawlError, UsageError, one_line
 from crawler.scrapy import internals
 from crawler.scrapy.bridge import Bridge
-from crawler.scrapy.settings import take_over, translate
+from crawler.scrapy.components import take_over
+from crawler.scrapy.settings import translate
 
 _REACTOR = "twisted.internet.reactor"
 _NO_REACTOR = (
