@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast
 
 import msgspec
 
@@ -25,12 +25,16 @@ from crawler.observe.status import read_status
 from crawler.spider import Spider
 from crawler.spiders.scrapy_signs import (
     class_name,
+    is_bridge,
     is_only_scrapys,
     is_scrapy_setting,
     is_scrapy_spider,
     need_extra,
 )
 from crawler.store.catalog import open_catalog
+
+if TYPE_CHECKING:
+    from crawler.scrapy.bridge import Bridge
 
 FileName = str | os.PathLike[str]
 Item = dict[str, Any]
@@ -119,7 +123,7 @@ async def crawl(spider: AnySpider, **options: Unpack[Options]) -> AsyncIterator[
 def run(spider: AnySpider, **options: Unpack[Options]) -> Result:
     """Crawl to the end, and block until then."""
     run_options, collection = _run_options(spider, options), _Collection()
-    if not run_options.outputs and not run_options.spider.sinks:
+    if not options.get("output") and not run_options.spider.sinks:
         run_options.outputs.append(collection)
     work = _run(run_options, collection.items, options.get("keep_job", True))
     try:
@@ -206,7 +210,7 @@ def _run_options(given: AnySpider, options: Options) -> RunOptions:
         paths = [os.fspath(name) for name in names]
         return open_outputs(paths, sources.store(), sources.csv_formula_guard())
 
-    return RunOptions(
+    run_options = RunOptions(
         spider,
         sources,
         sources.load(),
@@ -221,3 +225,8 @@ def _run_options(given: AnySpider, options: Options) -> RunOptions:
         again=options.get("again", False),
         changes=outputs(options.get("changes")),
     )
+    if is_bridge(spider):
+        from crawler.scrapy.findings import apply_to_run
+
+        apply_to_run(cast("Bridge", spider), run_options)
+    return run_options

@@ -1,5 +1,6 @@
 """The commands and library calls, on a Scrapy project that nobody has edited."""
 
+import re
 import sys
 import textwrap
 
@@ -138,6 +139,39 @@ def test_a_module_that_wants_the_reactor_is_named_and_stops_no_other_spider(proj
     assert ran.code == 2
     assert "store.spiders.alarm" in ran.err and "reactor does not run here" in ran.err
     assert len(project.crawl("run", "books", "-o", "-").lines) == 2
+
+
+def test_check_reports_on_every_spider_at_once_and_a_run_refuses_what_stops(project, site):
+    project.write(
+        "store/spiders/others.py",
+        """
+        from .books import Books
+
+        class Queued(Books):
+            name = "queued"
+            custom_settings = {"SCHEDULER": "store.Queue"}
+
+        class Asking(Books):
+            name = "asking"
+
+            def __init__(self, shelf):
+                self.shelf = shelf
+        """,
+    )
+    ran = project.crawl("check")
+    shared, asking, queued = re.split(r"Scrapy spider \w+", ran.out)
+    assert re.search(r"mapped +USER_AGENT", shared) and re.search(r"differs +a POST", shared)
+    assert "-a name=value" in asking and "stops" not in asking
+    assert ran.code == 2 and re.search(r"stops +SCHEDULER", queued)
+    assert project.crawl("check", "--spider", "books").code == 0
+    refused = project.crawl("run", "queued")
+    assert (refused.code, "SCHEDULER" in refused.err, site.log) == (2, True, [])
+
+
+def test_a_run_has_the_projects_feeds_and_limits(project):
+    feeds = 'FEEDS={"feed.jsonl": {"format": "jsonlines"}}'
+    project.crawl("run", "books", "-s", feeds, "-s", "CLOSESPIDER_PAGECOUNT=1")
+    assert [item["title"] for item in project.items("feed.jsonl")] == ["page"]
 
 
 def test_a_misspelt_name_gets_the_nearest(project):

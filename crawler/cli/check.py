@@ -6,10 +6,12 @@ import json
 import logging
 from argparse import Namespace
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from crawler import urls
 from crawler.cli.options import sources_of
+from crawler.cli.targets import every_spider, load_target
 from crawler.cli.terminal import print_table, report_error, say
 from crawler.config.conflicts import conflicts
 from crawler.config.layers import KeyPath
@@ -17,12 +19,14 @@ from crawler.config.models import Config, RetrySettings
 from crawler.config.settings import Settings
 from crawler.config.units import format_duration, format_rate, format_size
 from crawler.errors import UsageError
+from crawler.loop import run_on_fastest_loop
 from crawler.masking import mask_data
 from crawler.observe.summary import plural
 from crawler.policy.retry import wait_ranges
 from crawler.render.finding import find_browser
 from crawler.spiders.checking import check_spider
-from crawler.spiders.loading import checked_url, find_spiders, load_spider
+from crawler.spiders.loading import Found, checked_url
+from crawler.spiders.scrapy_signs import is_bridge, is_scrapy_spider, need_extra
 
 _DURATIONS = ("timeout", "delay", "pause", "window", "cooldown", "after")
 _TIMETABLE_ROWS = 20
@@ -32,7 +36,8 @@ def check(options: Namespace) -> int:
     if options.schema:
         print(json.dumps(Config.model_json_schema(), indent=2))
         return 0
-    sources = sources_of(options, load_spider(options.spider, {}) if options.spider else None)
+    spider = load_target(options.spider, {}, options) if options.spider else None
+    sources = sources_of(options, spider)
     settings = sources.load()
     domain = settings.domain_of(urls.locate(checked_url(options.url))[1]) if options.url else "*"
     print(f"Settings for {domain if options.url else 'a domain with no entry'}\n")
@@ -44,7 +49,7 @@ def check(options: Namespace) -> int:
     for warning in conflicts(settings):
         say(f"warning: {warning}", logging.WARNING)
     can_run = _check_browser(settings)
-    good, bad = _check_spiders(options)
+    good, bad = _check_spiders(options, spider)
     bad += not can_run
     if not bad:
         say(f"\n{sources.file or 'The settings'} and {plural(good, 'spider')} are valid")
@@ -63,10 +68,17 @@ def _check_browser(settings: Settings) -> bool:
     return True
 
 
-def _check_spiders(options: Namespace) -> tuple[int, int]:
-    found = find_spiders()
-    good, errors = 0, found.errors()
-    for _, kind in found.spiders:
+def _check_spiders(options: Namespace, chosen: Any) -> tuple[int, int]:
+    """Counts the valid ones and the faults. A chosen Scrapy spider is checked alone."""
+    found = Found([(Path(), type(chosen.spider))]) if is_bridge(chosen) else every_spider(options)
+    good, stopped, errors = 0, 0, found.errors()
+    if theirs := [kind for _, kind in found.spiders if is_scrapy_spider(kind)]:
+        need_extra()
+        from crawler.cli.check_scrapy import check_scrapy_spiders
+
+        stopped = run_on_fastest_loop(check_scrapy_spiders(theirs, options))
+        good = len(theirs) - stopped
+    for kind in (kind for _, kind in found.spiders if not is_scrapy_spider(kind)):
         try:
             spider = object.__new__(kind)  # its __init__ may need arguments
             check_spider(spider)
@@ -76,7 +88,11 @@ def _check_spiders(options: Namespace) -> tuple[int, int]:
             errors.append(error)
     for fault in errors:
         report_error(fault)
-    return good, len(errors)
+    if stopped:
+        report_error(
+            UsageError(f"{plural(stopped, 'Scrapy spider')} cannot run; see `stops` above")
+        )
+    return good, len(errors) + stopped
 
 
 def _rows(settings: Settings, domain: str) -> Iterator[tuple[str, str, str]]:

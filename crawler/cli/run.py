@@ -16,6 +16,7 @@ from crawler.cli.options import job_flags, resume_command, sources_of
 from crawler.cli.progress import showing_progress
 from crawler.cli.resuming import invoke
 from crawler.cli.stopping import stopping_on_signals
+from crawler.cli.targets import apply_project
 from crawler.cli.terminal import report_error, say
 from crawler.cli.workers import Supervisor, stop_with_supervisor
 from crawler.config.environment import warn_once
@@ -55,6 +56,7 @@ async def run(options: Namespace) -> int:
         run_options.again = options.again
         run_options.changes = open_outputs(options.changes, config.store, config.csv_formula_guard)
         run_options.command = functools.partial(resume_command, options)
+    apply_project(run_options)
     if options.workers and not is_redis(run_options.settings.config.store):
         raise UsageError("--workers shares the job through Redis; set `store: redis://host:6379/0`")
     async with open_crawl(run_options) as crawl:

@@ -19,7 +19,7 @@ from types import CodeType
 from typing import Any
 
 from crawler.cli.options import sources_of
-from crawler.cli.targets import load_without_pipelines
+from crawler.cli.targets import apply_project, load_without_outputs
 from crawler.cli.terminal import say
 from crawler.config.environment import warn_once
 from crawler.engine.crawl import open_crawl
@@ -98,7 +98,7 @@ class _Prompt(code.InteractiveConsole):
 
 def shell(options: Namespace) -> None:
     url, host = checked_url(options.url), _Host()
-    spider = load_without_pipelines(options.spider, options) if options.spider else None
+    spider = load_without_outputs(options.spider, options) if options.spider else None
     sources = sources_of(options, spider)
     host.ready, host.failed = Future(), Future()
     if spider and is_bridge(spider):
@@ -107,6 +107,7 @@ def shell(options: Namespace) -> None:
         run_options = RunOptions(
             host.bridge or host, sources, sources.load(), cache=options.cache, scratch=scratch
         )
+        apply_project(run_options)
         thread = threading.Thread(target=host.serve, args=[run_options], daemon=True)
         thread.start()
         loop, running = _result(host.ready, host)

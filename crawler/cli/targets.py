@@ -6,7 +6,7 @@ import logging
 import sys
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from crawler.cli.options import scrapy_settings
 from crawler.cli.terminal import log, show_scrapy_logs
@@ -15,11 +15,19 @@ from crawler.spider import Spider, spider_name
 from crawler.spiders import loading
 from crawler.spiders.importing import FOLDER
 from crawler.spiders.loading import Found, find_spiders
-from crawler.spiders.scrapy_signs import in_project, is_scrapy_spider, need_extra, project_folder
+from crawler.spiders.scrapy_signs import (
+    in_project,
+    is_bridge,
+    is_scrapy_spider,
+    need_extra,
+    project_folder,
+)
 
 if TYPE_CHECKING:
     from scrapy.settings import Settings
 
+    from crawler.engine.options import RunOptions
+    from crawler.scrapy.bridge import Bridge
     from crawler.scrapy.project import ProjectSpiders
 
 
@@ -38,9 +46,17 @@ def load_target(target: str, arguments: dict[str, str], options: Namespace) -> S
     return make_bridge(kind, settings, arguments)
 
 
-def load_without_pipelines(target: str, options: Namespace) -> Spider:
-    """Opening a Scrapy pipeline often empties the file or table that it writes."""
-    settings = [*options.settings, "ITEM_PIPELINES={}"]
+def apply_project(run_options: RunOptions) -> None:
+    """Give a Scrapy spider's run its feeds and limits, or refuse what stops it."""
+    if is_bridge(run_options.spider):
+        from crawler.scrapy.findings import apply_to_run
+
+        apply_to_run(cast("Bridge", run_options.spider), run_options)
+
+
+def load_without_outputs(target: str, options: Namespace) -> Spider:
+    """Opening a Scrapy pipeline or feed often empties the file or table that it writes."""
+    settings = [*options.settings, "ITEM_PIPELINES={}", "FEEDS={}", "FEED_URI="]
     return load_target(target, {}, Namespace(**vars(options) | {"settings": settings}))
 
 

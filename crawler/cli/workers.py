@@ -47,7 +47,7 @@ class Supervisor:
             process.stdin.close()
 
     async def run(self) -> Ending:
-        count, limit = self._options.workers, self._options.max_pages
+        count, limit = self._options.workers, self._crawl.options.max_pages
         shares = [limit and (limit + number) // count for number in range(count)]
         workers = asyncio.gather(*(self._keep_alive(share) for share in shares if share != 0))
         async with self._crawl.sparing_other_outputs():
@@ -92,7 +92,8 @@ class Supervisor:
         words = run_arguments(options, self._crawl.store.name, masked=False)
         words += ["--supervised", "--log-format", "json", *(["-v"] if options.verbose else [])]
         words += ["--max-pages", str(max_pages)] if max_pages else []
-        words += ["--max-items", str(options.max_items)] if options.max_items else []
+        max_items = self._crawl.options.max_items
+        words += ["--max-items", str(max_items)] if max_items else []
         if "store" in self._crawl.options.spider.settings:  # it needs them to find the job
             words += [word for pair in options.arg for word in ("-a", pair)]
         while not self._stopped:

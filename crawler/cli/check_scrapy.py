@@ -1,0 +1,62 @@
+"""What `crawl check` says of Scrapy spiders: what is mapped, what differs and what stops."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from collections.abc import Sequence
+
+import scrapy
+from scrapy.settings import Settings
+
+from crawler.cli.options import sources_of
+from crawler.cli.targets import open_project
+from crawler.errors import UsageError
+from crawler.masking import mask_text, printable
+from crawler.scrapy.findings import findings
+from crawler.scrapy.project import make_bridge
+
+_KINDS = ("stops", "differs", "mapped")
+
+Row = tuple[str, str]  # a finding's kind and text
+
+
+async def check_scrapy_spiders(kinds: Sequence[type[scrapy.Spider]], options: Namespace) -> int:
+    """Print the findings, and give the number of spiders that cannot run.
+
+    It is a coroutine because Scrapy's components expect a running loop when they are made.
+    """
+    settings = open_project(options)
+    each = [(kind.name, _rows_of(kind, settings, options)) for kind in kinds]
+    shared = set.intersection(*(set(rows) for _, rows in each)) if each[1:] else set()
+    if shared:
+        _print("Every Scrapy spider", [row for row in each[0][1] if row in shared])
+    for name, rows in each:
+        if (own := [row for row in rows if row not in shared]) or not shared:
+            _print(f"Scrapy spider {name}", own)
+    return sum(any(kind == "stops" for kind, _ in rows) for _, rows in each)
+
+
+def _rows_of(kind: type[scrapy.Spider], settings: Settings, options: Namespace) -> list[Row]:
+    rows = []
+    try:
+        try:
+            bridge = make_bridge(kind, settings, {})
+        except UsageError as error:
+            bridge = make_bridge(_without_init(kind), settings, {})
+            rows.append(("differs", f"checked without its __init__, which may need -a: {error}"))
+        rows += [(one.kind, one.text) for one in findings(bridge)]
+        sources_of(options, bridge).load()
+    except UsageError as error:
+        rows.append(("stops", str(error)))
+    return rows
+
+
+def _without_init(kind: type[scrapy.Spider]) -> type[scrapy.Spider]:
+    members = {"__init__": scrapy.Spider.__init__, "__module__": kind.__module__}
+    return type(kind.__name__, (kind,), members)
+
+
+def _print(heading: str, rows: list[Row]) -> None:
+    print(f"\n{printable(heading)}")
+    for kind, text in sorted(rows, key=lambda row: _KINDS.index(row[0])):
+        print(f"  {kind:<8} {printable(mask_text(text))}")
