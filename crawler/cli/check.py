@@ -89,9 +89,7 @@ def _check_spiders(options: Namespace, chosen: Any) -> tuple[int, int]:
     for fault in errors:
         report_error(fault)
     if stopped:
-        report_error(
-            UsageError(f"{plural(stopped, 'Scrapy spider')} cannot run; see `stops` above")
-        )
+        report_error(UsageError(f"{plural(stopped, 'Scrapy spider')} cannot run; see `stops`"))
     return good, len(errors) + stopped
 
 
