@@ -70,8 +70,13 @@ def store(project, site):
 
 @pytest.mark.parametrize(
     "words",
-    [["books"], ["store/spiders/books.py"], ["books", "-C", "store"]],
-    ids=["name", "file", "below"],
+    [
+        ["books"],
+        ["store/spiders/books.py"],
+        ["books", "-C", "store"],
+        ["spiders/books.py", "-C", "store"],
+    ],
+    ids=["name", "file", "name below", "file below"],
 )
 def test_a_spider_runs_with_its_projects_settings_and_pipelines(project, site, words):
     ran = project.crawl("run", *words, "-a", "shelf=top", "-s", "COLOUR=blue", "-o", "-")
@@ -172,6 +177,11 @@ def test_a_run_has_the_projects_feeds_and_limits(project):
     feeds = 'FEEDS={"feed.jsonl": {"format": "jsonlines"}}'
     project.crawl("run", "books", "-s", feeds, "-s", "CLOSESPIDER_PAGECOUNT=1")
     assert [item["title"] for item in project.items("feed.jsonl")] == ["page"]
+
+
+def test_a_callbacks_error_is_logged_once(project, site):
+    site.routes["/"] = Reply(body=b"\0\1", headers={"Content-Type": "image/png"})
+    assert project.crawl("run", "books").err.count("Traceback") == 1
 
 
 def test_a_misspelt_name_gets_the_nearest(project):

@@ -30,6 +30,8 @@ class _Handler(logging.Handler):
         self._as_json = as_json
 
     def emit(self, record: logging.LogRecord) -> None:
+        if record.name == "scrapy.core.scraper" and str(record.msg).startswith("Spider error"):
+            return  # the page's dead letter is logged next, with the same traceback
         try:
             trace = getattr(record, "traceback", None)
             if record.exc_info and record.exc_info[1]:

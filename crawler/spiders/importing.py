@@ -12,7 +12,7 @@ from types import ModuleType
 from crawler.errors import UsageError, one_line
 from crawler.spider import PortingError
 from crawler.spiders.porting import spellings_in
-from crawler.spiders.scrapy_signs import missing_extra
+from crawler.spiders.scrapy_signs import missing_extra, project_folder
 
 FOLDER = Path("spiders")
 # For a folder that has no name of its own to import. Jobs name classes by their modules.
@@ -70,6 +70,9 @@ def _is_package(folder: Path) -> bool:
 
 def _top_package(folder: Path) -> Path | None:
     here = Path.cwd()
+    if _is_package(here) and _is_package(folder) and project_folder() not in (None, here):
+        # We are inside a Scrapy project's package, whose spiders import from above.
+        return next(one for one in (folder, *folder.parents) if not _is_package(one.parent))
     if folder.is_relative_to(here / FOLDER):
         return here / FOLDER
     # A project may itself lie somewhere in a folder of that name.
