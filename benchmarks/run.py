@@ -1,6 +1,7 @@
 """Benchmarks of scale and start-up, for Linux. `make bench`, or `make bench ONLY="hosts idle"`."""
 
 import contextlib
+import os
 import socket
 import sqlite3
 import statistics
@@ -147,6 +148,24 @@ def changes():
     yield f"ten times the items take {costs[1_000_000].cpu / costs[100_000].cpu:.1f}x the CPU"
 
 
+def scrapy():
+    spider, pages = rig.HERE / "scrapy_shop.py", 1000
+
+    def trial(*words):
+        flags = ["-a", f"port={port}", "-a", f"pages={pages}"]
+        cost = rig.cost([*map(str, words), "items.jsonl", *flags])
+        if (found := len(Path("items.jsonl").read_bytes().splitlines())) != pages:
+            sys.exit(f"the crawl got {found} items of {pages}")
+        return cost
+
+    os.environ["TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS"] = ""  # or Scrapy downloads that list
+    with rig.site() as (port,):
+        theirs = trial(sys.executable, "-m", "scrapy", "runspider", spider, "-O")
+        ours = trial(*rig.CRAWL, "run", spider, "-s", "defaults.rate=unlimited", "-o")
+    yield f"CPU ms a page: Scrapy {theirs.cpu / pages * 1e3:.2f}, we {ours.cpu / pages * 1e3:.2f}"
+    yield f"we take {ours.cpu / theirs.cpu:.2f}x Scrapy's CPU (must 0.5, aim 0.33)"
+
+
 BENCHMARKS = {
     one.__name__: one
     for one in (
@@ -159,6 +178,7 @@ BENCHMARKS = {
         fleet,
         redis,
         changes,
+        scrapy,
         rendering,
         rendering_memory,
         markdown,

@@ -19,7 +19,7 @@ from crawler.config.units import parse_duration
 from crawler.file_names import file_name, name_in_url
 from crawler.lazy import lazy
 from crawler.masking import mask_text
-from crawler.task import Hop, RenderSpec, Spec
+from crawler.task import RenderSpec, Spec
 from crawler.values import NotRestored, copied
 
 Callback = Callable[..., Any] | str
@@ -80,7 +80,7 @@ class Request:
     """A URL to fetch, and the spider's method to call with the answer."""
 
     # For the request that `on_request` is given.
-    _hops: tuple[Hop, ...] = ()
+    _task: Any = None
     _context: Any = None  # the hook's own notes, which come back with the answer
     _uses_jar = _adds_referer = True
 

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from typing import Any, Protocol
 
 from crawler.errors import UsageError
 from crawler.request import Request
 from crawler.response import Response
+from crawler.task import Spec
 
 SCRAPY_SPELLINGS = {
     "custom_settings": "`settings`, with the keys of config.yaml",
@@ -54,6 +62,9 @@ class Spider:
     _fetch: Callable[[Request], Awaitable[Response]]
     _enqueue: Callable[[Request], None]  # for code that runs outside any callback
     _stop: Callable[[str], None]
+    # Whether the job holds a duplicate key. The first is quick, and knows only the recent ones.
+    _is_recent: Callable[[str], bool] | None = None
+    _has_seen: Callable[[str], Awaitable[bool]]
 
     def __init_subclass__(cls) -> None:
         if spellings := scrapy_spellings(cls):
@@ -103,6 +114,9 @@ class Spider:
     async def _on_idle(self) -> bool:
         """The queue is empty, and this may fill it again. True keeps the run open all the same."""
         return False
+
+    def _on_duplicate(self, spec: Spec) -> None:
+        """A redirect has led this request to a known page, so no callback will hear of it."""
 
     async def _on_close(self, ending: str) -> None:
         """Runs once no page is at work any more, however the run ends, unless it fails."""

@@ -56,7 +56,7 @@ class Callbacks:
 
         async def hook() -> Request | Response:
             request = task.sent_as = from_spec(task.spec, self._spider)
-            request.url, request._hops = task.url, task.hops  # type: ignore[misc]
+            request.url, request._task = task.url, task
             if task.method != request.method:
                 request.method, request.body = task.method, b""
             result = await self._spider.on_request(request) or request

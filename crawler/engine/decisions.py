@@ -56,6 +56,7 @@ class Decisions:
         if has_depths and await self._journal.is_shorter_way(key, task.depth):
             task.links_only = True
             return False
+        self._spider._on_duplicate(task.spec)
         self._complete(task, skip="duplicate", diversion=diversion)
         return True
 

@@ -113,7 +113,9 @@ class Engine:
         # fmt: on
         self._idling: asyncio.Task[None] | None = None
         spider._fetch, spider._enqueue = self._dispatcher.fetch, callbacks.enqueue
-        spider._stop = journal.stop
+        spider._stop, spider._has_seen = journal.stop, journal.has_seen
+        # Under --max-depth a known link is queued again if it is a shorter way.
+        spider._is_recent = journal.seen.__contains__ if options.max_depth is None else None
 
     def stop(self, ending: Ending = "interrupted") -> None:
         if ending == "interrupted" and not self._interruption.done():

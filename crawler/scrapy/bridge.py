@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextvars import ContextVar
@@ -11,28 +12,41 @@ from typing import Any
 import scrapy
 from scrapy import signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import CloseSpider, DontCloseSpider, DropItem, IgnoreRequest
+from scrapy.exceptions import (
+    CloseSpider,
+    DontCloseSpider,
+    DownloadFailedError,
+    DropItem,
+    IgnoreRequest,
+)
+from scrapy.spidermiddlewares.referer import RefererMiddleware
 from scrapy.utils.asyncgen import as_async_generator
 from twisted.python.failure import Failure as TwistedFailure
 
-from crawler.errors import CrawlError, Failure, Stop
-from crawler.request import Request
+from crawler import urls
+from crawler.errors import CrawlError, Failure, Retry, Stop, one_line
+from crawler.items import InvalidItem
+from crawler.request import Request, from_spec, link, request_key
 from crawler.response import Response
 from crawler.scrapy import internals
 from crawler.scrapy.engine import Engine
-from crawler.scrapy.items import as_data
-from crawler.scrapy.requests import Requests, header_text
+from crawler.scrapy.items import Scraped, as_data
+from crawler.scrapy.proxies import proxy_url
+from crawler.scrapy.requests import Requests, duplicate_key, header_text, ticket_of
 from crawler.scrapy.responses import after_redirects, exception_for, to_scrapy
 from crawler.spider import Spider
-from crawler.task import Hop
+from crawler.task import Spec, Task
 
 Result = scrapy.http.Response | scrapy.Request | Exception
 
 _CLOSE_REASONS = {"finished": "finished", "interrupted": "shutdown"}
 _NO_ANSWER = ("redirect_loop", "offsite", "robots", "private", "render")
+# A request that must not be repeated ends for one of these only if no site has acted on it.
+_NOT_ACTED_ON = ("exhausted", "host_down")
+_NOT_RESENT = "a middleware asked to send it again; if that is safe, set safe_posts"
 
 # What `engine.crawl` is given during a callback, so that it is committed with that page.
-_SCHEDULED: ContextVar[list[Request | None] | None] = ContextVar("scheduled", default=None)
+_SCHEDULED: ContextVar[list[scrapy.Request | None] | None] = ContextVar("scheduled", default=None)
 
 
 @dataclass(slots=True)
@@ -42,6 +56,7 @@ class _Exchange:
     request: scrapy.Request
     result: Result | None
     began: float
+    is_refused: bool = False  # the middlewares have had its answer, and may not send it again
 
 
 class Bridge(Spider):
@@ -51,6 +66,7 @@ class Bridge(Spider):
         super().__init__(crawler.spider.name)
         self.crawler, self.spider, self.settings = crawler, crawler.spider, settings
         self.requests = Requests(self.spider)
+        self.pipelines = [self._process_item]
         self._engine: Engine | None = None
         self._processed: set[scrapy.Request] = set()  # downloads that the middlewares have seen
 
@@ -75,60 +91,64 @@ class Bridge(Spider):
         _honour_start_requests(self.spider)
         try:
             if (outputs := await self.engine.scraper.spidermw.process_start()) is not None:
-                async for output in self._convert(outputs, None):
+                async for output in self._convert(outputs, None, None):
                     yield output
         except CloseSpider as error:
             raise self._stop_for(error) from None
 
     async def on_request(self, request: Request) -> Request | Response:
-        exchange = _Exchange(self._restore(request, request._hops), None, time.monotonic())
+        exchange = _Exchange(self._restore(request, request._task), None, time.monotonic())
         theirs, request._context = exchange.request, exchange
         if theirs not in self._processed:
             exchange.result = await self._process_request(theirs)
         if exchange.result is not None:
             return Response(request.url)  # `parse` finds the result in the exchange
         request.headers, request.body = header_text(theirs.headers), theirs.body
-        request.proxy = theirs.meta.get("proxy") or None
+        request.proxy = proxy_url(theirs)
+        request.cookies = self.requests.cookies(theirs)
         request.timeout = theirs.meta.get("download_timeout")
         vars(request).update(_uses_jar=self.requests.uses_cookies(theirs), _adds_referer=False)
         self._signal(signals.request_reached_downloader, request=theirs)
         return request
 
     def parse(self, response: Response) -> AsyncIterator[Any]:
-        return self._scrape(response.request, *self._result_of(response))
+        return self._scrape(response)
 
     def failed(self, failure: Failure) -> AsyncIterator[Any]:
-        may_resend = failure.reason != "unsafe"
-        return self._scrape(failure.request, *self._result_of(failure), may_resend)
+        return self._scrape(failure)
 
     def schedule(self, request: scrapy.Request) -> None:
         """`engine.crawl`."""
-        if ours := self._accept(request):
-            scheduled = _SCHEDULED.get()
-            if scheduled is None or None in scheduled[-1:]:
-                self._enqueue(ours)
-            else:
-                scheduled.append(ours)
+        scheduled = _SCHEDULED.get()
+        if scheduled is not None and None not in scheduled[-1:]:
+            scheduled.append(request)
+        elif ours := self._accept(request):
+            self._enqueue(ours)
 
     async def download(self, request: scrapy.Request) -> scrapy.http.Response:
         """`engine.download_async`."""
-        result: Result | None = request
-        while isinstance(result, scrapy.Request):
-            request = result
+        while True:
+            end: Response | Failure | None = None
             if (result := await self._process_request(request)) is None:
                 ours = self.requests.to_ours(request, in_memory=True)
-                self._processed.add(request)
+                self._processed.add(first := request)
                 try:
-                    last, result = self._result_of(await self.fetch(ours))
+                    request, result = self._result_of(end := await self.fetch(ours))
                 except Failure as failure:
-                    last, result = self._result_of(failure)
+                    request, result = self._result_of(end := failure)
                 finally:
-                    self._processed.discard(request)
-                    self.requests.forget(ours)
-                request = last
-            result = await self._process_result(request, result)
-        assert isinstance(result, scrapy.http.Response)
-        return result
+                    self._processed.discard(first)
+                    self.requests.finish(ours)
+            done = await self._process_result(request, result)
+            if isinstance(done, scrapy.http.Response):
+                return done
+            if end and _repeats_unsafely(done, request, end):
+                raise DownloadFailedError(f"It may have been acted on, and {_NOT_RESENT}")
+            request = done
+
+    def _on_duplicate(self, spec: Spec) -> None:
+        if self.requests.held:
+            self.requests.finish(from_spec(spec, self))
 
     async def _on_idle(self) -> bool:
         expected = DontCloseSpider, CloseSpider
@@ -149,19 +169,32 @@ class Bridge(Spider):
         engine.running = self.crawler.crawling = False
         await self.crawler.signals.send_catch_log_async(signals.engine_stopped)
 
-    def _restore(self, ours: Request, hops: tuple[Hop, ...]) -> scrapy.Request:
-        return after_redirects(self.requests.from_ours(ours), hops)
+    def _restore(self, ours: Request, task: Task) -> scrapy.Request:
+        if not task.hops:
+            return self.requests.from_ours(ours)
+        request = after_redirects(self.requests.from_ours(from_spec(task.spec, self)), task.hops)
+        request.headers.pop("Referer", None)
+        if referers := self.crawler.get_spider_middleware(RefererMiddleware):
+            source = scrapy.http.Response(request.meta["redirect_urls"][-1])
+            referers.get_processed_request(request, source)
+        return request
 
     def _result_of(self, end: Response | Failure) -> tuple[scrapy.Request, Result]:
         """Scrapy's request, and what its downloader would have given for it."""
         task, response = end._task, end if isinstance(end, Response) else end.response
-        exchange = task.sent_as and task.sent_as._context
-        request = exchange.request if exchange else self._restore(end.request, task.hops)
+        exchange = _exchange_of(end)
+        request = exchange.request if exchange else self._restore(end.request, task)
         if exchange and exchange.result is not None:
             return request, exchange.result
+        # Their own retry middlewares read this, and so add no round of tries to ours.
+        if (retries := len(task.attempts) - isinstance(end, Failure)) > 0:
+            request.meta["retry_times"] = request.meta.get("retry_times", 0) + retries
         if exchange:
             request.meta["download_latency"] = time.monotonic() - exchange.began
             self._signal(signals.request_left_downloader, request=request)
+        if response is None and task.attempts and (status := task.attempts[-1].status or 0) >= 400:
+            # It was given up later, as after a probe, when the answer's body was gone.
+            response = Response(task.url, status=status, request=end.request)
         if isinstance(end, Failure) and (response is None or end.reason in _NO_ANSWER):
             return request, exception_for(end)
         theirs = to_scrapy(response, request)
@@ -188,52 +221,82 @@ class Bridge(Spider):
             self._signal(signals.response_received, response=done, request=done.request)
         return done
 
-    async def _scrape(
-        self, ours: Request, request: scrapy.Request, result: Result, may_resend: bool = True
-    ) -> AsyncIterator[Any]:
-        scraper, scheduled = self.engine.scraper, list[Any]()
-        _SCHEDULED.set(scheduled)
-        self.requests.forget(ours)
-        done: Any = None
+    async def _through_middlewares(
+        self, end: Response | Failure
+    ) -> tuple[scrapy.Request, Any, Any]:
+        """Scrapy's request, what came of sending it, and what the middlewares made of that."""
+        exchange = _exchange_of(end)
+        if exchange and exchange.is_refused:
+            assert isinstance(end, Failure)
+            error = DownloadFailedError(end.explanation)
+            return exchange.request, error, TwistedFailure(error)  # type: ignore[no-untyped-call]
+        request, result = self._result_of(end)
         try:
-            try:
-                done = await self._process_result(request, result)
-            except Exception as error:
-                done = TwistedFailure(error)  # type: ignore[no-untyped-call]
+            done = await self._process_result(request, result)
+        except Exception as error:
+            return request, result, TwistedFailure(error)  # type: ignore[no-untyped-call]
+        if not (isinstance(done, scrapy.Request) and _repeats_unsafely(done, request, end)):
+            return request, result, done
+        if exchange and isinstance(end, Response):
+            exchange.is_refused = True
+            raise Retry(_NOT_RESENT)  # which the engine turns into an `unsafe` dead letter
+        # It has its letter. The spider hears of it as if the middleware had given up.
+        if isinstance(result, Exception):
+            return request, result, TwistedFailure(result)  # type: ignore[no-untyped-call]
+        return request, result, result
+
+    async def _scrape(self, end: Response | Failure) -> AsyncIterator[Any]:
+        scraper, scheduled, held = self.engine.scraper, list[Any](), list[Request]()
+        _SCHEDULED.set(scheduled)
+        request, result, done = await self._through_middlewares(end)
+        self.requests.finish(end.request)
+        stop = None
+        try:
             outputs: Any
             if isinstance(done, scrapy.Request):
-                is_repeat = (done.method, done.body) == (request.method, request.body)
-                outputs = [done] if may_resend or not is_repeat else []
+                outputs = [done]
             elif isinstance(done, TwistedFailure):
                 outputs = await scraper.call_spider_async(done, request)
             else:
                 outputs = await scraper.spidermw.scrape_response_async(
                     scraper.call_spider_async, done, request
                 )
-            async for output in self._convert(outputs, done):
+            async for output in self._convert(outputs, done, held):
                 yield output
         except CloseSpider as error:
-            for output in scheduled:
-                yield output
-            raise self._stop_for(error) from None
+            stop = self._stop_for(error)
         except Exception as error:
             is_unhandled = isinstance(done, TwistedFailure) and error is done.value
             if not is_unhandled:
                 scraper.handle_spider_error(TwistedFailure(), request, done)  # type: ignore[no-untyped-call]
             # A failure of ours has its letter already, and an ignored request needs none.
             if not (is_unhandled and (isinstance(error, IgnoreRequest) or _is_ours(error, result))):
+                for ours in held:
+                    self.requests.discard(ours)
                 raise
         finally:
             scheduled.append(None)  # from here on, tasks that it left running queue for themselves
-        for output in scheduled:
-            yield output
+        if len(scheduled) > 1:
+            async for output in self._convert(scheduled, done, None):
+                yield output
+        if stop:
+            raise stop
 
-    async def _convert(self, outputs: Any, response: Any) -> AsyncIterator[Any]:
-        async for output in as_async_generator(outputs):
-            if isinstance(output, scrapy.Request):
-                yield self._accept(output)
-            elif output is not None:
-                yield await self._process_item(output, response)
+    async def _convert(
+        self, outputs: Any, response: Any, held: list[Request] | None
+    ) -> AsyncIterator[Any]:
+        """Our form of each output. Requests that are held in memory are added to `held`."""
+        is_async = isinstance(outputs, AsyncIterator)
+        async for output in outputs if is_async else as_async_generator(outputs):
+            if not isinstance(output, scrapy.Request):
+                yield None if output is None else Scraped(output, response)
+            elif ours := self._accept(output):
+                if ours.errback and ticket_of(ours):
+                    if (key := duplicate_key(ours)) and await self._has_seen(key):
+                        self.requests.discard(ours)
+                    elif held is not None:
+                        held.append(ours)
+                yield ours
 
     def _accept(self, request: scrapy.Request) -> Request | None:
         """Our request, unless a handler of `request_scheduled` ignores it, as for another site."""
@@ -241,9 +304,17 @@ class Bridge(Spider):
         for _, result in results:
             if isinstance(result, TwistedFailure) and isinstance(result.value, IgnoreRequest):
                 return None
+        is_plain = request.method == "GET" and not (request.dont_filter or request.body)
+        url = is_plain and request.meta.get("cookiejar") is None and urls.clean(request.url)
+        if url and self._is_recent and self._is_recent(request_key(url, "GET", b"", None)):
+            # Most links are duplicates, which the job only counts, so they need no copy.
+            known = link(url, None)
+            known.session = ""
+            return known
         return self.requests.to_ours(request)
 
-    async def _process_item(self, item: Any, response: Any) -> dict[str, Any] | None:
+    async def _process_item(self, scraped: Scraped) -> dict[str, Any] | None:
+        item, response = scraped.item, scraped.response
         try:
             item = await self.engine.scraper.itemproc.process_item_async(item)
         except DropItem as error:
@@ -251,26 +322,54 @@ class Bridge(Spider):
                 signals.item_dropped, item=item, response=response, exception=error
             )
             return None
-        except Exception:
+        except CrawlError:
+            raise
+        except Exception as error:
             failure = TwistedFailure()  # type: ignore[no-untyped-call]
             await self._signal_async(
                 signals.item_error, item=item, response=response, failure=failure
             )
-            raise
+            # As in Scrapy it costs this item alone, whose letter shows how far it had come.
+            with contextlib.suppress(Exception):
+                scraped.update(as_data(item))
+            raise InvalidItem(f"a pipeline raised {one_line(error)}") from None
         await self._signal_async(signals.item_scraped, item=item, response=response)
-        return None if item is None else as_data(item)
+        try:
+            return None if item is None else as_data(item)
+        except Exception as error:
+            raise InvalidItem(f"it cannot be exported: {one_line(error)}") from None
 
     def _stop_for(self, error: CloseSpider) -> Stop:
         self.engine.close_reason = self.engine.close_reason or error.reason or "cancelled"
         return Stop(self.engine.close_reason)
 
     def _signal(self, signal: object, **arguments: Any) -> list[tuple[Any, Any]]:
+        if not internals.has_listener(self.crawler, signal):
+            return []
         return self.crawler.signals.send_catch_log(signal, spider=self.spider, **arguments)
 
     async def _signal_async(self, signal: object, **arguments: Any) -> list[tuple[Any, Any]]:
+        if not internals.has_listener(self.crawler, signal):
+            return []
         return await self.crawler.signals.send_catch_log_async(
             signal, spider=self.spider, **arguments
         )
+
+
+def _exchange_of(end: Response | Failure) -> _Exchange | None:
+    """None if the request never came as far as the middlewares."""
+    exchange: _Exchange | None = end._task.sent_as and end._task.sent_as._context
+    return exchange
+
+
+def _repeats_unsafely(new: scrapy.Request, old: scrapy.Request, end: Response | Failure) -> bool:
+    """Whether a middleware's request is one that the site may have acted on already."""
+    exchange = _exchange_of(end)
+    if end._task.repeatable or end.status == 429 or (exchange and exchange.result is not None):
+        return False
+    if isinstance(end, Failure) and end.reason in _NOT_ACTED_ON:
+        return False
+    return (new.method, new.body) == (old.method, old.body)
 
 
 def _is_ours(error: Exception, result: Result) -> bool:

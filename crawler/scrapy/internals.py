@@ -5,6 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Any
 
+from pydispatch import dispatcher  # type: ignore[import-untyped]
 from scrapy import Request, Spider
 from scrapy.core.downloader.middleware import DownloaderMiddlewareManager
 from scrapy.crawler import Crawler
@@ -18,6 +19,15 @@ def create_spider(crawler: Crawler, arguments: dict[str, Any]) -> Spider:
     crawler.spider = crawler._create_spider(**arguments)
     crawler._apply_settings()
     return crawler.spider
+
+
+def has_listener(crawler: Crawler, signal: object) -> bool:
+    """Sending a signal costs far more than asking, and most have no listener."""
+    for sender in crawler.signals.sender, dispatcher.Any:
+        heard = dispatcher.connections.get(id(sender))
+        if heard and (signal in heard or dispatcher.Any in heard):
+            return True
+    return False
 
 
 async def process_request(chain: DownloaderMiddlewareManager, request: Request) -> Any:

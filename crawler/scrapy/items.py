@@ -21,6 +21,15 @@ class _Encoder(ScrapyJSONEncoder):
 _encode = _Encoder().encode
 
 
+class Scraped(dict[str, Any]):
+    """An item on its way to Scrapy's pipelines. It is a dict so that the engine takes it."""
+
+    __slots__ = ("item", "response")
+
+    def __init__(self, item: Any, response: Any) -> None:
+        self.item, self.response = item, response
+
+
 def as_data(item: Any) -> dict[str, Any]:
     adapter, fields = ItemAdapter(item), {}
     for name, value in adapter.items():

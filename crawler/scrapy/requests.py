@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import logging
-import secrets
-from collections import OrderedDict
 from typing import Any
 
 import attrs
@@ -14,13 +12,15 @@ from scrapy.http.request import NO_CALLBACK
 from crawler import urls, values
 from crawler.masking import mask_text
 from crawler.policy.outcomes import REDIRECTS
-from crawler.request import Request, link
+from crawler.request import Request, link, request_key
+from crawler.scrapy import proxies
+from crawler.scrapy.held import Held
 
 _KEY = "scrapy"  # of our request's meta; part of the job format
-_SIMPLE = (str, int, bool, type(None))
+_SIMPLE = (str, int, float, bool, type(None))
 _NOT_SUPPORTED = ("dont_obey_robotstxt", "download_slot", "download_maxsize", "bindaddress")
 _RETRIED = (408, 429, *range(500, 600))
-_KEPT_FOR_PROBES = 256
+_STATUS_KEYS = ("handle_httpstatus_list", "handle_httpstatus_all", "dont_redirect", "dont_retry")
 
 log = logging.getLogger("crawler")
 
@@ -42,15 +42,11 @@ values.add_kind(
 )
 
 
-class NotInMemory(Exception):
-    """A request that could not be stored has outlived the process that held it."""
-
-
 class Requests:
     def __init__(self, spider: scrapy.Spider) -> None:
         self._spider, self._settings = spider, spider.settings
-        self._in_memory: dict[str, scrapy.Request] = {}
-        self._done: OrderedDict[str, scrapy.Request] = OrderedDict()
+        self.held = Held()
+        self._has_cookies = self._settings.getbool("COOKIES_ENABLED")
         self._warned: set[str] = set()
         self._usual_statuses = self._statuses({})
 
@@ -60,22 +56,22 @@ class Requests:
         ours.errback, ours.method, ours.body = "failed", theirs.method, theirs.body
         ours.priority, ours.dont_filter = theirs.priority, theirs.dont_filter
         ours.headers = header_text(theirs.headers)
-        stored = None if in_memory else self._as_data(theirs)
-        if stored is None:
-            stored = {"memory": secrets.token_hex(8)}
-            self._in_memory[stored["memory"]] = theirs
-        ours.meta = {_KEY: stored}
-        is_usual = meta.keys().isdisjoint(
-            ("handle_httpstatus_list", "handle_httpstatus_all", "dont_redirect")
-        )
-        if statuses := self._usual_statuses if is_usual else self._statuses(meta):
-            ours.meta["handle_httpstatus_list"] = statuses
-        if theirs.cookies and self.uses_cookies(theirs):
-            ours.cookies = _cookie_pairs(theirs.cookies)
         if (jar := meta.get("cookiejar")) is not None:
             ours.session = f"cookiejar {jar}"
         else:
             ours.session = ""  # Scrapy's requests do not inherit their jar
+        ours.dont_filter = ours.dont_filter or in_memory
+        stored = None if in_memory else self._as_data(theirs)
+        ours.meta = {
+            _KEY: {"memory": self.held.add(duplicate_key(ours), theirs)}
+            if stored is None
+            else stored
+        }
+        is_usual = meta.keys().isdisjoint(_STATUS_KEYS)
+        if statuses := self._usual_statuses if is_usual else self._statuses(meta):
+            ours.meta["handle_httpstatus_list"] = statuses
+        if theirs.cookies:
+            ours.cookies = self.cookies(theirs)
         if meta.get("dont_retry"):
             ours.retry = {"max_attempts": 1}
         elif meta.get("max_retry_times") is not None:
@@ -87,13 +83,8 @@ class Requests:
 
     def from_ours(self, ours: Request) -> scrapy.Request:
         stored = ours.meta[_KEY]
-        if token := stored.get("memory"):
-            if (theirs := self._in_memory.get(token) or self._done.get(token)) is None:
-                raise NotInMemory(
-                    "This request could not be stored, and the process that held it is gone. "
-                    "Replay or crawl again the page that led to it"
-                )
-            return theirs
+        if ticket := ticket_of(ours):
+            return self.held.get(duplicate_key(ours), ticket)
         return _request_class(stored.get("class"))(
             stored.get("url", ours.url),
             method=stored.get("method", "GET"),
@@ -111,17 +102,18 @@ class Requests:
             **stored.get("arguments", {}),
         )
 
-    def forget(self, ours: Request) -> None:
-        """A request has reached its callback or errback. A probe may still repeat it."""
-        if (token := ours.meta[_KEY].get("memory")) in self._in_memory:
-            self._done[token] = self._in_memory.pop(token)
-            if len(self._done) > _KEPT_FOR_PROBES:
-                self._done.popitem(last=False)
+    def finish(self, ours: Request) -> None:
+        if self.held:
+            self.held.finish(duplicate_key(ours), ticket_of(ours))
+
+    def discard(self, ours: Request) -> None:
+        self.held.discard(duplicate_key(ours), ticket_of(ours))
 
     def uses_cookies(self, theirs: scrapy.Request) -> bool:
-        return self._settings.getbool("COOKIES_ENABLED") and not theirs.meta.get(
-            "dont_merge_cookies"
-        )
+        return self._has_cookies and not theirs.meta.get("dont_merge_cookies")
+
+    def cookies(self, theirs: scrapy.Request) -> dict[str, str]:
+        return _cookie_pairs(theirs.cookies) if theirs.cookies and self.uses_cookies(theirs) else {}
 
     def warn_once(self, text: str) -> None:
         if text not in self._warned:
@@ -136,12 +128,14 @@ class Requests:
                 stored[name] = getattr(method, "__name__", "")
                 if method is NO_CALLBACK or getattr(self._spider, stored[name], None) != method:
                     return self._keep_in_memory(f"its {name} is no method of the spider")
-        if "@" in str(theirs.meta.get("proxy", "")):
-            return self._keep_in_memory("its proxy has a password")
         kind, arguments = type(theirs), {}
+        if kind is not scrapy.Request and not _can_rebuild(theirs):
+            return self._keep_in_memory(f"a {kind.__name__} cannot be made from its `attributes`")
         for name in kind.attributes:
             if name not in _OURS and (value := getattr(theirs, name)) and (name, value) != _UTF8:
                 arguments[name] = value
+        if proxies.has_password(theirs, arguments):
+            return self._keep_in_memory("it holds a proxy's password")
         try:
             if arguments:
                 is_simple = arguments.keys() == {"meta"} and all(
@@ -182,6 +176,8 @@ class Requests:
         codes = [int(code) for code in settings.getlist("HTTPERROR_ALLOWED_CODES")]
         allowed = meta.get("handle_httpstatus_list", named or codes)
         retried = {*_RETRIED, *map(int, settings.getlist("RETRY_HTTP_CODES"))}
+        if meta.get("dont_retry") or not settings.getbool("RETRY_ENABLED"):
+            retried = set()
         return [
             status
             for status in range(300, 600)
@@ -195,13 +191,26 @@ class Requests:
 
 _OURS = {"url", "method", "headers", "body", "priority", "dont_filter", "callback", "errback"}
 _UTF8 = "encoding", "utf-8"
+_PROXY_LOGIN = proxies.HEADER.encode()
+
+
+def duplicate_key(ours: Request) -> str | None:
+    if ours.dont_filter:
+        return None
+    return request_key(ours.url, ours.method, ours.body, ours.session)
+
+
+def ticket_of(ours: Request) -> str:
+    """Empty unless the request is held in memory."""
+    ticket: str = ours.meta[_KEY].get("memory", "")
+    return ticket
 
 
 def header_text(headers: scrapy.http.Headers) -> dict[str, str]:
     return {
         name.decode(): b", ".join(listed).decode(errors="surrogateescape")
         for name, listed in headers.items()
-        if listed
+        if listed and name != _PROXY_LOGIN
     }
 
 
@@ -213,6 +222,19 @@ def _cookie_pairs(cookies: Any) -> dict[str, str]:
         cookies.items() if isinstance(cookies, dict) else ((c["name"], c["value"]) for c in cookies)
     )
     return {text(name): text(value) for name, value in pairs if value is not None}
+
+
+def _can_rebuild(request: scrapy.Request) -> bool:
+    """Whether its class can be found by name, and has said what its constructor needs."""
+    kind = type(request)
+    if kind.__module__.startswith("scrapy."):
+        return True
+    maker = next(one for one in kind.__mro__ if "__init__" in vars(one))
+    return (
+        (maker.__module__.startswith("scrapy.") or "attributes" in vars(maker))
+        and all(name.lstrip("_") in kind.attributes for name in getattr(request, "__dict__", ()))
+        and values.loaded_class(f"{kind.__module__}:{kind.__qualname__}") is kind
+    )
 
 
 def _request_class(name: str | None) -> type[scrapy.Request]:

@@ -33,8 +33,6 @@ _BY_ERROR = {
 
 def after_redirects(request: scrapy.Request, hops: Sequence[Hop]) -> scrapy.Request:
     """The request for the last hop, as Scrapy's redirect middleware would have made it."""
-    if not hops:
-        return request
     last, meta = hops[-1], dict(request.meta)
     meta["redirect_times"] = meta.get("redirect_times", 0) + len(hops)
     visited = [request.url, *(hop.url for hop in hops[:-1])]
@@ -58,7 +56,7 @@ def to_scrapy(response: Response, request: scrapy.Request) -> scrapy.http.Respon
         if name.lower() != "content-encoding":  # the body is decoded
             headers.appendlist(name, value.encode(errors="surrogateescape"))
     is_same = response.url == response.request.url
-    url, body = request.url if is_same else response.url, response.body
+    url, body = request.url.partition("#")[0] if is_same else response.url, response.body
     kind = responsetypes.from_args(headers=headers, url=url, body=body)
     return kind(url, status=response.status, headers=headers, body=body, request=request)
 
