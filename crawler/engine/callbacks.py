@@ -133,7 +133,9 @@ class Callbacks:
             if inspect.isawaitable(result := getattr(self._spider, name)(page)):
                 await result
 
-        await self._run_hook(task, _call_for(name, task, private, INLINE), act())
+        call = _call_for(name, task, private, INLINE)
+        call.task = task
+        await self._run_hook(task, call, act())
 
     async def errback(self, task: Task, failure: Failure, trusted: bool) -> OutputBuffer:
         name = task.spec.errback or ""

@@ -47,6 +47,7 @@ class Call(Struct):
     has_ended: bool = False
     counters: Counters | None = None
     counts: Counter[str] | None = None  # of the spider's own counters
+    task: Any = None  # whose page an `act` is given
 
     def take_counts(self) -> Counter[str] | None:
         counts, self.counts = self.counts, None

@@ -55,7 +55,7 @@ async def write_json(store: ItemSource, path: Path) -> None:
 
 
 async def write_csv(store: ItemSource, path: Path, formula_guard: bool = True) -> None:
-    cell = _guarded_cell if formula_guard else _cell
+    cell = guarded_cell if formula_guard else _cell
     columns, last = await _columns(store)
     # The BOM is what tells a spreadsheet that the file is UTF-8.
     with path.open("w", encoding="utf-8-sig" if columns else "utf-8", newline="") as file:
@@ -100,7 +100,7 @@ def _cell(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else encode(value)
 
 
-def _guarded_cell(value: Any) -> str:
+def guarded_cell(value: Any) -> str:
     if not isinstance(value, str):
         return _cell(value)
     return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value

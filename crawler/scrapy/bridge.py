@@ -24,11 +24,12 @@ from scrapy.utils.asyncgen import as_async_generator
 from twisted.python.failure import Failure as TwistedFailure
 
 from crawler import urls
+from crawler.engine.guard import CALL
 from crawler.errors import CrawlError, Failure, Retry, Stop, one_line
 from crawler.items import InvalidItem
 from crawler.request import Request, from_spec, link, request_key
 from crawler.response import Response
-from crawler.scrapy import internals
+from crawler.scrapy import internals, playwright_pages
 from crawler.scrapy.engine import Engine
 from crawler.scrapy.items import Scraped, as_data
 from crawler.scrapy.proxies import proxy_url
@@ -101,6 +102,9 @@ class Bridge(Spider):
         theirs, request._context = exchange.request, exchange
         if theirs not in self._processed:
             exchange.result = await self._process_request(theirs)
+        if exchange.result is None and theirs.meta.get("playwright") and not request.render:
+            # A middleware asked for it, and only a queued request can be rendered.
+            exchange.result = theirs.replace(dont_filter=True)
         if exchange.result is not None:
             return Response(request.url)  # `parse` finds the result in the exchange
         request.headers, request.body = header_text(theirs.headers), theirs.body
@@ -116,6 +120,13 @@ class Bridge(Spider):
 
     def failed(self, failure: Failure) -> AsyncIterator[Any]:
         return self._scrape(failure)
+
+    async def run_page_methods(self, page: Any) -> None:
+        task = CALL.get().task
+        if task.sent_as is None:  # the document came from the cache, past `on_request`
+            ours = task.sent_as = from_spec(task.spec, self)
+            ours._context = _Exchange(self._restore(ours, task), None, time.monotonic())
+        await playwright_pages.run_page_methods(task.sent_as._context.request, page)
 
     def schedule(self, request: scrapy.Request) -> None:
         """`engine.crawl`."""
@@ -198,6 +209,8 @@ class Bridge(Spider):
         if isinstance(end, Failure) and (response is None or end.reason in _NO_ANSWER):
             return request, exception_for(end)
         theirs = to_scrapy(response, request)
+        if request.meta.get("playwright"):
+            playwright_pages.mark_rendered(theirs, request)
         self._signal(signals.response_downloaded, response=theirs, request=request)
         return request, theirs
 

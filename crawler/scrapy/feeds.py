@@ -22,6 +22,7 @@ from scrapy.utils.defer import ensure_awaitable
 from scrapy.utils.misc import build_from_crawler
 
 from crawler.export.drafts import draft_of, publish
+from crawler.export.formats import guarded_cell
 from crawler.export.outputs import File, Output, OutputError
 from crawler.masking import mask_text
 from crawler.scrapy import internals
@@ -86,6 +87,9 @@ def feed_findings(crawler: Crawler) -> list[Finding]:
             found.append(Finding("differs", text))
             continue
         found.append(Finding("mapped", f"{name} is written from the job when the run ends"))
+        if feed["format"] == "csv":
+            text = f"{name} has ' before text that looks like a formula (`csv_formula_guard`)"
+            found.append(Finding("differs", text))
         if feed["format"] == "csv" and not feed["fields"]:
             text = f"{name} has a column for each field that some item has, as they first appear"
             found.append(Finding("differs", text))
@@ -235,6 +239,8 @@ class Feed(Output):
         keywords = {"fields_to_export": fields, "encoding": options["encoding"]}
         keywords |= {"indent": options["indent"], **options["item_export_kwargs"]}
         exporter = build_from_crawler(kind, self._extension.crawler, sink, **keywords)
+        if is_csv and self._formula_guard:
+            _guard_formulas(exporter)
         exporter.start_exporting()
         async for page in pages(job.items, _PAGE, after):
             for _, text in page:
@@ -244,6 +250,16 @@ class Feed(Output):
         if plugins:
             sink.close()
         return after
+
+
+def _guard_formulas(exporter: Any) -> None:
+    serialize = exporter.serialize_field
+
+    def guarded(field: Any, name: str, value: Any) -> Any:
+        cell = serialize(field, name, value)
+        return guarded_cell(cell) if isinstance(cell, str) else cell
+
+    exporter.serialize_field = guarded
 
 
 async def _lock(file: IO[bytes]) -> None:

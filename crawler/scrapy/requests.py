@@ -15,6 +15,7 @@ from crawler.policy.outcomes import REDIRECTS
 from crawler.request import Request, link, request_key
 from crawler.scrapy import proxies
 from crawler.scrapy.held import Held
+from crawler.scrapy.playwright_pages import ask_for_rendering
 
 _KEY = "scrapy"  # of our request's meta; part of the job format
 _SIMPLE = (str, int, float, bool, type(None))
@@ -60,6 +61,8 @@ class Requests:
             ours.session = f"cookiejar {jar}"
         else:
             ours.session = ""  # Scrapy's requests do not inherit their jar
+        if meta.get("playwright"):
+            ask_for_rendering(theirs, ours, self.warn_once)
         ours.dont_filter = ours.dont_filter or in_memory
         stored = None if in_memory else self._as_data(theirs)
         ours.meta = {

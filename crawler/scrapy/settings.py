@@ -13,6 +13,7 @@ from crawler.config.layers import Layer, dotted
 from crawler.errors import UsageError
 from crawler.scrapy.components import path_of
 from crawler.scrapy.finding import Finding
+from crawler.scrapy.playwright_pages import INCLUDED_PAGE
 
 SAFE_POSTS = "CRAWL_SAFE_POSTS"
 
@@ -46,6 +47,14 @@ _WITHOUT_EFFECT = {
     "PLAYWRIGHT_ABORT_REQUEST": "`browser.block` names the resource types that are not fetched",
     "PLAYWRIGHT_.*": "pages are rendered in our own headless Chromium, under `timeout`",
 }
+_RENDERING = (
+    Finding("differs", INCLUDED_PAGE),
+    Finding(
+        "differs",
+        "a page's own requests count towards the rate, the domain's `timeout` bounds its "
+        "PageMethods, and a page that fails after a click or a script is not loaded again",
+    ),
+)
 _REPLACED_CLASSES = {
     "SCHEDULER": "the queue is ours",
     "DUPEFILTER_CLASS": "we tell duplicates by method, URL, body and cookie jar",
@@ -226,7 +235,7 @@ class Translation:
                     self._stops(f"{scheme} cannot be turned off")
             elif (path := path_of(handler)).startswith("scrapy_playwright."):
                 text = f'{name}: requests with meta["playwright"] use our rendering'
-                self.findings.append(Finding("mapped", text))
+                self.findings += [Finding("mapped", text), *_RENDERING]
             elif path.startswith("scrapy.") and scheme in ("http", "https"):
                 self._differs("our own client sends the requests, over HTTP/1.1")
             else:
