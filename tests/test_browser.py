@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import html
 import os
 import select
 import shutil
@@ -22,7 +23,7 @@ from sites import HANG, Reply, page, wait_until
 
 from crawler.config.models import BrowserSettings
 from crawler.errors import CrawlError, UsageError
-from crawler.render import chromium
+from crawler.render import chromium, tabs
 from crawler.render.finding import find_browser
 from crawler.render.profiles import Profile, remove_abandoned_profiles
 
@@ -141,12 +142,6 @@ const socket = `new WebSocket("ws://127.0.0.1:$TCP/")`;
 const report = path => `fetch("${location.origin}/${path}")`;
 const ended = target => new Promise(done => target.onerror = target.onmessage = done);
 
-const peer = new RTCPeerConnection({iceServers: [
-    {urls: "stun:127.0.0.1:$UDP"},
-    {urls: "turn:127.0.0.1:$TCP?transport=tcp", username: "user", credential: "secret"},
-]});
-peer.createDataChannel("data");
-peer.setLocalDescription();
 navigator.sendBeacon("/beacon", "data");
 addEventListener("pagehide", () => navigator.sendBeacon("/pagehide"));
 document.head.innerHTML = '<link rel="preconnect" href="http://127.0.0.1:$TCP">';
@@ -190,6 +185,55 @@ def test_a_page_reaches_no_file_and_no_socket_but_through_our_client(project, si
     assert project.items() == [{"name": "nothing"}], ran.err
     assert {"/worker", "/hop"} <= set(site.paths)
     assert [hit.path for hit in site.hits if "X-Client" not in hit.headers] == []
+
+
+CALL = """<script>
+(async () => {
+    const peer = new RTCPeerConnection({iceServers: [
+        {urls: "stun:127.0.0.1:$UDP"},
+        {urls: "turn:127.0.0.1:$TCP?transport=tcp", username: "user", credential: "secret"},
+    ]});
+    peer.createDataChannel("data");
+    await peer.setLocalDescription();
+    return "tried";
+})().catch(() => "absent").then(how => fetch(`$SITE/${how}/$NAME`, {mode: "no-cors"}));
+</script>"""
+
+
+@pytest.mark.parametrize(
+    "hidden_from", [tabs.MIN_VERSION_FOR_HIDDEN_TABS, 10_000], ids=["hidden", "older browser"]
+)
+def test_no_frame_sends_a_packet_by_webrtc(project, new_site, browser, hidden_from):
+    site, other = new_site(), new_site("127.0.0.2")
+    with (
+        socket.create_server(("127.0.0.1", 0)) as tcp,
+        socket.socket(type=socket.SOCK_DGRAM) as udp,
+    ):
+        udp.bind(("127.0.0.1", 0))
+        call = CALL.replace("$UDP", str(udp.getsockname()[1])).replace("$SITE/", site.url())
+        call = call.replace("$TCP", str(tcp.getsockname()[1]))
+        names = ("top", "other", "inline", "sandbox")
+        top, foreign, inline, sandboxed = (call.replace("$NAME", name) for name in names)
+        other.routes["/"] = Reply(body=foreign)
+        site.routes["/slow"] = page(delay=3)
+        site.routes["/"] = Reply(
+            body=f"""<body>{top}<iframe src="{other.url()}"></iframe>
+            <iframe srcdoc="{html.escape(inline)}"></iframe>
+            <iframe sandbox="allow-scripts" srcdoc="{html.escape(sandboxed)}"></iframe>
+            <script>fetch("/slow").then(() => document.body.innerHTML = "<h1>over</h1>")</script>"""
+        )
+        setting = f"""
+    from crawler.render import tabs
+    tabs.MIN_VERSION_FOR_HIDDEN_TABS = {hidden_from}
+"""
+        project.configure(defaults={"rate": "unlimited"})
+        project.spider(setting + SPIDER, [site.url()])
+        ran = project.crawl(*RUN)
+        assert project.items() == [{"name": "over"}], ran.err
+        # Our script does not reach a frame in another process, so the browser must stop that one.
+        assert {"/absent/top", "/absent/inline", "/tried/other"} <= set(site.paths)
+        assert any(path.endswith("/sandbox") for path in site.paths)
+        assert select.select([tcp, udp], [], [], 0)[0] == []
 
 
 def crawl_after(code, *words, **changes):

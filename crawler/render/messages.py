@@ -16,6 +16,7 @@ _OF_THE_WIRE = frozenset(
     {
         "alt-svc",
         "connection",
+        "connection-allowlist",
         "content-encoding",
         "content-length",
         "keep-alive",
@@ -27,6 +28,8 @@ _OF_THE_WIRE = frozenset(
 )
 # The document's cookies are in the jar already, and may have been replaced there since.
 _NOT_FOR_THE_DOCUMENT = _OF_THE_WIRE | {"content-disposition", "content-type", "set-cookie"}
+# A hidden tab does not obey the browser's WebRTC flag, so each document forbids WebRTC itself.
+_NO_WEBRTC = ("Connection-Allowlist", '("*://*:*"); redirects=allow; webrtc=block')
 
 
 def sub_request(paused: Message, user_agent: str, main_frame: str) -> SubRequest:
@@ -69,7 +72,7 @@ def _headers(response: RawResponse, dropped: frozenset[str]) -> list[tuple[str, 
 
 def _fulfilment(status: int, headers: Iterable[tuple[str, str]], body: bytes) -> Message:
     # In binary, since a header need not be UTF-8.
-    lines = "\0".join(f"{name}: {value}" for name, value in headers)
+    lines = "\0".join(f"{name}: {value}" for name, value in (*headers, _NO_WEBRTC))
     return {
         "responseCode": status,
         "responsePhrase": "-",  # without one, a status that the browser does not know is refused

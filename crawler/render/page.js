@@ -5,6 +5,9 @@
   // These outlive a page, and would serve other pages behind our back.
   delete window.SharedWorker;
   delete Navigator.prototype.serviceWorker;
+  // A header blocks WebRTC, but Chromium can crash when a frame with a blocked connection ends.
+  delete window.RTCPeerConnection;
+  delete window.webkitRTCPeerConnection;
   if (window !== top) return;
 
   const QUIET_MS = 40;

@@ -15,6 +15,8 @@ from crawler.render.traffic import refuse
 
 MAX_CONTEXTS = 16  # beyond this, the one unused for longest goes, and its storage with it
 MAX_PAGES_A_TAB = 50  # a renderer process grows a little with each page
+# The first version that is known to obey the header which keeps WebRTC out of a hidden tab.
+MIN_VERSION_FOR_HIDDEN_TABS = 156
 
 
 class Context:
@@ -77,6 +79,9 @@ class Tabs:
         context.users -= 1
 
     async def take(self, context: Context, kind: TabKind) -> Tab:
+        version = int(self.browser.version.partition(".")[0])
+        if kind is TabKind.HIDDEN and version < MIN_VERSION_FOR_HIDDEN_TABS:
+            kind = TabKind.DRAWN
         for tab, its_context in list(self._idle.items()):
             if its_context is context and tab.kind is kind:
                 del self._idle[tab]
