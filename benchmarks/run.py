@@ -149,7 +149,7 @@ def changes():
 
 
 def scrapy():
-    spider, pages = rig.HERE / "scrapy_shop.py", 1000
+    spider, pages = rig.HERE / "scrapy_shop.py", 600
 
     def trial(*words):
         flags = ["-a", f"port={port}", "-a", f"pages={pages}"]

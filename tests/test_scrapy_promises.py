@@ -61,6 +61,25 @@ def test_no_request_stays_in_memory_after_it_or_its_duplicate_has_ended(project,
     assert not bridge.requests.held
 
 
+def test_duplicates_skip_the_middlewares_unless_the_project_would_see_them(project, site):
+    class Links(scrapy.Spider):
+        start_urls = [site.url()]
+
+        def parse(self, response):
+            yield from response.follow_all(css="a")
+
+    def hear(request):
+        heard.append(request.url)
+
+    site.routes["*"], heard = page("/1"), []
+    plain, listening = bridge_for(Links), bridge_for(Links)
+    listening.crawler.signals.connect(hear, scrapy.signals.request_scheduled)
+    assert project.run(plain).pages == project.run(listening).pages == 2
+    assert heard == [site.url(), site.url("/1"), site.url("/1")]
+    depths = [one.crawler.stats.get_value("request_depth_max") for one in (plain, listening)]
+    assert depths == [1, 2]
+
+
 def test_a_proxys_password_reaches_neither_the_job_nor_the_site(project, site, new_proxy):
     proxy = new_proxy()
     bare = f"127.0.0.1:{proxy.port}"

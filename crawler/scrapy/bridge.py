@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import scrapy
@@ -263,7 +264,7 @@ class Bridge(Spider):
         _SCHEDULED.set(scheduled)
         request, result, done = await self._through_middlewares(end)
         self.requests.finish(end.request)
-        stop = None
+        stop, known = None, list[Request]()
         try:
             outputs: Any
             if isinstance(done, scrapy.Request):
@@ -272,7 +273,7 @@ class Bridge(Spider):
                 outputs = await scraper.call_spider_async(done, request)
             else:
                 outputs = await scraper.spidermw.scrape_response_async(
-                    scraper.call_spider_async, done, request
+                    partial(self._call_spider, known), done, request
                 )
             async for output in self._convert(outputs, done, held):
                 yield output
@@ -289,6 +290,8 @@ class Bridge(Spider):
                 raise
         finally:
             scheduled.append(None)  # from here on, tasks that it left running queue for themselves
+        for ours in known:
+            yield ours
         if len(scheduled) > 1:
             async for output in self._convert(scheduled, done, None):
                 yield output
@@ -317,14 +320,30 @@ class Bridge(Spider):
         for _, result in results:
             if isinstance(result, TwistedFailure) and isinstance(result.value, IgnoreRequest):
                 return None
+        return self._as_known(request) or self.requests.to_ours(request)
+
+    def _as_known(self, request: scrapy.Request) -> Request | None:
+        """Most links are duplicates. The job only counts those, so they need no whole copy."""
         is_plain = request.method == "GET" and not (request.dont_filter or request.body)
         url = is_plain and request.meta.get("cookiejar") is None and urls.clean(request.url)
-        if url and self._is_recent and self._is_recent(request_key(url, "GET", b"", None)):
-            # Most links are duplicates, which the job only counts, so they need no copy.
-            known = link(url, None)
-            known.session = ""
-            return known
-        return self.requests.to_ours(request)
+        if not (url and self._is_recent and self._is_recent(request_key(url, "GET", b"", None))):
+            return None
+        known = link(url, None)
+        known.session = ""
+        return known
+
+    async def _call_spider(self, known: list[Request], result: Any, request: scrapy.Request) -> Any:
+        """Duplicates go straight to `known`, unless the project's own code would see them."""
+        outputs = await self.engine.scraper.call_spider_async(result, request)
+
+        async def without_known() -> AsyncIterator[Any]:
+            async for output in as_async_generator(outputs):
+                if isinstance(output, scrapy.Request) and (ours := self._as_known(output)):
+                    known.append(ours)
+                else:
+                    yield output
+
+        return outputs if internals.project_sees_links(self.crawler) else without_known()
 
     async def _process_item(self, scraped: Scraped) -> dict[str, Any] | None:
         item, response = scraped.item, scraped.response

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from pydispatch import dispatcher  # type: ignore[import-untyped]
-from scrapy import Request, Spider
+from scrapy import Request, Spider, signals
 from scrapy.core.downloader.middleware import DownloaderMiddlewareManager
 from scrapy.crawler import Crawler
 from scrapy.http import Response
@@ -28,6 +28,14 @@ def has_listener(crawler: Crawler, signal: object) -> bool:
         if heard and (signal in heard or dispatcher.Any in heard):
             return True
     return False
+
+
+def project_sees_links(crawler: Crawler) -> bool:
+    """Whether any code but Scrapy's own is shown the requests that a callback yields."""
+    listeners = dispatcher.getAllReceivers(crawler.signals.sender, signals.request_scheduled)
+    owners = [getattr(one, "__self__", one) for one in dispatcher.liveReceivers(listeners)]
+    owners += crawler.engine.scraper.spidermw.middlewares
+    return not all(type(one).__module__.startswith("scrapy.") for one in owners)
 
 
 async def process_request(chain: DownloaderMiddlewareManager, request: Request) -> Any:
