@@ -11,6 +11,8 @@ from programs import free_port, need
 from project import ROOT, environment, paths_of
 from sites import Reply, page
 
+from crawler.masking import mask_value
+
 PYTHON_MANUAL = Path("/usr/share/doc/python3.11/html")
 
 
@@ -168,3 +170,11 @@ def test_a_file_that_the_spider_leaves_open_is_flushed_at_exit(project, site):
         spider.write("\nNOTES = open('notes.txt', 'w')\n")
     assert project.crawl("run", "spider.py").code == 0
     assert Path("notes.txt").read_text() == site.url()
+
+
+def test_the_key_of_items_is_not_taken_for_a_secret(project):
+    shown = project.crawl("check", "-s", "changes.key=[sku]").out
+    assert (
+        next(line for line in shown.splitlines() if "changes.key" in line).split()[1] == '["sku"]'
+    )
+    assert mask_value("changes.key", "[sku]") == "[sku]"

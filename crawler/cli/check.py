@@ -95,6 +95,7 @@ def _check_spiders(options: Namespace, chosen: Any) -> tuple[int, int]:
 
 def _rows(settings: Settings, domain: str) -> Iterator[tuple[str, str, str]]:
     general = mask_data(settings.config.model_dump(exclude={"defaults", "domains", "proxies"}))
+    general["changes"] = settings.config.changes.model_dump()  # its `key` is no secret
     for path, value in _flat(general):
         name = ".".join(map(str, path))
         label = "concurrency (all domains)" if name == "concurrency" else name
