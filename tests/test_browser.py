@@ -302,3 +302,13 @@ def test_a_profile_in_use_by_this_process_is_not_abandoned(temp):
     remove_abandoned_profiles()
     assert profile.user_data.exists()
     profile.remove()
+
+
+async def test_a_browser_that_is_killed_as_it_ends_leaves_no_folder(browser, temp):
+    owner = chromium.Chromium(BrowserSettings())
+    await owner.browser()
+    (link,) = temp.glob("*/profile/SingletonSocket")
+    link.unlink()
+    send(signal.SIGKILL, processes_in(temp))
+    await owner.close()
+    assert list(temp.iterdir()) == []

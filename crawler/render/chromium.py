@@ -132,6 +132,7 @@ class Chromium:
             handle_sigint=False,
         )
         assert context.browser
+        profile.note_socket()
         self._driver = await asyncio.to_thread(_driver_of, profile)
         self._browser = context.browser
         return self._browser

@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 _PREFIX = "crawler-browser-"
+_SOCKET = "SingletonSocket"
 
 
 class Profile:
@@ -34,6 +35,11 @@ class Profile:
         profile.user_data.mkdir()
         return profile
 
+    def note_socket(self) -> None:
+        """Copy Chromium's link to its socket. As it ends, it deletes the link before the folder."""
+        with contextlib.suppress(OSError):
+            (self.folder / _SOCKET).symlink_to((self.user_data / _SOCKET).readlink())
+
     def processes(self) -> list[psutil.Process]:
         """The browser's processes, known by the flags that name this folder."""
         flags = (f"--user-data-dir={self.user_data}", f"--database={self.folder}")
@@ -54,9 +60,10 @@ class Profile:
                 process.kill()
         psutil.wait_procs(processes, timeout=1)
         # Chromium keeps this socket in a folder of its own, which it leaves if it is killed.
+        self.note_socket()
         with contextlib.suppress(OSError):
-            sockets = (self.user_data / "SingletonSocket").readlink().parent
-            for name in "SingletonSocket", "SingletonCookie":
+            sockets = (self.folder / _SOCKET).readlink().parent
+            for name in _SOCKET, "SingletonCookie":
                 (sockets / name).unlink(missing_ok=True)
             sockets.rmdir()
         self._lock.close()
