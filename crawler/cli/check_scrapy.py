@@ -12,12 +12,9 @@ from crawler.cli.options import sources_of
 from crawler.cli.targets import open_project
 from crawler.errors import UsageError
 from crawler.masking import mask_text, printable
+from crawler.scrapy.finding import Finding, gravest_first
 from crawler.scrapy.findings import findings
 from crawler.scrapy.project import make_bridge
-
-_KINDS = ("stops", "differs", "mapped")
-
-Row = tuple[str, str]  # a finding's kind and text
 
 
 async def check_scrapy_spiders(kinds: Sequence[type[scrapy.Spider]], options: Namespace) -> int:
@@ -33,21 +30,22 @@ async def check_scrapy_spiders(kinds: Sequence[type[scrapy.Spider]], options: Na
     for name, rows in each:
         if (own := [row for row in rows if row not in shared]) or not shared:
             _print(f"Scrapy spider {name}", own)
-    return sum(any(kind == "stops" for kind, _ in rows) for _, rows in each)
+    return sum(any(row.kind == "stops" for row in rows) for _, rows in each)
 
 
-def _rows_of(kind: type[scrapy.Spider], settings: Settings, options: Namespace) -> list[Row]:
+def _rows_of(kind: type[scrapy.Spider], settings: Settings, options: Namespace) -> list[Finding]:
     rows = []
     try:
         try:
             bridge = make_bridge(kind, settings, {})
         except UsageError as error:
             bridge = make_bridge(_without_init(kind), settings, {})
-            rows.append(("differs", f"checked without its __init__, which may need -a: {error}"))
-        rows += [(one.kind, one.text) for one in findings(bridge)]
+            text = f"checked without its __init__, which may need -a: {error}"
+            rows.append(Finding("differs", text))
+        rows += findings(bridge)
         sources_of(options, bridge).load()
     except UsageError as error:
-        rows.append(("stops", str(error)))
+        rows.append(Finding("stops", str(error)))
     return rows
 
 
@@ -56,7 +54,7 @@ def _without_init(kind: type[scrapy.Spider]) -> type[scrapy.Spider]:
     return type(kind.__name__, (kind,), members)
 
 
-def _print(heading: str, rows: list[Row]) -> None:
+def _print(heading: str, rows: list[Finding]) -> None:
     print(f"\n{printable(heading)}")
-    for kind, text in sorted(rows, key=lambda row: _KINDS.index(row[0])):
-        print(f"  {kind:<8} {printable(mask_text(text))}")
+    for row in gravest_first(rows):
+        print(f"  {row.kind:<8} {printable(mask_text(row.text))}")

@@ -14,12 +14,11 @@ from crawler.errors import UsageError
 from crawler.scrapy.bridge import Bridge
 from crawler.scrapy.components import replace, taken_over
 from crawler.scrapy.feeds import feed_findings, feed_outputs
-from crawler.scrapy.finding import Finding
+from crawler.scrapy.finding import Finding, gravest_first
 from crawler.scrapy.settings import SAFE_POSTS, Translation, is_set
 
 __all__ = ["Finding", "apply_to_run", "findings"]
 
-_KINDS = "stops", "differs", "mapped"
 _LIMITS = {"CLOSESPIDER_ITEMCOUNT": "--max-items", "CLOSESPIDER_PAGECOUNT": "--max-pages"}
 # Where our default is not that of Scrapy.
 _DEFAULTS = {
@@ -44,7 +43,7 @@ def findings(bridge: Bridge) -> list[Finding]:
         *_limits(crawler.settings),
         *_standing_differences(bridge),
     ]
-    return sorted(dict.fromkeys(found), key=lambda finding: _KINDS.index(finding.kind))
+    return gravest_first(dict.fromkeys(found))
 
 
 def apply_to_run(bridge: Bridge, run_options: RunOptions) -> None:
