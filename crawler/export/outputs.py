@@ -22,7 +22,8 @@ from crawler.export import formats
 from crawler.export.drafts import draft_of, publish, remove_abandoned_drafts
 from crawler.export.folder import write_folder
 from crawler.export.names import Placeholders
-from crawler.export.writers import Writer, need_extra, writer_for
+from crawler.export.writers import Writer, writer_for
+from crawler.extras import need_extra
 from crawler.store.catalog import pages
 from crawler.store.protocol import ItemSource
 

@@ -7,12 +7,12 @@ import functools
 import gzip
 import shutil
 from collections.abc import Awaitable, Callable
-from importlib.util import find_spec
 from pathlib import Path
 
 from crawler.errors import UsageError
 from crawler.export import formats
 from crawler.export.xml import write_xml
+from crawler.extras import need_extra
 from crawler.store.protocol import ItemSource
 
 Writer = Callable[[ItemSource, Path], Awaitable[None]]
@@ -41,11 +41,6 @@ def writer_for(name: str, formula_guard: bool) -> Writer:
         f"cannot tell the format of {name}; end it in .jsonl, .json, .csv or .xml, "
         "which .gz may follow, in .sqlite or .parquet, or in / for a folder of Markdown"
     )
-
-
-def need_extra(name: str, extra: str, package: str) -> None:
-    if not find_spec(package):
-        raise UsageError(f"{name} needs the extra `{extra}`: pip install {package}")
 
 
 async def _write_gzipped(write: Writer, store: ItemSource, path: Path) -> None:

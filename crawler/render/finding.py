@@ -5,21 +5,19 @@ from __future__ import annotations
 import functools
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
 from pathlib import Path
 
 from crawler.config.models import BrowserSettings
 from crawler.errors import UsageError
+from crawler.extras import need_extra
 
-_PACKAGES = ("playwright", "psutil")
 _PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
 _INSTALL = "playwright install chromium"
 
 
 def find_browser(settings: BrowserSettings) -> str:
     """The path of the program to launch."""
-    if not all(map(find_spec, _PACKAGES)):
-        raise UsageError(f"rendering needs the extra `browser`: pip install {' '.join(_PACKAGES)}")
+    need_extra("rendering", "browser", "playwright", "psutil")
     if settings.path:
         if found := shutil.which(Path(settings.path).expanduser()):
             return str(Path(found).absolute())
