@@ -6,7 +6,7 @@ import time
 from aiohttp.abc import AbstractResolver
 
 from crawler import Request, Spider
-from crawler.fetch.http1 import resolver
+from crawler.transport.http1 import resolver
 
 
 class Loopback(AbstractResolver):

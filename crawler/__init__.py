@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from crawler.calls.counters import count
     from crawler.embedding import Result, crawl, run
-    from crawler.engine.counters import count
     from crawler.errors import CrawlError, Failure, Retry, Stop
     from crawler.request import Download, Render, Request
     from crawler.response import Response

@@ -17,11 +17,11 @@ from crawler.config.environment import warn_once
 from crawler.config.settings import Sources
 from crawler.config.units import parse_duration
 from crawler.engine.crawl import open_crawl
-from crawler.engine.options import RunOptions
 from crawler.errors import UsageError
 from crawler.export.outputs import Output, Page, open_outputs
 from crawler.loop import run_on_fastest_loop
 from crawler.observe.status import read_status
+from crawler.options import RunOptions
 from crawler.spider import Spider
 from crawler.spiders.scrapy_signs import (
     class_name,

@@ -11,7 +11,7 @@ from aiohttp.abc import AbstractResolver
 from project import Project
 from sites import Site, wait_until
 
-from crawler.fetch.http1 import resolver
+from crawler.transport.http1 import resolver
 
 
 @pytest.fixture(autouse=True)

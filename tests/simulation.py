@@ -10,7 +10,7 @@ from random import Random
 from pacing import PATIENT, Crawl, above, at_random
 
 from crawler.config.settings import Sources
-from crawler.policy.bucket import TIMER_SLACK
+from crawler.domain.bucket import TIMER_SLACK
 from crawler.policy.outcomes import Kind, Outcome, Requeue, classify
 from crawler.policy.permit import Permit
 from crawler.policy.scope import Scope

@@ -19,8 +19,8 @@ from sites import page
 from crawler import CrawlError, Request, urls
 from crawler.config.models import DomainSettings
 from crawler.fetch.client import Client
-from crawler.fetch.transport import RawRequest
 from crawler.policy.identities import Identity
+from crawler.transport.protocol import RawRequest
 
 both_loops = pytest.mark.parametrize("run", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"])
 

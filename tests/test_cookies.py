@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from sites import Reply, page
 
-from crawler.policy.cookies import parse_cookie_date, parse_set_cookie
+from crawler.cookies.rfc6265 import parse_cookie_date, parse_set_cookie
 
 ODD = b"caf\xe9\xff \xc3\xa9".decode(errors="surrogateescape")
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from sites import numbered, page, redirect
 
 from crawler import Request, Response, Retry, count
-from crawler.engine.counters import MOST_COUNTERS
+from crawler.calls.counters import MOST_COUNTERS
 from crawler.observe.metrics import render
 from crawler.store.catalog import open_job
 

@@ -14,7 +14,7 @@ from sites import Reply, page
 from crawler import CrawlError
 from crawler.config.conflicts import conflicts
 from crawler.config.settings import Sources
-from crawler.fetch.http1 import resolver
+from crawler.transport.http1 import resolver
 
 ON = {"proxies": {"from_environment": True}}
 

@@ -6,8 +6,7 @@ import pytest
 from project import Walker, starting_with
 from sites import Reply, numbered
 
-from crawler import Request, Response
-from crawler.engine import memory
+from crawler import Request, Response, memory
 from crawler.store.protocol import PAGE_BYTES
 
 LARGE = Reply(body="x" * 100_000)

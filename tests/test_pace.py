@@ -7,10 +7,10 @@ import pytest
 from pacing import HOST, PATIENT, Crawl, above, at_random, between, quota
 from sites import Reply, numbered, page
 
-from crawler.engine.cpu import CpuMeter
+from crawler.domain.state import decode_state
+from crawler.journal.cpu import CpuMeter
 from crawler.observe.advice import advise
 from crawler.observe.status import Status, _domain
-from crawler.policy.domain import decode_state
 from crawler.task import encode
 
 

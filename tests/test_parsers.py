@@ -19,7 +19,7 @@ from crawler.config.units import (
     parse_rate,
     parse_size,
 )
-from crawler.policy.cookies import cookies_for, parse_set_cookie
+from crawler.cookies.rfc6265 import cookies_for, parse_set_cookie
 from crawler.policy.retry import parse_retry_after
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)

@@ -11,8 +11,8 @@ import pytest_asyncio
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from crawler.config.models import BrowserSettings
-from crawler.fetch.transport import RawResponse
 from crawler.task import RenderSpec
+from crawler.transport.protocol import RawResponse
 
 pytest.importorskip("playwright")
 

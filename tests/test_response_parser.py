@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from crawler.fetch.decoding import Decoder, zstd
-from crawler.fetch.http1.parser import ResponseParser
-from crawler.fetch.transport import Fault
+from crawler.transport.http1.parser import ResponseParser
+from crawler.transport.protocol import Fault
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
 SHORT = [data for data in (CLEAN | SLOPPY | REFUSED).values() if len(data) < 200]

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sites import Reply, page
 
-from crawler.policy import robots_txt
-from crawler.policy.robots_txt import ROBOTS_MAX_SIZE, RobotsTxt, decode, whole_lines
+from crawler.domain import robots_txt
+from crawler.domain.robots_txt import ROBOTS_MAX_SIZE, RobotsTxt, decode, whole_lines
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)
 

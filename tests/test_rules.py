@@ -4,9 +4,9 @@ from statistics import mean
 import pytest
 
 from crawler.config.models import BreakerSettings, RetrySettings
-from crawler.policy.breaker import RAMP, Breaker
-from crawler.policy.bucket import Bucket
-from crawler.policy.pace import Pace
+from crawler.domain.breaker import RAMP, Breaker
+from crawler.domain.bucket import Bucket
+from crawler.domain.pace import Pace
 from crawler.policy.retry import backoff, wait_ranges
 from crawler.policy.scope import is_private
 

@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import pytest
 
 from crawler.config.settings import Sources
-from crawler.policy.domain import Domain
+from crawler.domain.state import Domain
 from crawler.policy.outcomes import Dead, Kind, Outcome
 from crawler.policy.permit import Permit
 from crawler.policy.scope import Scope

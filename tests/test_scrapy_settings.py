@@ -6,8 +6,8 @@ from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.settings import Settings
 
 from crawler.config.settings import Sources
-from crawler.engine.options import RunOptions
 from crawler.errors import UsageError
+from crawler.options import RunOptions
 from crawler.scrapy.findings import apply_to_run, findings
 from crawler.scrapy.project import make_bridge
 

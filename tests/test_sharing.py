@@ -14,8 +14,8 @@ from sites import Reply, most_in_any, numbered, page, wait_until
 
 from crawler import crawl
 from crawler.config.settings import Sources
+from crawler.domain.bucket import TIMER_SLACK
 from crawler.policy import sharing
-from crawler.policy.bucket import TIMER_SLACK
 from crawler.policy.outcomes import NOT_SENT, Requeue, classify
 from crawler.policy.permit import Permit
 from crawler.policy.scope import Scope

@@ -4,10 +4,10 @@ import pytest
 from simulation import Broken, Simulation, simulate_background
 
 from crawler.config.models import RetrySettings
+from crawler.domain.background import Background, Trial
+from crawler.domain.breaker import Breaker
+from crawler.domain.bucket import Bucket
 from crawler.policy import attempts
-from crawler.policy.background import Background, Trial
-from crawler.policy.breaker import Breaker
-from crawler.policy.bucket import Bucket
 from crawler.policy.identities import Pool
 from crawler.policy.limiter import Limiter
 from crawler.policy.queues import Queues

@@ -7,11 +7,11 @@ from multidict import CIMultiDict
 from crawler import urls
 from crawler.config.models import DomainSettings
 from crawler.config.proxy_list import parse_proxy
+from crawler.cookies.jar import Jar
 from crawler.fetch.client import Client
-from crawler.fetch.cookies import Jar
-from crawler.fetch.transport import RawRequest
 from crawler.policy.identities import Identity
 from crawler.policy.outcomes import Kind
+from crawler.transport.protocol import RawRequest
 
 
 def status(code):
@@ -78,7 +78,7 @@ def test_a_bug_in_the_transport_is_raised(monkeypatch, error, proxy):
     def broken(*_):
         raise error
 
-    monkeypatch.setattr("crawler.fetch.http1.pool._destination", broken)
+    monkeypatch.setattr("crawler.transport.http1.pool._destination", broken)
     with pytest.raises(error):
         post(lambda _: status(200), proxy=proxy)
 

@@ -9,7 +9,7 @@ from datetime import date, timedelta
 import pytest
 from sites import page
 
-from crawler.policy.traps import Traps
+from crawler.observe.trap_finder import Traps
 
 HOME = "https://a.example"
 

@@ -11,7 +11,8 @@ from project import Walker, paths_of, starting_with
 from sites import Reply, numbered, page, wait_until
 
 from crawler import CrawlError, Request, Retry, Spider
-from crawler.engine import guard, letters
+from crawler.calls import guard
+from crawler.engine import letters
 
 
 class Unprintable(Exception):

@@ -14,8 +14,8 @@ from crawler.cli.terminal import say
 from crawler.config.settings import Sources
 from crawler.demo.servers import serve_proxy, serve_shop
 from crawler.engine.crawl import open_crawl
-from crawler.engine.options import RunOptions
 from crawler.export.outputs import open_outputs
+from crawler.options import RunOptions
 from crawler.spiders.loading import load_spider
 
 # Short waits, so that everything happens within a few seconds.

@@ -14,10 +14,10 @@ from crawler.cli.terminal import print_table, say
 from crawler.config.proxy_list import Proxy
 from crawler.errors import UsageError
 from crawler.fetch.client import Client
-from crawler.fetch.transport import RawRequest, RawResponse
 from crawler.policy.identities import Identity
 from crawler.policy.outcomes import Kind, classify
 from crawler.spiders.loading import checked_url
+from crawler.transport.protocol import RawRequest, RawResponse
 
 _STATES = {Kind.OK: "ok", Kind.REDIRECT: "ok", Kind.BLOCKED: "blocked", Kind.PROXY_FAULT: "dead"}
 

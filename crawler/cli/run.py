@@ -23,11 +23,11 @@ from crawler.config.environment import warn_once
 from crawler.config.units import format_duration
 from crawler.engine.crawl import Crawl, open_crawl
 from crawler.engine.engine import Ending
-from crawler.engine.options import RunOptions
 from crawler.errors import CrawlError, UsageError
 from crawler.export.outputs import Stdout, open_outputs
 from crawler.observe import summary
 from crawler.observe.status import read_status
+from crawler.options import RunOptions
 from crawler.store.catalog import is_redis
 
 _HEADLINES = {

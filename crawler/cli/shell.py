@@ -23,9 +23,9 @@ from crawler.cli.targets import apply_project, load_without_outputs
 from crawler.cli.terminal import say
 from crawler.config.environment import warn_once
 from crawler.engine.crawl import open_crawl
-from crawler.engine.options import RunOptions
 from crawler.errors import CrawlError, Failure, one_line
 from crawler.loop import run_on_fastest_loop
+from crawler.options import RunOptions
 from crawler.request import Render, Request
 from crawler.spider import Spider
 from crawler.spiders.loading import checked_url

@@ -11,10 +11,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
+from crawler.calls.guard import LONG_CALL
 from crawler.cli.main import INTERRUPTED
 from crawler.cli.terminal import has_terminal, log
 from crawler.engine.crawl import Crawl
-from crawler.engine.guard import LONG_CALL
 
 _SHOW_CURSOR = "\x1b[?25h"
 _STUCK_AFTER = LONG_CALL + 5  # by then the engine has cancelled every call that it can

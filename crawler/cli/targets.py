@@ -26,7 +26,7 @@ from crawler.spiders.scrapy_signs import (
 if TYPE_CHECKING:
     from scrapy.settings import Settings
 
-    from crawler.engine.options import RunOptions
+    from crawler.options import RunOptions
     from crawler.scrapy.bridge import Bridge
     from crawler.scrapy.project import ProjectSpiders
 

@@ -12,14 +12,14 @@ from pathlib import Path
 
 from crawler.engine.early_stop import EarlyStop
 from crawler.engine.engine import Ending, Engine
-from crawler.engine.options import RunOptions
-from crawler.engine.state import SpiderState
 from crawler.errors import CrawlError, UsageError
 from crawler.export.names import Placeholders, note_run_date
 from crawler.export.outputs import Output, OutputError, for_each_output, prepare_outputs
 from crawler.fetch.cache import Cache
+from crawler.journal.state import SpiderState
 from crawler.observe.expectations import verdict
 from crawler.observe.status import read_status
+from crawler.options import RunOptions
 from crawler.spider import spider_name
 from crawler.spiders.checking import check_spider
 from crawler.store.catalog import checked_name, is_redis, new_name, open_catalog

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
+from crawler.calls.callbacks import Callbacks
+from crawler.calls.guard import Raised
+from crawler.calls.output import OutputBuffer
 from crawler.changes.records import Doubt, final_page, redirect_record, requested_page
-from crawler.engine.callbacks import Callbacks
-from crawler.engine.guard import Raised
-from crawler.engine.journal import Journal
 from crawler.engine.letters import Letters
-from crawler.engine.options import RunOptions
-from crawler.engine.output import OutputBuffer
 from crawler.errors import Failure, one_line, user_traceback
-from crawler.fetch.transport import RawResponse
+from crawler.journal.journal import Journal
 from crawler.masking import mask_text
+from crawler.observe.trap_finder import Traps
 from crawler.observe.traps import name_trap
+from crawler.options import RunOptions
 from crawler.policy.outcomes import AGAIN, Dead, Decision, Requeue, Skip
 from crawler.policy.redirects import final_key, is_always_delivered
-from crawler.policy.traps import Traps
 from crawler.request import from_spec
 from crawler.response import Response
 from crawler.scheduler import Scheduler
 from crawler.spiders.site import SiteSpider
 from crawler.store.protocol import CallbackOutput, Diversion
 from crawler.task import Task, encode
+from crawler.transport.protocol import RawResponse
 
 _WORTH_A_REPLAY = ("exhausted", "host_down")
 

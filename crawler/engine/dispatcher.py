@@ -9,17 +9,17 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from crawler import urls
-from crawler.engine.alarm import Alarm
+from crawler.alarm import Alarm
+from crawler.calls.guard import Guard
+from crawler.domain.state import Domain
 from crawler.engine.decisions import Decisions, needs_errback
-from crawler.engine.guard import Guard
-from crawler.engine.journal import COMMIT_EVERY, Journal
-from crawler.engine.options import RunOptions
 from crawler.engine.page_limits import OVER_THE_LIMIT
 from crawler.engine.worker import Worker
 from crawler.errors import CrawlError, Failure
+from crawler.journal.journal import COMMIT_EVERY, Journal
+from crawler.options import RunOptions
 from crawler.policy.attempts import mark_safe_post
 from crawler.policy.crashes import ALONE_AFTER, after_crash
-from crawler.policy.domain import Domain
 from crawler.policy.outcomes import NOT_SENT, Dead, Decision, Requeue, Skip
 from crawler.policy.permit import Permit
 from crawler.policy.scope import Scope

@@ -6,18 +6,13 @@ import asyncio
 import math
 import time
 
-from crawler.engine.options import RunOptions
-from crawler.errors import Stop
+from crawler.journal.journal import MAX_ITEMS
+from crawler.options import RunOptions
 from crawler.store.protocol import Store
 
-MAX_ITEMS = "reached --max-items"
 MAX_TIME = "reached --max-time"
 
 _POLL = 0.1
-
-
-class StopInFetch(Stop):
-    """A hook raised `Stop` for an inline fetch. The call that waited for it is not done."""
 
 
 class EarlyStop:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from crawler.cookies.jar import Jar
 from crawler.engine.dispatcher import Dispatcher
-from crawler.engine.journal import COMMIT_EVERY, Journal
 from crawler.engine.leases import MAX_HELD, Leases
 from crawler.engine.page_limits import limit_claims
-from crawler.fetch.cookies import Jar
+from crawler.journal.journal import COMMIT_EVERY, Journal
 from crawler.scheduler import Scheduler
 from crawler.store.history import ProxyState
 from crawler.store.protocol import Claim, Store, Work

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
-from crawler.engine.alarm import Alarm
+from crawler.alarm import Alarm
 from crawler.policy.sharing import LEASE, Usage
 from crawler.scheduler import Scheduler
 from crawler.store.protocol import HostChange, HostTable

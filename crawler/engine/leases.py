@@ -8,8 +8,8 @@ from collections.abc import Awaitable
 
 from msgspec import Struct, field
 
-from crawler.engine.journal import Journal
-from crawler.policy.domain import Domain
+from crawler.domain.state import Domain
+from crawler.journal.journal import Journal
 from crawler.scheduler import Scheduler
 from crawler.store.protocol import Work
 from crawler.task import Task

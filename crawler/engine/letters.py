@@ -10,7 +10,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from crawler.config.settings import Settings
-from crawler.fetch.transport import RawResponse
 from crawler.masking import mask_text
 from crawler.policy.diversions import diverted_to
 from crawler.policy.outcomes import Dead, Skip
@@ -19,6 +18,7 @@ from crawler.scheduler import Scheduler
 from crawler.store.letters import MAX_PAGE_SIZE, Letter
 from crawler.store.protocol import Diversion
 from crawler.task import Attempt, Task, encode, storable
+from crawler.transport.protocol import RawResponse
 
 _LOGGED = 10  # for each reason; the rest are logged with -v
 

@@ -7,22 +7,19 @@ import logging
 import time
 from collections.abc import Awaitable
 
+from crawler.alarm import Alarm
+from crawler.calls.callbacks import Callbacks
+from crawler.calls.guard import Call, Guard, Raised, StopInFetch
 from crawler.config.units import format_duration
-from crawler.engine.alarm import Alarm
-from crawler.engine.callbacks import Callbacks
 from crawler.engine.decisions import Decisions
-from crawler.engine.early_stop import StopInFetch
-from crawler.engine.guard import Call, Guard, Raised
-from crawler.engine.journal import Journal
 from crawler.engine.leases import Leases
-from crawler.engine.memory import LARGE_BODY, MemoryBudget
-from crawler.engine.options import RunOptions
-from crawler.engine.rendering import Rendering
 from crawler.errors import Retry, Stop, one_line, user_traceback
 from crawler.fetch.cache import Cache, Stored
 from crawler.fetch.fetcher import Fetcher
-from crawler.fetch.transport import RawResponse
+from crawler.journal.journal import Journal
 from crawler.masking import mask_text
+from crawler.memory import LARGE_BODY, MemoryBudget
+from crawler.options import RunOptions
 from crawler.parsing import PARSE_TIMEOUT, Parsers, is_large_page
 from crawler.policy.outcomes import (
     AGAIN,
@@ -40,11 +37,13 @@ from crawler.policy.outcomes import (
 from crawler.policy.permit import Permit
 from crawler.policy.redirects import history
 from crawler.policy.retry import retry_settings
+from crawler.render.rendering import Rendering
 from crawler.request import Request, from_spec
 from crawler.response import Response
 from crawler.scheduler import Scheduler
 from crawler.store.protocol import Store
 from crawler.task import ROBOTS, Attempt, Task
+from crawler.transport.protocol import RawResponse
 
 _SLOW_RATE = 1.0  # requests a second
 _HOOK_PATIENCE = 0.02

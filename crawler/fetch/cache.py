@@ -18,11 +18,11 @@ from multidict import CIMultiDict, CIMultiDictProxy
 from crawler import urls
 from crawler.config.settings import Settings
 from crawler.errors import CrawlError
-from crawler.fetch.transport import RawResponse
 from crawler.policy.logins import Logins
 from crawler.policy.outcomes import REDIRECTS, Kind, Outcome
 from crawler.request import request_key
 from crawler.task import Task
+from crawler.transport.protocol import RawResponse
 
 FORMAT = 1
 

@@ -8,11 +8,14 @@ import math
 from collections.abc import Awaitable, Callable
 
 from crawler.config.units import format_size
-from crawler.fetch.deadline import Clock, Deadline
 from crawler.fetch.decoding import Decoder
 from crawler.fetch.download import PartFile
-from crawler.fetch.http1.pool import Http1Transport
-from crawler.fetch.transport import (
+from crawler.policy import scope
+from crawler.policy.outcomes import REDIRECTS, Kind, Outcome
+from crawler.task import SAFE_METHODS
+from crawler.transport.deadline import Clock, Deadline
+from crawler.transport.http1.pool import Http1Transport
+from crawler.transport.protocol import (
     BAD_CREDENTIALS,
     Connection,
     Fault,
@@ -20,9 +23,6 @@ from crawler.fetch.transport import (
     RawResponse,
     Transport,
 )
-from crawler.policy import scope
-from crawler.policy.outcomes import REDIRECTS, Kind, Outcome
-from crawler.task import SAFE_METHODS
 
 _RETRY_AFTER_BODY_WAIT = 0.25
 _WORTH_DRAINING = 2**14  # reading this much of an unwanted body is cheaper than reconnecting

@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 
 import brotli
 
-from crawler.fetch.transport import Fault
 from crawler.policy.outcomes import Kind
+from crawler.transport.protocol import Fault
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from crawler.errors import CrawlError
-from crawler.fetch.transport import Fault
 from crawler.file_names import name_in_disposition, name_in_url, visible
 from crawler.policy.outcomes import Kind
 from crawler.request import request_key
 from crawler.task import Spec
+from crawler.transport.protocol import Fault
 
 _REMEMBERED = 20_000
 

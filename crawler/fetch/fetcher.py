@@ -10,21 +10,21 @@ from multidict import CIMultiDict
 from crawler import urls
 from crawler.config.proxy_list import parse_proxy
 from crawler.config.settings import Settings
+from crawler.cookies.jar import Cookies, Jar, owner_name
+from crawler.cookies.rfc6265 import Cookie
+from crawler.domain.robots_txt import ROBOTS_MAX_SIZE
+from crawler.domain.state import Domain
 from crawler.fetch.cache import Stored
 from crawler.fetch.client import Client
-from crawler.fetch.cookies import Cookies, Jar, owner_name
 from crawler.fetch.download import Downloads
 from crawler.fetch.headers import build_headers
-from crawler.fetch.transport import RawRequest, RawResponse
-from crawler.policy.cookies import Cookie
-from crawler.policy.domain import Domain
 from crawler.policy.identities import Identity
 from crawler.policy.logins import Logins
 from crawler.policy.outcomes import Kind, Outcome
 from crawler.policy.permit import Permit
-from crawler.policy.robots_txt import ROBOTS_MAX_SIZE
 from crawler.request import Request
 from crawler.task import READ_SITEMAP, ROBOTS, SITEMAP_MAX_SIZE, Task
+from crawler.transport.protocol import RawRequest, RawResponse
 
 
 class Fetcher:

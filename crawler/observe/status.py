@@ -8,8 +8,8 @@ from typing import Literal
 from msgspec import Struct
 
 from crawler.config.units import format_duration
+from crawler.domain.state import DomainState, decode_origin, decode_state
 from crawler.masking import mask_text, mask_value
-from crawler.policy.domain import DomainState, decode_origin, decode_state
 from crawler.store.history import OUTCOMES, RunSummary, read_runs
 from crawler.store.protocol import OWN_COUNTER, Namespace, Store, domain_namespace
 

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from crawler.masking import mask_text
-from crawler.policy.traps import Trap
+from crawler.observe.trap_finder import Trap
 from crawler.store.protocol import Store
 
 _LONGEST_EXAMPLE = 200

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from crawler.config.units import format_duration
-from crawler.policy.domain import BanCheck, Domain, Rest
+from crawler.domain.state import BanCheck, Domain, Rest
 from crawler.policy.health import Health
 from crawler.policy.identities import Identity, Pool, await_session, no_identity_left
 from crawler.policy.outcomes import AGAIN, OUR_FAULTS, Dead, Decision, Kind, Listener, Outcome

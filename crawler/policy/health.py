@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from crawler.config.units import format_duration
+from crawler.domain.breaker import RAMP
+from crawler.domain.state import DOWN_FOR, Domain, Down
 from crawler.policy.attempts import exhausted, refund
-from crawler.policy.breaker import RAMP
-from crawler.policy.domain import DOWN_FOR, Domain, Down
 from crawler.policy.outcomes import AGAIN, Decision, Kind, Listener, Outcome
 from crawler.policy.permit import Permit
 from crawler.policy.queues import Queues

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from crawler.config.proxy_list import Proxy
 from crawler.config.settings import Route
-from crawler.policy.domain import Domain
+from crawler.domain.state import Domain
 from crawler.policy.outcomes import Dead, Decision, Kind, Listener, Outcome, Requeue
 from crawler.task import Task
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from crawler.config.units import format_duration, format_rate
-from crawler.policy.domain import Domain
+from crawler.domain.state import Domain
 from crawler.policy.outcomes import Kind, Listener, Outcome
 from crawler.policy.permit import Permit
 

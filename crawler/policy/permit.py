@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from crawler.policy.domain import BanCheck, Domain, Origin
+from crawler.domain.state import BanCheck, Domain, Origin
 from crawler.policy.identities import Identity
 from crawler.task import Task
 

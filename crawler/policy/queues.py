@@ -10,7 +10,7 @@ from heapq import heapify, heappop, heappush
 
 from crawler import urls
 from crawler.config.settings import Settings
-from crawler.policy.domain import Domain
+from crawler.domain.state import Domain
 from crawler.policy.outcomes import AGAIN, Decision, Requeue
 from crawler.policy.redirects import start_over
 from crawler.task import Task

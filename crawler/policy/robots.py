@@ -6,8 +6,9 @@ from random import Random
 
 from crawler import urls
 from crawler.config.units import format_duration
+from crawler.domain.robots_txt import RobotsTxt, decode, whole_lines
+from crawler.domain.state import DOWN_FOR, Domain, Down, Origin, OriginState
 from crawler.policy.attempts import gave_up
-from crawler.policy.domain import DOWN_FOR, Domain, Down, Origin, OriginState
 from crawler.policy.limiter import Limiter
 from crawler.policy.outcomes import (
     DISALLOWED,
@@ -23,7 +24,6 @@ from crawler.policy.outcomes import (
 from crawler.policy.permit import Permit
 from crawler.policy.queues import Queues
 from crawler.policy.retry import backoff
-from crawler.policy.robots_txt import RobotsTxt, decode, whole_lines
 from crawler.task import ROBOTS, Attempt, Spec, Task
 
 ROBOTS_LIFETIME = 86400.0

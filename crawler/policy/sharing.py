@@ -12,8 +12,8 @@ from enum import Enum, auto
 
 from msgspec import Struct, field
 
-from crawler.policy.bucket import Bucket
-from crawler.policy.domain import Domain
+from crawler.domain.bucket import Bucket
+from crawler.domain.state import Domain
 from crawler.policy.permit import Permit
 
 LEASE = 10.0  # a process that is silent for so long holds no slot any more

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from playwright.async_api import Error as BrowserError
 
 from crawler import urls
-from crawler.fetch.cookies import Jar
-from crawler.policy.cookies import Cookie, parse_set_cookie
+from crawler.cookies.jar import Jar
+from crawler.cookies.rfc6265 import Cookie, parse_set_cookie
 from crawler.render.visit import BrowserCookies
 from crawler.response import Response
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 
 from w3lib.encoding import html_to_unicode
 
-from crawler.fetch.transport import RawResponse
 from crawler.render.devtools import Message
 from crawler.render.visit import SubRequest
+from crawler.transport.protocol import RawResponse
 
 # These describe the bytes on the wire, or invite the browser to make connections of its own.
 _OF_THE_WIRE = frozenset(

@@ -7,11 +7,10 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from crawler import urls
+from crawler.cookies.jar import Jar, owner_name
+from crawler.cookies.rfc6265 import is_same_site
 from crawler.errors import Failure
-from crawler.fetch.cookies import Jar, owner_name
-from crawler.fetch.transport import RawResponse
 from crawler.masking import mask_text
-from crawler.policy.cookies import is_same_site
 from crawler.policy.identities import IDENTITY_LOST
 from crawler.policy.outcomes import REDIRECTS
 from crawler.policy.redirects import next_hop
@@ -22,6 +21,7 @@ from crawler.render.visit import BrowserCookies, RenderFailed, SubRequest
 from crawler.response import Response
 from crawler.scheduler import Scheduler
 from crawler.task import RESOURCE, SAFE_METHODS, Resource, Spec, Task
+from crawler.transport.protocol import RawResponse
 
 MAX_PAGE_BYTES = 256 * 2**20  # of all that one page loads
 OTHER_DOMAIN_WAIT = 5.0  # for an answer from another domain, apart from waiting for its rate

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from crawler.fetch.transport import RawResponse
 from crawler.task import RenderSpec
+from crawler.transport.protocol import RawResponse
 
 
 class RenderFailed(Exception):

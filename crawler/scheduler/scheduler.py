@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from crawler import urls
 from crawler.config.settings import Settings
 from crawler.config.units import format_duration
+from crawler.domain.state import Domain, Down
 from crawler.policy.attempts import exhausted
 from crawler.policy.bans import Bans
-from crawler.policy.domain import Domain, Down
 from crawler.policy.health import Health
 from crawler.policy.identities import Identity, Pool
 from crawler.policy.limiter import Limiter

@@ -25,7 +25,7 @@ from scrapy.utils.asyncgen import as_async_generator
 from twisted.python.failure import Failure as TwistedFailure
 
 from crawler import urls
-from crawler.engine.guard import CALL
+from crawler.calls.guard import CALL
 from crawler.errors import CrawlError, Failure, Retry, Stop, one_line
 from crawler.items import InvalidItem
 from crawler.request import Request, from_spec, link, request_key

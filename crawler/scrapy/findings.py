@@ -9,8 +9,8 @@ from pathlib import Path
 from scrapy.extensions.closespider import CloseSpider
 from scrapy.settings import Settings
 
-from crawler.engine.options import RunOptions
 from crawler.errors import UsageError
+from crawler.options import RunOptions
 from crawler.scrapy.bridge import Bridge
 from crawler.scrapy.components import replace, taken_over
 from crawler.scrapy.feeds import feed_findings, feed_outputs

@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
+from crawler.domain import robots_txt
 from crawler.errors import UsageError
 from crawler.masking import mask_text
-from crawler.policy import robots_txt
 from crawler.request import Request
 from crawler.response import Response
 from crawler.spider import Spider

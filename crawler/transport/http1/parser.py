@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from crawler.fetch.http1.head import Head, not_http, parse_head, past_limit
-from crawler.fetch.transport import Fault
 from crawler.policy.outcomes import Kind
+from crawler.transport.http1.head import Head, not_http, parse_head, past_limit
+from crawler.transport.protocol import Fault
 
 MAX_HEAD_SIZE = 256 * 1024
 MAX_CHUNK_LINE = 16 * 1024

@@ -14,10 +14,10 @@ import traceback
 import aiohttp
 
 from crawler.config.proxy_list import Proxy
-from crawler.fetch.http1.resolver import NO_ADDRESS
-from crawler.fetch.http1.tls_errors import closed_handshake, tls_fault
-from crawler.fetch.transport import BAD_CREDENTIALS, Fault, RawRequest
 from crawler.policy.outcomes import Kind
+from crawler.transport.http1.resolver import NO_ADDRESS
+from crawler.transport.http1.tls_errors import closed_handshake, tls_fault
+from crawler.transport.protocol import BAD_CREDENTIALS, Fault, RawRequest
 
 NETWORK_ERRORS = (
     aiohttp.ClientError,

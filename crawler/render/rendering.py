@@ -12,13 +12,12 @@ from msgspec.structs import replace
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from crawler import urls
+from crawler.calls.callbacks import Callbacks
+from crawler.calls.guard import Call, Guard
 from crawler.config.settings import Settings
+from crawler.cookies.jar import Jar, owner_name
 from crawler.empty_shell import is_empty_shell
-from crawler.engine.callbacks import Callbacks
-from crawler.engine.guard import Call, Guard
-from crawler.engine.journal import Journal
-from crawler.fetch.cookies import Jar, owner_name
-from crawler.fetch.transport import RawResponse
+from crawler.journal.journal import Journal
 from crawler.parsing import is_large_page
 from crawler.policy.outcomes import AGAIN, Dead, Decision, Kind, Outcome
 from crawler.policy.permit import Permit
@@ -26,6 +25,7 @@ from crawler.policy.scope import Scope
 from crawler.response import HTML_TYPES, Response, media_type
 from crawler.scheduler import Scheduler
 from crawler.task import READ_SITEMAP, RESOURCE, Attempt, Hop, RenderSpec, Task
+from crawler.transport.protocol import RawResponse
 
 if TYPE_CHECKING:
     from crawler.render.network import Gateway

@@ -8,8 +8,8 @@ import socket
 
 from aiohttp.client_proto import ResponseHandler
 
-from crawler.fetch.http1.parser import ResponseParser
-from crawler.fetch.transport import Fault
+from crawler.transport.http1.parser import ResponseParser
+from crawler.transport.protocol import Fault
 
 _MAX_UNREAD = 2**19
 

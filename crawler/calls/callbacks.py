@@ -15,14 +15,13 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from crawler import urls
+from crawler.calls.guard import Call, Guard, Raised, StopInFetch
+from crawler.calls.output import OutputBuffer, Slice
 from crawler.changes.records import START, Doubt
 from crawler.config.proxy_list import parse_proxy
-from crawler.engine.early_stop import StopInFetch
-from crawler.engine.guard import Call, Guard, Raised
-from crawler.engine.journal import Journal
-from crawler.engine.output import OutputBuffer, Slice
 from crawler.errors import Failure, SpiderError, Stop, one_line
 from crawler.items import InvalidItem, describe, is_item, outputs, validated
+from crawler.journal.journal import Journal
 from crawler.request import Download, Request, Seed, clean_url, from_spec, to_spec
 from crawler.response import Response
 from crawler.spider import Sink, Spider, overrides

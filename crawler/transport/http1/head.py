@@ -9,8 +9,8 @@ from aiohttp import hdrs
 from msgspec import Struct
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 
-from crawler.fetch.transport import Fault
 from crawler.policy.outcomes import Kind
+from crawler.transport.protocol import Fault
 
 MAX_HEADERS = 1000
 

@@ -15,12 +15,12 @@ from weakref import WeakSet
 
 from msgspec import Struct
 
-from crawler.errors import CrawlError, is_from_a_signal
+from crawler.errors import CrawlError, Stop, is_from_a_signal
 from crawler.masking import mask_text
 from crawler.task import INLINE, Role
 
 if TYPE_CHECKING:
-    from crawler.engine.counters import Counters
+    from crawler.calls.counters import Counters
 
 LONG_CALL = 10.0  # seconds, after which a call is warned of, or cancelled if the run is stopping
 
@@ -62,6 +62,10 @@ class Raised(Exception):
 
     def __init__(self, error: BaseException) -> None:
         self.error = error
+
+
+class StopInFetch(Stop):
+    """A hook raised `Stop` for an inline fetch. The call that waited for it is not done."""
 
 
 CALL: ContextVar[Call] = ContextVar("call")

@@ -12,9 +12,9 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from aiohttp.resolver import AsyncResolver
 
 from crawler import urls
-from crawler.fetch.transport import Fault, RawRequest
 from crawler.policy import scope
 from crawler.policy.outcomes import Kind
+from crawler.transport.protocol import Fault, RawRequest
 
 # aiohttp passes nothing of ours to a connector or a resolver.
 CONNECTING: ContextVar[RawRequest] = ContextVar("connecting")

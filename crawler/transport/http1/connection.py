@@ -13,11 +13,11 @@ import aiohttp
 from aiohttp.connector import Connection
 from multidict import CIMultiDict
 
-from crawler.fetch.http1.errors import exchange_fault, invalid
-from crawler.fetch.http1.parser import ResponseParser
-from crawler.fetch.http1.receiver import Receiver
-from crawler.fetch.transport import Fault, RawRequest, RawResponse
 from crawler.task import SAFE_METHODS
+from crawler.transport.http1.errors import exchange_fault, invalid
+from crawler.transport.http1.parser import ResponseParser
+from crawler.transport.http1.receiver import Receiver
+from crawler.transport.protocol import Fault, RawRequest, RawResponse
 
 _CONTROL = bytes([*range(9), *range(10, 32), 127])
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Container, Mapping
+from collections.abc import Container
 from typing import Any
 
 from crawler import urls
+from crawler.calls.guard import Call
 from crawler.changes.records import Doubt, PageRecord, page_id
-from crawler.engine.guard import Call
-from crawler.engine.journal import Journal
-from crawler.engine.options import RunOptions
 from crawler.items import InvalidItem, encode_item
+from crawler.journal.entry import Entry
+from crawler.journal.journal import Journal
+from crawler.options import RunOptions
 from crawler.policy.attempts import mark_safe_post
 from crawler.policy.scope import Scope
 from crawler.request import (
@@ -24,29 +25,23 @@ from crawler.request import (
     request_key,
     to_spec,
 )
-from crawler.store.protocol import OWN_COUNTER, CallbackOutput, Row
+from crawler.store.protocol import Row
 from crawler.task import Task, encode
 
 Slice = tuple[int, int | None]  # of a call's items, by their places
 
 
-class OutputBuffer:
+class OutputBuffer(Entry):
     def __init__(
         self, options: RunOptions, scope: Scope, journal: Journal, call: Call, only: Slice | None
     ) -> None:
-        self.output = CallbackOutput()
-        self.keys: set[str] = set()  # the duplicate keys of its requests
-        self.counts: dict[str, int] = {}
-        self.duplicates = 0
-        self.stop_reason: str | None = None  # if the call raised Stop
+        # Under --max-depth a known link is no duplicate if this is a shorter way to it.
+        self._notes_depth = options.max_depth is not None and call.depth <= options.max_depth
+        super().__init__(journal.seen_at(call.depth) if self._notes_depth else journal.seen)
         self.invalid: list[tuple[Slice, str, str | None]] = []  # which items, why, and the item
         self._options, self._scope, self._journal, self._call = options, scope, journal, call
         self._only = only  # a replay for an invalid item must not repeat the page's other output
         self._items = 0
-        self.links_only = False  # another call has had the page's items, and counted for it
-        # Under --max-depth a known link is no duplicate if this is a shorter way to it.
-        self._notes_depth = options.max_depth is not None and call.depth <= options.max_depth
-        self.seen = journal.seen_at(call.depth) if self._notes_depth else journal.seen
         self._links: dict[str, None] | None = {} if journal.repeats else None
 
     @property
@@ -70,16 +65,6 @@ class OutputBuffer:
         if depth is not None:
             output.depths = output.depths or {}
             output.depths[key] = depth
-
-    def count(self, name: str) -> None:
-        self.counts[name] = self.counts.get(name, 0) + 1
-
-    def add_counts(self, counts: Mapping[str, int] | None) -> None:
-        """Of the spider's own counters."""
-        if counts and not self.links_only:
-            totals = self.output.counts = self.output.counts or {}
-            for name, amount in counts.items():
-                totals[OWN_COUNTER + name] = totals.get(OWN_COUNTER + name, 0) + amount
 
     def end_item(self) -> None:
         if self._only:

@@ -10,10 +10,10 @@ from msgspec import Struct, field
 
 from crawler.config.models import DomainSettings
 from crawler.config.settings import Route
-from crawler.policy.breaker import Breaker
-from crawler.policy.bucket import Bucket
-from crawler.policy.pace import Pace
-from crawler.policy.robots_txt import RobotsTxt
+from crawler.domain.breaker import Breaker
+from crawler.domain.bucket import Bucket
+from crawler.domain.pace import Pace
+from crawler.domain.robots_txt import RobotsTxt
 from crawler.task import Attempt, Spec, Task, encode
 
 DOWN_FOR = 600.0  # after this, links to a host that was given up get a new chance

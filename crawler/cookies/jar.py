@@ -11,7 +11,7 @@ from functools import lru_cache
 import msgspec
 
 from crawler import urls
-from crawler.policy.cookies import Cookie, cookies_for, parse_set_cookie
+from crawler.cookies.rfc6265 import Cookie, cookies_for, parse_set_cookie
 from crawler.store.protocol import Namespace
 from crawler.task import encode
 

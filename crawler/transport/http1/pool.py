@@ -16,11 +16,11 @@ from aiohttp.connector import Connection
 from yarl import URL
 
 from crawler.config.proxy_list import Proxy
-from crawler.fetch.deadline import Clock, Deadline
-from crawler.fetch.http1.connection import Http1Connection, basic_auth
-from crawler.fetch.http1.errors import connect_fault, may_lack_address, no_ipv6
-from crawler.fetch.http1.resolver import CONNECTING, Resolver
-from crawler.fetch.transport import Fault, RawRequest
+from crawler.transport.deadline import Clock, Deadline
+from crawler.transport.http1.connection import Http1Connection, basic_auth
+from crawler.transport.http1.errors import connect_fault, may_lack_address, no_ipv6
+from crawler.transport.http1.resolver import CONNECTING, Resolver
+from crawler.transport.protocol import Fault, RawRequest
 
 _MAX_IDLE = 512
 _OTHER_FILES = 64

@@ -10,7 +10,7 @@ import math
 
 from msgspec import Struct, field
 
-from crawler.policy.background import Background, Sample, Trial, remeasured
+from crawler.domain.background import Background, Sample, Trial, remeasured
 
 GENTLE_CUT = 0.8
 DEEP_CUT = 0.5

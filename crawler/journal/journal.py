@@ -7,13 +7,12 @@ import logging
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
 
-from crawler.engine.alarm import Alarm
-from crawler.engine.cpu import CpuMeter
-from crawler.engine.early_stop import MAX_ITEMS
+from crawler.alarm import Alarm
+from crawler.domain.state import Domain
+from crawler.journal.cpu import CpuMeter
+from crawler.journal.entry import Entry, RecentKeys
 from crawler.masking import mask_text, printable
-from crawler.policy.domain import Domain
 from crawler.policy.outcomes import Kind, Outcome
 from crawler.policy.permit import Permit
 from crawler.store.history import Event, latency_band, outcome_name, time_slot
@@ -29,10 +28,8 @@ from crawler.store.protocol import (
 )
 from crawler.task import Task, encode, storable
 
-if TYPE_CHECKING:
-    from crawler.engine.output import OutputBuffer
-
 COMMIT_EVERY = 0.05
+MAX_ITEMS = "reached --max-items"
 
 _URGENT = 10**12 + 1  # above any priority that a spider can give
 _DEPTHS_KEPT = 4
@@ -41,23 +38,6 @@ _NEVER_REACHED_THE_SITE = (Kind.RECALLED, Kind.PRIVATE, Kind.LOCAL_FAULT, Kind.P
 _GOOD_NEWS = ("closed", "restored", "background", "lifted", "crawl_delay", "check", "config")
 
 log = logging.getLogger("crawler")
-
-
-class RecentKeys:
-    """A set that keeps between `size` and twice that of its latest keys."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self.young: set[str] = set()
-        self.old: set[str] = set()
-
-    def __contains__(self, key: str) -> bool:
-        return key in self.young or key in self.old
-
-    def update(self, keys: set[str]) -> None:
-        self.young |= keys
-        if len(self.young) >= self._size:
-            self.young, self.old = set(), self.young
 
 
 class Journal:
@@ -110,7 +90,7 @@ class Journal:
     def complete(
         self,
         task: Task,
-        buffer: OutputBuffer | None = None,
+        entry: Entry | None = None,
         extra: CallbackOutput | None = None,
         skip: str | None = None,
         diversion: Diversion | None = None,
@@ -118,13 +98,13 @@ class Journal:
         """End a request, with all that came of it. That is built first, so this cannot fail."""
         self._batch.finished.append(task.id)
         if self._hook_counts and (counts := self._hook_counts.pop(task.id, None)):
-            if buffer:
-                buffer.add_counts(counts)
+            if entry:
+                entry.add_counts(counts)
             elif skip != "duplicate":
                 self.count_own(counts)
-        if buffer:
-            self.add(buffer)
-            self.pages += buffer.output.is_page
+        if entry:
+            self.add(entry)
+            self.pages += entry.output.is_page
         if extra:
             self._batch.outputs.append(extra)
         if diversion:
@@ -137,22 +117,22 @@ class Journal:
         if record:
             self._batch.outputs.append(CallbackOutput(record=record))
 
-    def add(self, buffer: OutputBuffer) -> None:
-        output, totals = buffer.output, self._batch.counts["total"]
+    def add(self, entry: Entry) -> None:
+        output, totals = entry.output, self._batch.counts["total"]
         self._batch.outputs.append(output)
         if output.key is None:  # with a key, the job may yet drop all of it
-            self.seen.update(buffer.keys)
-            if buffer.seen is not self.seen:
-                buffer.seen.update(buffer.keys)
+            self.seen.update(entry.keys)
+            if entry.seen is not self.seen:
+                entry.seen.update(entry.keys)
             if self._items_left is not None:  # sooner than the job's own count can tell
                 self._items_left -= len(output.items)
-        if buffer.stop_reason:
-            self.stop(buffer.stop_reason)
+        if entry.stop_reason:
+            self.stop(entry.stop_reason)
         elif self._items_left is not None and self._items_left <= 0:
             self.stop(MAX_ITEMS)
-        totals["skip:duplicate"] += buffer.duplicates
-        if buffer.counts:
-            totals.update(buffer.counts)
+        totals["skip:duplicate"] += entry.duplicates
+        if entry.counts:
+            totals.update(entry.counts)
         self._size += len(output.rows) + len(output.items)
         if self._size > _BIG_BATCH:
             self.alarm.ring()

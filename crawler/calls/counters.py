@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from crawler.engine.guard import CALL
+from crawler.calls.guard import CALL
 from crawler.masking import mask_text, printable
 
 MOST_COUNTERS = 200

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ssl
 
-from crawler.fetch.transport import RawRequest
 from crawler.policy.outcomes import Kind
+from crawler.transport.protocol import RawRequest
 
 # OpenSSL's X509_V_ERR numbers.
 _UNKNOWN_ISSUER = (2, 18, 19, 20, 21)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import msgspec
 
-from crawler.engine.journal import Journal
+from crawler.journal.journal import Journal
 from crawler.spider import Spider
 from crawler.store.protocol import Namespace
 from crawler.task import encode

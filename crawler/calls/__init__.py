@@ -1,0 +1,1 @@
+"""Calls of users' code, and what they yield."""

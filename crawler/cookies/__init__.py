@@ -1,0 +1,1 @@
+"""Cookies: their rules, and the jar that keeps them with the job."""

@@ -1,0 +1,1 @@
+"""What is known of one domain. The rules in `policy` read and change it."""
