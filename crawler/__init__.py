@@ -40,8 +40,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "calls.counters": ("count",),
     "embedding": ("Result", "crawl", "run"),
-    "engine.counters": ("count",),
     "errors": ("CrawlError", "Failure", "Retry", "Stop"),
     "request": ("Download", "Render", "Request"),
     "response": ("Response",),
