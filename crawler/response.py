@@ -13,15 +13,22 @@ from typing import Any
 import can_ada
 from multidict import CIMultiDict, CIMultiDictProxy
 from selectolax.lexbor import LexborNode
-from w3lib.encoding import html_to_unicode
+from w3lib.encoding import html_encoding, html_to_unicode
 
 from crawler import forms, urls
 from crawler.lazy import lazy
 from crawler.masking import mask_text
-from crawler.request import Callback, DeadLink, Form, Request, link
+from crawler.request import Callback, DeadLink, Form, PlainLink, Request
 from crawler.selector.fragment import STARTS_AS_FRAGMENT, parse_fragment
 from crawler.selector.lexbor import attribute_values, link_targets, parse_html
-from crawler.selector.selection import Document, Found, Selector, SelectorList, search_page
+from crawler.selector.selection import (
+    Document,
+    Found,
+    Selector,
+    SelectorList,
+    search_by_css,
+    search_by_xpath,
+)
 
 HTML_TYPES = frozenset({"text/html", "application/xhtml+xml"})
 
@@ -98,11 +105,11 @@ class Response:
 
     @property
     def text(self) -> str:
-        return self._decoded[1]
+        return self._text
 
     @property
     def encoding(self) -> str:
-        return self._decoded[0]
+        return self._encoding
 
     def json(self) -> Any:
         # A <meta> inside one of its strings must not set the encoding of JSON.
@@ -112,10 +119,11 @@ class Response:
         return json.loads(self.text)
 
     def css(self, query: str) -> SelectorList:
-        return search_page(self._selector, query)
+        return search_by_css(self._selector, query)
 
     def xpath(self, query: str, **variables: Any) -> SelectorList:
-        return self._xpath_selector.xpath(query, **variables)
+        page = self._xpath_selector
+        return page.xpath(query, **variables) if variables else search_by_xpath(page, query)
 
     def visible_text(self) -> str:
         """The words that a reader sees, without scripts and styles."""
@@ -144,7 +152,7 @@ class Response:
 
     def urljoin(self, href: str) -> str:
         """A link as an absolute URL. One that cannot be resolved comes back as it is."""
-        return urls.join(self._base, href, self.encoding)
+        return urls.join(self._base, href, self._encoding)
 
     def follow(self, url: Link, callback: Callback | None = None, **options: Any) -> Request:
         """A request for a link: a relative URL, or a selection of an `<a>` or an attribute."""
@@ -200,7 +208,7 @@ class Response:
         target, fields = forms.fill(self.text, self.url, css, values, click)
         target["method"] = options.get("method") or target["method"]
         url = self.urljoin(target["action"]).partition("#")[0] if target["action"] else self.url
-        arguments = forms.submission(url, target, fields, self.encoding)
+        arguments = forms.submission(url, target, fields, self._encoding)
         headers = arguments["headers"] | dict(options.pop("headers", {}))
         if self.request.session:
             arguments["session"] = self.request.session
@@ -212,23 +220,32 @@ class Response:
     def _follow(
         self, hrefs: Collection[str | None], callback: Callback | None, options: dict[str, Any]
     ) -> Iterator[Request]:
-        found = urls.resolve_all(self._base, hrefs, self.encoding)
+        found, new = urls.resolve_all(self._base, hrefs, self._encoding), object.__new__
         for href, url in zip(hrefs, found, strict=True):
             if url is None:
                 yield DeadLink(href or "", callback, **options)
             elif options:
                 yield Request(url, callback, **options)
             else:
-                yield link(url, callback)
+                request = new(PlainLink)  # as `link` does, whose call would cost as much again
+                request.url = request._valid = url
+                request.callback = callback
+                yield request
 
     @lazy
-    def _decoded(self) -> tuple[str, str]:
-        content_type = self.headers.get("Content-Type")
-        if self.body[-5:].lower() != b"<meta":
-            return html_to_unicode(content_type, self.body)
+    def _encoding(self) -> str:
+        return html_encoding(self.headers.get("Content-Type"), self.body + self._padding)
+
+    @lazy
+    def _text(self) -> str:
+        padding = self._padding
+        text = html_to_unicode(self.headers.get("Content-Type"), self.body + padding)[1]
+        return text.removesuffix(padding.decode())
+
+    @property
+    def _padding(self) -> bytes:
         # w3lib's search for a charset panics when this tag's name is the last thing in a page.
-        encoding, text = html_to_unicode(content_type, self.body + b" ")
-        return encoding, text.removesuffix(" ")
+        return b" " if self.body[-5:].lower() == b"<meta" else b""
 
     @lazy
     def _is_xml(self) -> bool:
@@ -246,14 +263,14 @@ class Response:
     @property
     def _markup(self) -> str | bytes:
         """Lexbor reads UTF-8, so a body that is just that is not encoded again."""
-        is_plain = self.encoding == "utf-8" and not self.body.startswith(BOM_UTF8)
+        is_plain = self._encoding == "utf-8" and not self.body.startswith(BOM_UTF8)
         return self.body if is_plain else self.text
 
     @lazy
     def _selector(self) -> Selector:
         if self._is_xml:
             return self._xpath_selector
-        return Found(self._html, Document(self._html, False, self.url, self.encoding))
+        return Found(self._html, Document(self._html, False, self.url, self._encoding))
 
     @lazy
     def _xpath_selector(self) -> Selector:
@@ -261,18 +278,27 @@ class Response:
 
         # lxml's own parse, so that paths written for Scrapy meet the tree that they expect.
         root = xpath.parse_xml(self.text) if self._is_xml else xpath.parse_html(self.text)
-        return Found(root, Document(None, self._is_xml, self.url, self.encoding))
+        return Found(root, Document(None, self._is_xml, self.url, self._encoding))
 
     @lazy
     def _base(self) -> can_ada.URL:
         page = can_ada.parse(self.url)
-        if media_type(self.headers) in HTML_TYPES or "_html" in self.__dict__:
-            # A stray element can end <head> early. Only then is the whole page searched.
-            tree = self._html.parser
-            place = tree if _BASE_TAG.search(self.body, 0, 8192) else tree.head or tree
-            for href in attribute_values(place.css("base"), "href")[:1]:
-                return can_ada.parse(urls.resolve(page, href, self.encoding) or self.url)
+        if href := self._base_href():
+            return can_ada.parse(urls.resolve(page, href, self._encoding) or self.url)
         return page
+
+    def _base_href(self) -> str | None:
+        if "_html" not in self.__dict__:
+            # A spider that uses only XPath needs no second tree to learn that there is no <base>.
+            is_searchable = not self._encoding.startswith(("utf-16", "iso2022"))
+            if media_type(self.headers) not in HTML_TYPES or (
+                is_searchable and not _BASE_TAG.search(self.body)
+            ):
+                return None
+        # A stray element can end <head> early. Only then is the whole page searched.
+        tree = self._html.parser
+        place = tree if _BASE_TAG.search(self.body, 0, 8192) else tree.head or tree
+        return next(iter(attribute_values(place.css("base"), "href")), None)
 
 
 def _href(link: Link) -> str | None:

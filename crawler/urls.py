@@ -18,7 +18,10 @@ _SCHEMES = ("http://", "https://")
 _ESCAPE = re.compile(r"%[0-9a-fA-F]{2}")
 _UNRESERVED = frozenset(string.ascii_letters + string.digits + "-._~")
 # Such a link means the same on every page of a folder, in any encoding.
-_HAS_PATH = re.compile(r"(https?://[!-~]|[\w./])[!-9;-~]{0,300}", re.ASCII)
+_HAS_PATH = re.compile(r"(https?://[!-~]|[\w./])[!-9;-~]{0,300}", re.ASCII).fullmatch
+_ROOTED = ("/", *_SCHEMES)  # and then on every page of its site
+_IS_FILE_NAME = re.compile(r"\w[\w.-]{0,300}", re.ASCII).fullmatch  # which needs no parser
+_SHORT = 300
 _REMEMBERED_LINKS = 2048
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
 
@@ -59,22 +62,27 @@ def join(base: can_ada.URL, href: str, encoding: str) -> str:
 
 
 def resolve_all(base: can_ada.URL, hrefs: Iterable[str | None], encoding: str) -> list[str | None]:
-    """`resolve` for a page's links. The pages of one folder share most of theirs."""
-    known = _links_from((base + ".").href)
+    """`resolve` for a page's links. The pages of one site share most of theirs."""
+    folder = (base + ".").href
+    of_site, of_folder = _links_from(folder[: folder.find("/", 8)]), _links_from(folder)
 
     def learn(href: str | None) -> str | None:
         if href is None:
             return None
-        url = resolve(base, href, encoding)
-        if len(known) < _REMEMBERED_LINKS and url and len(url) < 300 and _HAS_PATH.fullmatch(href):
+        if _IS_FILE_NAME(href) and len(folder) < _SHORT:
+            url: str | None = folder + href
+        elif not ((url := resolve(base, href, encoding)) and _HAS_PATH(href)):
+            return url
+        known = of_site if href.startswith(_ROOTED) else of_folder
+        if len(known) < _REMEMBERED_LINKS and url and len(url) < _SHORT:
             known[href] = url
         return url
 
-    return [known.get(href) or learn(href) for href in hrefs]
+    return [of_folder.get(href) or of_site.get(href) or learn(href) for href in hrefs]
 
 
 @lru_cache(maxsize=32)
-def _links_from(folder: str) -> dict[str | None, str]:
+def _links_from(place: str) -> dict[str | None, str]:
     return {}
 
 

@@ -87,6 +87,64 @@ def test_any_selector_on_any_tree_agrees_with_parsel(trees, selectors, scope):
     assert ours.css(scope).css(query).getall() == theirs.css(scope).css(query).getall()
 
 
+TESTS = st.sampled_from(
+    ["", "", "", "[1]", "[last()]", "[@title]", "[@class='x']", "[contains(@class, 'y')]", "[b]",
+    "[@class][2]", "[2][@class]", "[position() > 1]", "[count(*)]", "[count(*) = 1]", "[b[1]]",
+    "[not(@title) and @class]", "[text()='one']", "[@title='][' or @class]", "[has-class('x')]",
+    "[string-length(@title)]", "[(@title='t') + 1]"]
+)  # fmt: skip
+STEPS = st.builds(
+    "{}{}{}".format,
+    st.sampled_from(["//", "//", "//", "/", "/following-sibling::", "/ancestor::", "/../"]),
+    TAGS | st.just("*"),
+    TESTS,
+)
+PATHS = st.builds(
+    "{}{}{}".format,
+    st.sampled_from(["", "."]),
+    st.lists(STEPS, min_size=1, max_size=2).map("".join),
+    st.sampled_from(["/text()", "//text()", "/text()[last()]", "/@class", "//@title", "/@*", ""]),
+)
+
+
+@settings(derandomize=True, max_examples=400, deadline=None)
+@given(st.lists(TREES, min_size=2, max_size=5), st.lists(PATHS, min_size=5, max_size=5))
+def test_any_path_on_any_tree_agrees_with_parsel(trees, paths):
+    html = f"<html><body><div>{''.join(trees)}</div></body></html>"
+    ours, theirs = Response.from_html(html), parsel.Selector(html)
+    for path in paths:
+        assert ours.xpath(path).get() == theirs.xpath(path).get()
+        assert ours.xpath(path).getall() == theirs.xpath(path).getall()
+        assert ours.xpath("//b").xpath(path).getall() == theirs.xpath("//b").xpath(path).getall()
+
+
+@pytest.mark.parametrize(
+    ("html", "path", "first"),
+    [
+        ("<b><b>inner</b>outer</b>", "//b/text()", "inner"),
+        ("<b></b><b>second</b>", "//b/text()", "second"),
+        ("<svg><text x=1>a</text></svg>", "//svg/text[@x]", '<text x="1">a</text>'),
+        ("<b title=''></b><b title=t></b>", "//b/@title", ""),
+    ],
+)
+def test_get_gives_the_first_result_though_the_first_match_has_none(html, path, first):
+    assert Response.from_html(html).xpath(path).get() == first
+
+
+@pytest.mark.parametrize(
+    ("base", "encoding", "url"),
+    [
+        ("", "utf-8", "https://example.com/x"),
+        ("<BASE href=/a/>", "utf-8", "https://example.com/a/x"),
+        ("<base href=/a/>", "utf-16", "https://example.com/a/x"),
+    ],
+)
+def test_following_an_xpath_parses_the_page_again_only_for_a_base(base, encoding, url):
+    page = Response.from_html(f"{base}<a href=x>".encode(encoding))
+    assert [request.url for request in page.follow_all(xpath="//a")] == [url]
+    assert ("_html" in vars(page)) == bool(base)
+
+
 def test_a_selection_behaves_as_a_list():
     found = Response.from_html("<p>a</p><p>b</p>").css("p::text")
     assert Selector(text="<p>a</p><p>b</p>").xpath("//p/text()").getall() == ["a", "b"]
@@ -95,7 +153,10 @@ def test_a_selection_behaves_as_a_list():
     assert found[2:].get(default="none") == "none"
 
 
-@pytest.mark.parametrize(("method", "query"), [("css", "a[::text"), ("css", ""), ("xpath", "//a[")])
+@pytest.mark.parametrize(
+    ("method", "query"),
+    [("css", "a[::text"), ("css", ""), ("xpath", "//a["), ("xpath", "//no/a[@@]/@b")],
+)
 def test_a_bad_selector_is_named(method, query):
     with pytest.raises(ValueError, match="bad") as error:
         getattr(Response.from_html("<a>"), method)(query)

@@ -22,7 +22,7 @@ from crawler.config.proxy_list import parse_proxy
 from crawler.errors import Failure, SpiderError, Stop, one_line
 from crawler.items import InvalidItem, describe, is_item, outputs, validated
 from crawler.journal.journal import Journal
-from crawler.request import Download, Request, Seed, clean_url, from_spec, to_spec
+from crawler.request import Download, PlainLink, Request, Seed, clean_url, from_spec, to_spec
 from crawler.response import Response
 from crawler.spider import Sink, Spider, overrides
 from crawler.task import FROM_HOOK, INLINE, SET_UP, Role, Task
@@ -247,8 +247,10 @@ class Callbacks:
     async def _collect(self, function: Callable[[], Any], buffer: OutputBuffer) -> None:
         result, known, count = function(), buffer.known_urls, 0
         async for output in result if inspect.isasyncgen(result) else outputs(result):
-            if isinstance(output, Request):
-                # Most links are plain duplicates, whose key is their URL, so that is asked first.
+            # Most links are plain duplicates, whose key is their URL, so that is asked first.
+            if type(output) is PlainLink and output.url in known and not output.__dict__:
+                buffer.duplicates += 1  # the spider has set none of its options
+            elif isinstance(output, Request):
                 is_special = output.dont_filter or output.body or output.session
                 is_page = output.method == "GET" and not isinstance(output, _KEYED_APART)
                 if output.url in known and is_page and not is_special:

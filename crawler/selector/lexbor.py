@@ -57,12 +57,14 @@ def link_targets(root: LexborNode, css: str) -> dict[str | None, None] | None:
     part = parse_query(css).simple
     if part is None or part.text or part.attribute or "," in part.elements or not part.elements:
         return None
+    elements = part.elements.removesuffix("[href]")
     try:
         # Half of a long page's links can lead within it, and lexbor passes over those for free.
-        nodes = root.css(f'{part.elements}[href]:not([href^="#"])')
+        nodes = root.css(f'{elements}[href]:not([href^="#"])')
     except SelectolaxError:
         return None
-    return {(node.attrs.get("href") or "").partition("#")[0]: None for node in nodes}
+    hrefs = [node.attrs.get("href") or "" for node in nodes]
+    return {href.partition("#")[0] if "#" in href else href: None for href in hrefs}
 
 
 def attribute_values(nodes: list[LexborNode], name: str) -> list[str]:

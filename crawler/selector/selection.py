@@ -5,6 +5,7 @@ from __future__ import annotations
 import re as regex
 from collections import UserList
 from collections.abc import Callable, Iterator
+from functools import cache
 from html import escape
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -236,26 +237,44 @@ class _FirstKnown(SelectorList):
     """Most selections are only asked to `get()`, so the rest of the page is searched on demand."""
 
     _first: str | None = None
-    _find_all: Callable[[], SelectorList]
+    _find_all: Callable[[str], SelectorList]
+    _query: str
 
     if not TYPE_CHECKING:
 
         @lazy
         def data(self):
-            return self._find_all().data
+            return self._find_all(self._query).data
 
     def get(self, default: Any = None) -> Any:
-        return super().get(default) if "data" in vars(self) else self._first
+        return super().get(default) if "data" in self.__dict__ else self._first
 
     def __copy__(self) -> SelectorList:  # type: ignore[override]
         return SelectorList(self.data)
 
 
-def search_page(page: Selector, css: str) -> SelectorList:
+def _first_known(first: str, find_all: Callable[[str], SelectorList], query: str) -> SelectorList:
+    found = _FirstKnown.__new__(_FirstKnown)
+    found._first, found._find_all, found._query = first, find_all, query
+    return found
+
+
+def search_by_css(page: Selector, css: str) -> SelectorList:
     query, root = parse_query(css), page._node
     first = lexbor.first_value(root, query.simple) if isinstance(root, LexborNode) else None
-    if first is None:
-        return page.css(css)
-    found = object.__new__(_FirstKnown)
-    found._first, found._find_all = first, lambda: page.css(css)
-    return found
+    return page.css(css) if first is None else _first_known(first, page.css, css)
+
+
+def search_by_xpath(page: Selector, path: str) -> SelectorList:
+    found = _xpath().first_value(page._node, path)
+    if found is None:
+        return page.xpath(path)
+    return _first_known(found[0], page.xpath, path) if found else SelectorList()
+
+
+@cache
+def _xpath() -> Any:
+    """lxml is imported on first use, and an import statement is slow to repeat."""
+    from crawler.selector import xpath
+
+    return xpath

@@ -14,6 +14,7 @@ from selectolax.lexbor import LexborNode
 
 from crawler.selector.query import Query
 from crawler.selector.xml_repair import repaired
+from crawler.selector.xpath_plan import plan
 
 Element = Any
 QUERY_ERRORS = (SelectorError, etree.XPathError)
@@ -22,10 +23,12 @@ _NAMESPACES = {"re": "http://exslt.org/regular-expressions", "set": "http://exsl
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _NOT_IN_NAME = re.compile(r"[\x00-\x20&<>/\"'{}]")
 
+_plan = lru_cache(maxsize=1024)(plan)
+
 
 def parse_html(text: str) -> Element:
     parser = etree.HTMLParser(encoding="utf-8", huge_tree=True)
-    return _root(text.replace("\x00", "").encode(), parser)
+    return _root(text.encode().replace(b"\x00", b""), parser)
 
 
 def parse_xml(text: str) -> Element:
@@ -91,16 +94,37 @@ def mirror(root: LexborNode) -> dict[int, Element]:
 
 def evaluate(element: Element, path: str, variables: dict[str, Any]) -> list[Any]:
     """Elements and strings."""
-    found = element.xpath(
-        path,
-        namespaces=_NAMESPACES,
-        extensions={(None, "has-class"): _has_class},
-        smart_strings=False,
-        **variables,
-    )
+    found = _compiled(_plan(path).path)(element, **variables)
     if isinstance(found, bool):
         return [str(int(found))]
     return found if isinstance(found, list) else [str(found)]
+
+
+def first_value(element: Element, path: str) -> list[str] | None:
+    """A list that starts as `evaluate`'s would, if the first match of the first step tells."""
+    steps = _plan(path)
+    if steps.anchor is None:
+        return None
+    try:
+        rest = _compiled(steps.rest)  # so that a mistake in it shows, though nothing matches
+        for anchor in _compiled(steps.anchor)(element):
+            return rest(anchor) or None
+    except etree.XPathError:
+        return None
+    return []
+
+
+@lru_cache(maxsize=1024)
+def _compiled(path: str) -> etree.XPath:
+    # lxml registers these again on every call, which takes longer than most searches.
+    has_prefix = "re:" in path or "set:" in path
+    return etree.XPath(
+        path,
+        namespaces=_NAMESPACES if has_prefix else None,
+        extensions={(None, "has-class"): _has_class} if "has-class" in path else None,
+        regexp=has_prefix,
+        smart_strings=False,
+    )
 
 
 def _has_class(context: Any, *names: str) -> bool:
