@@ -21,7 +21,7 @@ lint: $(VENV)/.installed-dev
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q crawler
-	$(BIN)/python benchmarks/run.py $(ONLY)
+	$(BIN)/python benchmarks/run.py $(ONLY) $(FLAGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,37 +1,26 @@
-"""Crawls `hosts` sites of `pages` pages each. A stub resolver leads them all to loopback."""
+"""Crawls `hosts` sites of `pages` pages each, all served by tree_site.py."""
 
-import socket
 import time
+from collections.abc import AsyncIterator
 
-from aiohttp.abc import AbstractResolver
+from loopback import use_in_crawler
 
-from crawler import Request, Spider
-from crawler.transport.http1 import resolver
+from crawler import Request, Response, Spider
 
-
-class Loopback(AbstractResolver):
-    async def resolve(self, host, port=0, family=socket.AF_INET):
-        found = {"hostname": host, "host": "127.0.0.1", "port": port}
-        return [found | {"family": socket.AF_INET, "proto": 0, "flags": socket.AI_NUMERICHOST}]
-
-    async def close(self):
-        pass
+use_in_crawler()
 
 
-resolver.system_resolver = Loopback
-
-
-class Bench(Spider):
+class Tree(Spider):
     port = hosts = pages = None
     work = 0  # seconds of CPU in each callback
     listed = 0  # pages that start() queues, in place of each site's first
 
-    async def start(self):
+    async def start(self) -> AsyncIterator[Request]:
         for host in range(int(self.hosts)):
             for number in range(int(self.listed) or 1):
                 yield Request(f"http://site{host}.test:{self.port}/{self.pages}/{number}")
 
-    async def parse(self, response):
+    async def parse(self, response: Response) -> AsyncIterator[object]:
         until = time.process_time() + float(self.work) if self.work else 0
         while until and time.process_time() < until:
             pass

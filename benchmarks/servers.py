@@ -1,0 +1,103 @@
+"""Starts the servers that run as processes, all on loopback."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import needs
+from processes import Process
+
+_ECHO_MODULE = Path("/usr/lib/nginx/modules/ngx_http_echo_module.so")
+
+_NGINX = """
+{modules}
+daemon off; master_process off; pid nginx.pid; error_log stderr crit;
+events {{ worker_connections {connections}; }}
+http {{
+  access_log off; sendfile on; keepalive_requests 1000000; charset utf-8;
+  types {{ text/html html; }}
+  log_format requests '$request_time $connection $request_uri';
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
+  uwsgi_temp_path .; scgi_temp_path .;
+  server {{ listen 127.0.0.1:{port} backlog=4096 {tls}; root site; {locations} }}
+}}
+"""
+_TLS = "ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem; gzip on; gzip_comp_level 1"
+# Anything but an HTML page is a 404, so that every entrant parses the same pages.
+_AT_ONCE = r"location / { return 404; } location ~ \.html$ { }"
+# Apache, too, closes an idle connection after 5 s.
+_DELAYED = """
+  access_log requests.log requests; keepalive_timeout 5s; ssl_protocols TLSv1.2 TLSv1.3;
+  location / {{ echo_sleep {latency}; echo_exec @file; }} location @file {{ }}
+"""
+
+
+@contextlib.contextmanager
+def nginx(
+    tls: bool = False, latency: float = 0, connections: int = 4096
+) -> Iterator[tuple[Process, int]]:
+    """Serves ./site, and gives the port. With a latency, it logs to requests.log."""
+    program, port = needs.program("nginx", "nginx-light"), _free_port()
+    if latency and not _ECHO_MODULE.exists():
+        raise needs.Missing.package("nginx's echo module", "libnginx-mod-http-echo")
+    config = _NGINX.format(
+        modules=f"load_module {_ECHO_MODULE};" if latency else "",
+        connections=connections,
+        port=port,
+        tls=_TLS if tls else "",
+        locations=_DELAYED.format(latency=latency) if latency else _AT_ONCE,
+    )
+    Path("nginx.conf").write_text(config)
+    words = [program, "-p", Path.cwd(), "-c", "nginx.conf", "-e", "stderr"]
+    with _trusted_certificate() if tls else contextlib.nullcontext(), Process(words) as server:
+        server.wait_until(lambda: _listens(port))
+        yield server, port
+
+
+@contextlib.contextmanager
+def tree_site(ports: int = 1) -> Iterator[list[int]]:
+    listed = Path("ports.txt")
+    listed.write_text("")
+    with Process([sys.executable, Path(__file__).with_name("tree_site.py"), ports]) as server:
+        server.wait_until(lambda: listed.read_text().endswith("\n"))
+        yield [int(port) for port in listed.read_text().split()]
+
+
+@contextlib.contextmanager
+def redis() -> Iterator[str]:
+    program, port = needs.program("redis-server", "redis-server"), _free_port()
+    words = [program, "--port", port, "--bind", "127.0.0.1", "--appendonly", "yes", "--save", ""]
+    with Process(words) as server:
+        server.wait_until(lambda: _listens(port))
+        yield f"redis://127.0.0.1:{port}/0"
+
+
+@contextlib.contextmanager
+def _trusted_certificate() -> Iterator[None]:
+    options = (
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench "
+        "-addext subjectAltName=IP:127.0.0.1,DNS:*.bench.test -keyout key.pem -out cert.pem"
+    )
+    openssl = needs.program("openssl", "openssl")
+    subprocess.run([openssl, *options.split()], check=True, capture_output=True)
+    before = dict(os.environ)
+    os.environ["SSL_CERT_FILE"] = str(Path("cert.pem").absolute())
+    try:
+        yield
+    finally:
+        del os.environ["SSL_CERT_FILE"]
+        os.environ.update(before)
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
