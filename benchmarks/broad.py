@@ -10,7 +10,7 @@ import servers
 import workloads
 from entrants import LABELS, Plan
 from options import Options
-from processes import Failed, Process, medians
+from processes import Failed, medians
 from speed import COLUMNS, measure
 from tables import Table
 
@@ -33,8 +33,8 @@ def broad(options: Options) -> Table:
     connections = 16 * concurrency + 100
     needs.open_files(connections + 200)
     (path,) = workloads.small_shop(_PAGES)
-    with servers.nginx(tls=True, latency=_LATENCY, connections=connections) as (server, port):
-        urls = [f"https://site{n}.bench.test:{port}{path}" for n in range(hosts)]
+    with servers.nginx(tls=True, latency=_LATENCY, connections=connections) as server:
+        urls = [f"https://site{n}.bench.test:{server.port}{path}" for n in range(hosts)]
         plan = Plan(urls, concurrency=concurrency, per_host=4, timeout=30, made_up_hosts=True)
         entries = {LABELS[name]: (name, plan) for name in options.chosen("crawler", "bare")}
         if "crawler" in entries:
@@ -63,10 +63,10 @@ def broad(options: Options) -> Table:
     return Table(method, [*COLUMNS, *at_the_server], rows)
 
 
-def _trial(server: Process, name: str, plan: Plan) -> Figures:
-    log, cpu_before = Path("requests.log"), server.cpu_so_far()
+def _trial(server: servers.Nginx, name: str, plan: Plan) -> Figures:
+    log, cpu_before = Path("requests.log"), server.process.cpu_so_far()
     log.write_text("")
-    speed = measure(name, plan)
+    speed = measure(server, name, plan)
     if speed.pages != _PAGES * len(plan.urls):
         raise Failed(f"{name} got {speed.pages:,} pages of {_PAGES * len(plan.urls):,}")
     robots, waited, connections = 0, 0.0, set()
@@ -76,5 +76,5 @@ def _trial(server: Process, name: str, plan: Plan) -> Figures:
             waited += float(seconds)
             connections.add(connection)
     seconds_in_all = speed.pages / speed.pages_a_second
-    busy = (server.cpu_so_far() - cpu_before) / seconds_in_all
+    busy = (server.process.cpu_so_far() - cpu_before) / seconds_in_all
     return Figures(*speed[1:], robots, len(connections), waited / seconds_in_all, busy)

@@ -34,7 +34,11 @@ class Process:
     cost: Cost  # once it has ended
 
     def __init__(
-        self, words: Sequence[object], terminal: bool = False, open_files: int = 0
+        self,
+        words: Sequence[object],
+        terminal: bool = False,
+        open_files: int = 0,
+        environment: dict[str, str] | None = None,
     ) -> None:
         self._words = [str(word) for word in words]
         self._began = time.monotonic()
@@ -44,7 +48,7 @@ class Process:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=_environment(),
+                env=_environment() | (environment or {}),
                 start_new_session=True,
             )
         self.pid = self._child.pid

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import needs
 from processes import Process
@@ -36,11 +37,15 @@ _DELAYED = """
 """
 
 
+class Nginx(NamedTuple):
+    process: Process
+    port: int
+    environment: dict[str, str]  # for its clients
+
+
 @contextlib.contextmanager
-def nginx(
-    tls: bool = False, latency: float = 0, connections: int = 4096
-) -> Iterator[tuple[Process, int]]:
-    """Serves ./site, and gives the port. With a latency, it logs to requests.log."""
+def nginx(tls: bool = False, latency: float = 0, connections: int = 4096) -> Iterator[Nginx]:
+    """Serves ./site. With a latency, it logs to requests.log."""
     program, port = needs.program("nginx", "nginx-light"), _free_port()
     if latency and not _ECHO_MODULE.exists():
         raise needs.Missing.package("nginx's echo module", "libnginx-mod-http-echo")
@@ -53,9 +58,10 @@ def nginx(
     )
     Path("nginx.conf").write_text(config)
     words = [program, "-p", Path.cwd(), "-c", "nginx.conf", "-e", "stderr"]
-    with _trusted_certificate() if tls else contextlib.nullcontext(), Process(words) as server:
-        server.wait_until(lambda: _listens(port))
-        yield server, port
+    environment = _certify() if tls else {}
+    with Process(words, environment=environment) as process:
+        process.wait_until(lambda: _listens(port))
+        yield Nginx(process, port, environment)
 
 
 @contextlib.contextmanager
@@ -76,21 +82,17 @@ def redis() -> Iterator[str]:
         yield f"redis://127.0.0.1:{port}/0"
 
 
-@contextlib.contextmanager
-def _trusted_certificate() -> Iterator[None]:
+def _certify() -> dict[str, str]:
+    """Makes a certificate, and gives the environment in which it is trusted."""
     options = (
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench "
         "-addext subjectAltName=IP:127.0.0.1,DNS:*.bench.test -keyout key.pem -out cert.pem"
     )
     openssl = needs.program("openssl", "openssl")
     subprocess.run([openssl, *options.split()], check=True, capture_output=True)
-    before = dict(os.environ)
-    os.environ["SSL_CERT_FILE"] = str(Path("cert.pem").absolute())
-    try:
-        yield
-    finally:
-        del os.environ["SSL_CERT_FILE"]
-        os.environ.update(before)
+    # Both ends use OpenSSL's own defaults, so that machines agree. Where a system's settings
+    # prefer P-384 to X25519, a handshake costs several times as much.
+    return {"SSL_CERT_FILE": str(Path("cert.pem").absolute()), "OPENSSL_CONF": os.devnull}
 
 
 def _free_port() -> int:

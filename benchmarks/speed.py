@@ -41,8 +41,8 @@ def xpath(options: Options) -> Table:
 def backlog(options: Options) -> Table:
     pages = options.scaled(1000)
     paths, rows = workloads.backlog(pages), []
-    with servers.nginx() as (_, port):
-        urls = [f"http://127.0.0.1:{port}{path}" for path in paths]
+    with servers.nginx() as server:
+        urls = [f"http://127.0.0.1:{server.port}{path}" for path in paths]
         plan = Plan(urls, per_host=32, timeout=60, watched=True)
         # The peers are left out: at their cost for a link, each would take minutes.
         for name in options.chosen("crawler", "bare"):
@@ -54,9 +54,9 @@ def backlog(options: Options) -> Table:
     return Table(method, ["", "Peak MB", "CPU seconds"], rows)
 
 
-def measure(name: str, plan: Plan, limit: float | None = None) -> Speed:
+def measure(server: servers.Nginx, name: str, plan: Plan, limit: float | None = None) -> Speed:
     """A page counts if its item has every field."""
-    with entered(name, plan) as words, Process(words) as run:
+    with entered(name, plan) as words, Process(words, environment=server.environment) as run:
         run.finish(limit)
         pages = len({item["url"] for item in items() if all(map(item.get, plan.fields))})
         if not pages:
@@ -75,10 +75,13 @@ def _compare(
     options: Options, site: str, paths: list[str], fields: dict[str, str] | None = None
 ) -> Table:
     names = options.chosen(*LABELS)
-    with servers.nginx(tls=bool(fields)) as (_, port):
-        urls = [f"{'https' if fields else 'http'}://127.0.0.1:{port}{path}" for path in paths]
+    with servers.nginx(tls=bool(fields)) as server:
+        scheme = "https" if fields else "http"
+        urls = [f"{scheme}://127.0.0.1:{server.port}{path}" for path in paths]
         plan = Plan(urls, fields=fields or {}, per_host=32, timeout=60)
-        trials = (partial(measure, n, plan, options.limit if n in PEERS else None) for n in names)
+        trials = (
+            partial(measure, server, n, plan, options.limit if n in PEERS else None) for n in names
+        )
         results = dict(zip(names, medians(options.rounds, *trials), strict=True))
     ours, bare = results.get("crawler"), results.get("bare")
     if ours and bare and ours.pages < bare.pages:
