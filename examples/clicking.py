@@ -1,4 +1,7 @@
-"""Click "Load more" until it is gone. crawl run examples/clicking.py -o -"""
+"""Render a page, and click its "Load more" button until the button is gone.
+
+With `crawl demo --serve` running: crawl run examples/clicking.py -o -
+"""
 
 from crawler import Render, Request, Spider
 

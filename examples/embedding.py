@@ -1,4 +1,7 @@
-"""Crawl from a program of your own. python examples/embedding.py"""
+"""Run a spider from a program of your own, and read its items as they come.
+
+With `crawl demo --serve` running: python examples/embedding.py
+"""
 
 import asyncio
 

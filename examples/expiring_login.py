@@ -1,4 +1,7 @@
-"""Log in again whenever the login has expired. crawl run examples/expiring_login.py -o -"""
+"""Log in again whenever a request is redirected to the login form.
+
+With `crawl demo --serve` running: crawl run examples/expiring_login.py -o -
+"""
 
 import asyncio
 import os

@@ -1,4 +1,7 @@
-"""Save files under ./downloads. crawl run examples/files.py -o -"""
+"""Download each book's sample into the folder ./downloads.
+
+With `crawl demo --serve` running: crawl run examples/files.py -o -
+"""
 
 from crawler import Download, Spider
 

@@ -1,4 +1,7 @@
-"""Page through a JSON API whose token expires. crawl run examples/json_api.py -o -"""
+"""Page through a JSON API, and renew its token whenever that expires.
+
+With `crawl demo --serve` running: crawl run examples/json_api.py -o -
+"""
 
 import asyncio
 

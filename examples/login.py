@@ -1,4 +1,7 @@
-"""Log in before anything else is sent. crawl run examples/login.py -o -"""
+"""Log in with a form before anything else is sent, and then scrape the account.
+
+With `crawl demo --serve` running: crawl run examples/login.py -o -
+"""
 
 import os
 

@@ -1,4 +1,7 @@
-"""Keep items in a database of your own. crawl run examples/own_sink.py"""
+"""Write items to a database of your own, through a sink.
+
+With `crawl demo --serve` running: crawl run examples/own_sink.py
+"""
 
 import asyncio
 import sqlite3

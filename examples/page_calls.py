@@ -1,4 +1,7 @@
-"""Read the JSON that a page fetches for itself. crawl run examples/page_calls.py -o -"""
+"""Render a page, and read the JSON that its scripts fetch.
+
+With `crawl demo --serve` running: crawl run examples/page_calls.py -o -
+"""
 
 from crawler import Request, Spider
 

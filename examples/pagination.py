@@ -1,4 +1,7 @@
-"""Follow "next" links, and visit each entry. crawl run examples/pagination.py -o -"""
+"""Follow a catalogue's "next" links, and scrape each book's page.
+
+With `crawl demo --serve` running: crawl run examples/pagination.py -o -
+"""
 
 from crawler import Spider
 

@@ -1,4 +1,7 @@
-"""Scroll an endless list to its end. crawl run examples/scrolling.py -o -"""
+"""Render an endless list, and scroll to its end.
+
+With `crawl demo --serve` running: crawl run examples/scrolling.py -o -
+"""
 
 from crawler import Render, Request, Spider
 

@@ -1,4 +1,7 @@
-"""Take the pages that have changed from a sitemap. crawl run examples/sitemap.py -o -"""
+"""Read a sitemap, and fetch only the pages that have changed since a date.
+
+With `crawl demo --serve` running: crawl run examples/sitemap.py -o -
+"""
 
 from crawler import SitemapSpider
 

@@ -1,4 +1,7 @@
-"""Rules, a validated item and a pipeline. crawl run examples/typed_items.py -o books.csv"""
+"""Follow links by rules, validate each item with a model, and filter items in a pipeline.
+
+With `crawl demo --serve` running: crawl run examples/typed_items.py -o books.csv
+"""
 
 from datetime import date
 from decimal import Decimal
