@@ -1,4 +1,4 @@
-# To change a setting, remove the # before it. The values shown are the defaults, except those
+# To change a setting, uncomment its line. The values shown are the defaults, except those
 # that are marked as examples. A running crawl applies your edit within 2 s of saving, and
 # `crawl check URL` shows the settings that apply to a site.
 #
