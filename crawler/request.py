@@ -259,6 +259,8 @@ def to_spec(request: Request, url: str, session: str | None, owner: object) -> S
     spec = Spec(url, session=session or None, dont_filter=bool(request.dont_filter))
     if request.callback is not None:
         spec.callback = _method_name(request.callback, owner)
+    if type(request) is PlainLink and not request.__dict__:
+        return spec  # none of its options has been set
     if request.errback is not None:
         spec.errback = _method_name(request.errback, owner)
     if request.method != "GET":
@@ -309,6 +311,8 @@ def to_spec(request: Request, url: str, session: str | None, owner: object) -> S
 def from_spec(spec: Spec, owner: object) -> Request:
     """The request as it was yielded."""
     request = link(spec.url, spec.callback and getattr(owner, spec.callback, spec.callback))
+    if spec == Spec(spec.url, callback=spec.callback):
+        return request
     if spec.save_as is not None:
         by_server = spec.content_disposition
         path = None if by_server else spec.save_as

@@ -99,6 +99,11 @@ def _encode_query(href: str, encoding: str) -> str:
 def locate(url: str) -> tuple[str, str]:
     """The origin and the host name of a clean URL."""
     scheme, _, authority, _ = url.split("/", 3)
+    return _origin_and_host(scheme, authority)
+
+
+@lru_cache(maxsize=1024)
+def _origin_and_host(scheme: str, authority: str) -> tuple[str, str]:
     address = authority.rpartition("@")[2]
     host = address if address[-1] == "]" else address.rsplit(":", 1)[0]
     return f"{scheme}//{address}", host.rstrip(".")

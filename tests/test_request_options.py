@@ -71,3 +71,24 @@ def test_safe_posts_retries_only_the_posts_that_do_not_say_otherwise(project, si
     result = project.run(spider, {"domains": {"127.0.0.1": {"safe_posts": True}}})
     assert sorted(site.paths) == ["/order", "/patch", "/search", "/search"]
     assert result.dead_letters == {"unsafe": 2}
+
+
+@pytest.mark.parametrize(
+    ("option", "value"), [("dont_filter", True), ("method", "HEAD"), ("session", "other")]
+)
+def test_a_known_link_that_the_spider_has_changed_is_no_duplicate(project, site, option, value):
+    class Changing(Walker):
+        start_urls = [site.url()]
+
+        def parse(self, response):
+            yield from response.follow_all(css="a")
+            for request in response.follow_all(css="a", callback=self.leave):
+                setattr(request, option, value)
+                yield request
+
+        def leave(self, response):
+            pass
+
+    site.routes["/"] = page("/")
+    project.run(Changing)
+    assert site.paths == ["/", "/"]

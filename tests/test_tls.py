@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import trustme
 from cryptography.hazmat.primitives import serialization
+from project import environment
 from sites import page
 
 from crawler import CrawlError
@@ -231,3 +232,23 @@ def test_paths_follow_the_config_and_the_password_is_never_shown(project, files,
     assert (runs[0].lines, len(runs[2].lines)) == ([{"url": site.url}], 1)
     everything = "".join(ran.out + ran.err for ran in runs).encode() + project.stored_bytes()
     assert PASSWORD.encode() not in everything
+
+
+@pytest.mark.parametrize("is_trusted", [True, False])
+def test_the_command_leaves_the_systems_trust_to_a_spiders_own_session(
+    project, site, tls_site, is_trusted
+):
+    body = f"""
+    async def parse(self, response):
+        import aiohttp
+        async with aiohttp.ClientSession() as session:
+            try:
+                yield {{"got": (await session.get({tls_site.url()!r})).status}}
+            except aiohttp.ClientConnectorCertificateError:
+                yield {{"got": "refused"}}
+    """
+    site.routes["/"] = tls_site.routes["/"] = page()
+    project.spider(body, [site.url()])
+    env = environment(**tls_site.trust if is_trusted else {})
+    ran = project.crawl("run", "spider.py", "-o", "-", env=env)
+    assert ran.lines == [{"got": 200 if is_trusted else "refused"}]

@@ -82,7 +82,7 @@ class Guard:
 
     async def run(self, call: Call, work: Awaitable[Result]) -> Result:
         """Await users' code. Only `Raised` comes out of it, or the run's own ending."""
-        running: Any = asyncio.current_task()
+        running: Any = asyncio.current_task(self._loop)
         CALL.set(call)
         call.counters = self._counters
         call.began, self._calls[running] = time.monotonic(), call

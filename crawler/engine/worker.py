@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import time
 from collections.abc import Awaitable
+
+from msgspec import Struct
 
 from crawler.alarm import Alarm
 from crawler.calls.callbacks import Callbacks
 from crawler.calls.guard import Call, Guard, Raised, StopInFetch
+from crawler.config.settings import Settings
 from crawler.config.units import format_duration
 from crawler.engine.decisions import Decisions
 from crawler.engine.leases import Leases
+from crawler.engine.time_slices import TimeSlices
 from crawler.errors import Retry, Stop, one_line, user_traceback
 from crawler.fetch.cache import Cache, Stored
 from crawler.fetch.fetcher import Fetcher
@@ -47,9 +50,15 @@ from crawler.transport.protocol import RawResponse
 
 _SLOW_RATE = 1.0  # requests a second
 _HOOK_PATIENCE = 0.02
-_CALLBACK_SLICE = 0.02  # seconds of callbacks, after which sockets and commits get their turn
 
 log = logging.getLogger("crawler")
+
+
+class _Answer(Struct):
+    """The latest that came for a request. If any step fails, its dead letter keeps this."""
+
+    raw: RawResponse | None = None
+    response: Response | None = None
 
 
 class Worker:
@@ -75,7 +84,12 @@ class Worker:
         self.rendering = rendering
         self._parsers = Parsers()
         self.memory = MemoryBudget(self._parsers.is_parsing)
-        self._slice_ends = 0.0
+        self._slices = TimeSlices()
+
+    @property
+    def awaiting_cpu(self) -> int:
+        """Answers for which the callbacks have had no time yet."""
+        return self._slices.waiting
 
     async def close(self) -> None:
         self._parsers.close()
@@ -88,89 +102,95 @@ class Worker:
 
     async def work(self, task: Task, permit: Permit | None) -> None:
         """Take a request to its end. One that the cache answers needs no permit."""
-        scheduler, callbacks, role = self._scheduler, self._callbacks, task.role
-        changed = raw = response = None
-        decision: Decision | None
+        answer = _Answer()
         try:
-            # 3. on_request runs.
-            if permit and role.runs_on_request and callbacks.has_on_request:
-                result = await self._on_request(permit)
-                if isinstance(result, Requeue | Skip):
-                    decision = scheduler.place(task, result, self._now())
-                    return await self._decisions.carry_out(task, decision) if decision else None
-                if isinstance(result, Response):
-                    raw = RawResponse(
-                        result.status, result.headers, result.body, None, task.trusted
-                    )
-                    response = self._response(task, raw)
-                    decision = await self._deliver(task, raw, response)
-                    return await self._decisions.carry_out(task, decision) if decision else None
-                changed = result
-
-            # 4. Commit first, if a crash just after sending would matter.
-            if committed := self._commit_first(task, permit):
-                await committed
-
-            # 5 and 6. Connect, acquire, write and read.
-            settings = scheduler.settings  # the answer is cached under these, even after a reload
-            outcome = await (self._send(permit, changed) if permit else self._read_cache(task))
-
-            # 7. Classify, and release the permit.
-            if isinstance(outcome, RawResponse):
-                raw, outcome = outcome, self._classify(task, outcome, outcome.private)
-                response = None if role is ROBOTS else self._response(task, raw)
-            if permit:
-                try:
-                    if response and callbacks.has_is_blocked:
-                        await self._look_for_block(task, response, outcome)
-                    if raw and self._cache:
-                        self._cache.put(task, settings, raw, outcome, self._now())
-                finally:
-                    self._release(permit, outcome)
-                if outcome.kind is Kind.BLOCKED and permit.domain.route.rotating:
-                    await self._fetcher.forget_cookies(permit)  # the next exit is a new identity
-
-                # 8. on_response runs, and the rules decide.
-                if raw and response and role.runs_on_response and callbacks.has_on_response:
-                    await callbacks.on_response(task, response, raw.private)
-                    if response.status != raw.status:
-                        self._forget(task)
-                        outcome = self._classify(task, response, raw.private)
-                decision = scheduler.decide(permit, outcome, self._now())
-            else:
-                decision = scheduler.decide_cached(task, outcome, self._now()) if raw else AGAIN
-                if raw and decision is AGAIN and self.is_cached(task):
-                    return await self.work(task, None)  # the next hop of a redirect
-                decision = scheduler.place(task, decision, self._now())
-
-            # 9. The page is rendered if it is to be, and the callback fills a buffer.
-            if decision is DELIVER and raw and response:
-                if task.hops and task.id and await self._decisions.drop_duplicate(task):
-                    return None
-                rendering = self.rendering
-                if (rendering.looks_at_pages or task.spec.render) and await rendering.wants(
-                    task, response
-                ):
-                    rendered = await rendering.render(task, permit, raw, response)
-                    if not isinstance(rendered, tuple):
-                        return (
-                            await self._decisions.carry_out(task, rendered, raw, response)
-                            if rendered
-                            else None
-                        )
-                    raw, response = rendered
-                elif permit and task.id and (turn := self._leases.end_of_turn(permit.domain)):
-                    await turn
-                if len(raw.body) > LARGE_BODY and task.id:  # an inline fetch never waits for room
-                    async with self.memory.room_for(response):
-                        decision = await self._deliver(task, raw, response)
-                else:
-                    decision = await self._deliver(task, raw, response)
+            decision = await self._steps(task, permit, answer)
         except Raised as raised:
-            decision = self._after_error(raised.error, task, permit, raw)
+            decision = self._after_error(raised.error, task, permit, answer.raw)
 
         # 10. The journal completes it: in `_deliver` if it was handled, and otherwise here.
-        return await self._decisions.carry_out(task, decision, raw, response) if decision else None
+        if decision:
+            await self._decisions.carry_out(task, decision, answer.raw, answer.response)
+
+    async def _steps(self, task: Task, permit: Permit | None, answer: _Answer) -> Decision | None:
+        """What is left to do. None means that it is completed, or that the scheduler keeps it."""
+        scheduler, changed = self._scheduler, None
+
+        # 3. on_request runs.
+        if permit and self._callbacks.has_on_request and task.role.runs_on_request:
+            result = await self._on_request(permit)
+            if isinstance(result, Requeue | Skip):
+                return scheduler.place(task, result, self._now())
+            if isinstance(result, Response):
+                raw = RawResponse(result.status, result.headers, result.body, None, task.trusted)
+                answer.raw, answer.response = raw, self._response(task, raw)
+                return await self._deliver(task, raw, answer.response)
+            changed = result
+
+        # 4. Commit first, if a crash just after sending would matter.
+        if committed := self._commit_first(task, permit):
+            await committed
+
+        # 5 and 6. Connect, acquire, write and read.
+        settings = scheduler.settings  # the answer is cached under these, even after a reload
+        outcome = await (self._send(permit, changed) if permit else self._read_cache(task))
+
+        # 7 and 8. Classify, release the permit, and decide.
+        if isinstance(outcome, RawResponse):
+            answer.raw = raw = outcome
+            answer.response = None if task.role is ROBOTS else self._response(task, raw)
+            outcome = self._classify(task, raw, raw.private)
+        if permit:
+            decision = await self._release_and_decide(permit, outcome, answer, settings)
+        else:
+            cached = scheduler.decide_cached(task, outcome, self._now()) if answer.raw else AGAIN
+            if answer.raw and cached is AGAIN and self.is_cached(task):
+                answer.raw = answer.response = None
+                return await self._steps(task, None, answer)  # the next hop of a redirect
+            decision = scheduler.place(task, cached, self._now())
+
+        # 9. The page is rendered if it is to be, and the callback fills a buffer.
+        return await self._hand_over(task, permit, answer) if decision is DELIVER else decision
+
+    async def _release_and_decide(
+        self, permit: Permit, outcome: Outcome, answer: _Answer, settings: Settings
+    ) -> Decision | None:
+        task, callbacks, raw, response = permit.task, self._callbacks, answer.raw, answer.response
+        try:
+            if response and callbacks.has_is_blocked:
+                await self._look_for_block(task, response, outcome)
+            if raw and self._cache:
+                self._cache.put(task, settings, raw, outcome, self._now())
+        finally:
+            self._release(permit, outcome)
+        if outcome.kind is Kind.BLOCKED and permit.domain.route.rotating:
+            await self._fetcher.forget_cookies(permit)  # the next exit is a new identity
+        if callbacks.has_on_response and raw and response and task.role.runs_on_response:
+            await callbacks.on_response(task, response, raw.private)
+            if response.status != raw.status:
+                self._forget(task)
+                outcome = self._classify(task, response, raw.private)
+        return self._scheduler.decide(permit, outcome, self._now())
+
+    async def _hand_over(
+        self, task: Task, permit: Permit | None, answer: _Answer
+    ) -> Decision | None:
+        raw, response, rendering = answer.raw, answer.response, self.rendering
+        assert raw and response
+        if task.hops and task.id and await self._decisions.drop_duplicate(task):
+            return None
+        may_render = rendering.looks_at_pages or task.spec.render
+        if may_render and await rendering.wants(task, response):
+            rendered = await rendering.render(task, permit, raw, response)
+            if not isinstance(rendered, tuple):
+                return rendered
+            answer.raw, answer.response = raw, response = rendered
+        elif permit and task.id and (turn := self._leases.end_of_turn(permit.domain)):
+            await turn
+        if len(raw.body) > LARGE_BODY and task.id:  # an inline fetch never waits for room
+            async with self.memory.room_for(response):
+                return await self._deliver(task, raw, response)
+        return await self._deliver(task, raw, response)
 
     async def _on_request(self, permit: Permit) -> Request | Response | Requeue | Skip | None:
         """The request as the hook left it. With an answer or a decision, the permit is given up."""
@@ -316,20 +336,10 @@ class Worker:
                 return Dead("too_large", f"The page is too deeply nested to parse in {limit}")
         if not task.id:
             return None if task.reply.done() else task.reply.set_result(response)
-        # Answers that came together are all released first, while that code is in the CPU's cache.
-        await asyncio.sleep(0)
-        while self._slice_is_over():
-            await asyncio.sleep(0)
+        await self._slices.take_turn()
         buffer = await self._callbacks.callback(task, response, raw.private)
         self._decisions.handled(task, buffer)
         return None
-
-    def _slice_is_over(self) -> bool:
-        now = time.monotonic()
-        if not self._slice_ends:
-            self._slice_ends = now + _CALLBACK_SLICE
-            asyncio.get_running_loop().call_soon(setattr, self, "_slice_ends", 0.0)
-        return now > self._slice_ends
 
     def _after_stop(self, stop: Stop, task: Task, was_sent: bool) -> Decision | None:
         """A hook stopped the crawl before this request was handled, so a resume is to do that."""

@@ -47,7 +47,7 @@ class Client:
         proxy, connection, reusable = request.identity.proxy, None, False
         try:
             private = _check_address(request.host, request)
-            async with Deadline(self._clock, request.timeout) as deadline:
+            with Deadline(self._clock, request.timeout) as deadline:
                 connection = await self._transport.connect(request)
                 if proxy is None and connection.peer:  # a pooled connection passed no resolver
                     private = _check_address(connection.peer, request)
@@ -130,9 +130,8 @@ class Client:
         left, deadline.left = deadline.left, math.inf
         if "Retry-After" in response.headers:  # other requests keep leaving until this one ends
             left = min(left, _RETRY_AFTER_BODY_WAIT)
-        with contextlib.suppress(Fault, TimeoutError):
-            async with Deadline(self._clock, left):
-                await reading
+        with contextlib.suppress(Fault, TimeoutError), Deadline(self._clock, left):
+            await reading
 
 
 def _check_address(address: str, request: RawRequest) -> bool:

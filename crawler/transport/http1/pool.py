@@ -128,7 +128,7 @@ class Http1Transport:
                     # aiohttp would use the site's TLS settings on an https proxy too.
                     args[0]._ssl = True
                 try:
-                    async with Deadline(clock, CONNECTING.get().limits.connect_timeout):
+                    with Deadline(clock, CONNECTING.get().limits.connect_timeout):
                         return await super()._create_direct_connection(*args, **options)
                 except TimeoutError as error:
                     raise aiohttp.ConnectionTimeoutError from error
