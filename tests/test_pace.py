@@ -77,6 +77,7 @@ def advice_on(crawl, cpu_bound=0):
     domain = _domain(HOST, 0, crawl.domain.changes(crawl.now), crawl.now, running=False)
     limited_by = {"concurrency": crawl.counts["limit:concurrency"], "cpu": cpu_bound}
     status = Status(**dict.fromkeys(Status.__struct_fields__, ()))
+    status.cache_hits, status.workers, status.cores = 0, 1, 2
     sentences, yaml = advise(
         msgspec.structs.replace(
             status, domains=[domain], requests={"ok": len(crawl.hits)}, limited_by=limited_by

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 from crawler.cli.terminal import console, has_terminal, log
 from crawler.errors import CrawlError
 from crawler.observe.status import Status, read_status
-from crawler.observe.summary import plural
+from crawler.observe.summary import cpu_note, plural
 from crawler.store.protocol import Store
 
 _REDRAW_EVERY = 0.5
@@ -50,21 +50,24 @@ async def _draw(store: Store) -> None:
         while True:
             if status := await _read(store, _ROWS):
                 speed = meter.update(status, time.monotonic())
-                live.update(live_view(status, speed), refresh=True)
+                live.update(live_view(status, speed, meter.first), refresh=True)
             await asyncio.sleep(_REDRAW_EVERY if speed[0] else _REDRAW_WHILE_STILL)
 
 
 async def _log(store: Store) -> None:
-    before = await _read(store, 0)
+    before, has_named_cpu = await _read(store, 0), False
     while True:
         await asyncio.sleep(_LOG_EVERY)
-        if status := await _read(store, 1):
+        if status := await _read(store, _ROWS):
             speed = (status.pages - (before or status).pages) / _LOG_EVERY
-            waits = [f"; {d.name}: {d.waiting_for}" for d in status.domains if d.waiting_for]
+            waits = [f"; {d.name}: {d.waiting_for}" for d in status.domains[:1] if d.waiting_for]
             dead = plural(sum(status.dead_letters.values()), "dead letter")
             log.info(
                 f"{plural(status.pages, 'page')} ({speed:,.1f}/s), {plural(status.items, 'item')}, "
                 f"{status.queued:,} queued, {dead}{''.join(waits)}",
                 extra={"event": "progress"},
             )
+            if not has_named_cpu and (note := cpu_note(status, before)):
+                has_named_cpu = True
+                log.info(note, extra={"event": "cpu"})
             before = status

@@ -238,7 +238,9 @@ class Journal:
             self.count(str(band), amount, "latency")
         if self._latencies:
             self.count("latency_us", int(sum(self._latencies) * 1e6))
-        if self._cpu.is_saturated(time.monotonic(), time.process_time()) and self._attempts:
-            self.count("limit:cpu", self._attempts.total())
+        if self._cpu.is_saturated(time.monotonic(), time.process_time()):
+            from_cache = self._batch.counts.get("total", Counter()).get("cache:hits", 0)
+            if requests := self._attempts.total() + from_cache:
+                self.count("limit:cpu", requests)
         self._attempts.clear()
         self._latencies.clear()

@@ -6,21 +6,11 @@ import json
 
 from crawler.config.units import format_rate
 from crawler.observe.status import DomainStatus, Status
-from crawler.observe.summary import is_held_back, is_most, plural
+from crawler.observe.summary import is_cpu_bound, is_held_back, is_most, plural, workers_flag
 
 _MARGIN = 0.9
 _ENOUGH_REFUSALS = 3
 _ENOUGH_REQUESTS = 20
-_FOR_SHORTAGES = {
-    "cpu": (
-        "CPU held the crawl back: it kept a core busy for most requests. Make the callbacks "
-        "cheaper, or run more processes with `--workers N`, on a Redis `store`."
-    ),
-    "concurrency": (
-        "The global `concurrency` held the crawl back: most requests waited for one of its slots. "
-        "Raise it at the top of config.yaml, or with `-s concurrency=N`."
-    ),
-}
 _FOR_LETTERS = {
     "too_large": "Some pages were too large; raise `max_body`, then replay them.",
     "host_down": "Some hosts stayed down; `crawl dlq replay --reason host_down` tries them again.",
@@ -35,7 +25,7 @@ _FOR_LETTERS = {
 def advise(status: Status) -> tuple[list[str], str]:
     """Sentences, and YAML to paste."""
     shortage = _shortage(status)
-    sentences, entries = [_FOR_SHORTAGES[shortage]] if shortage else [], []
+    sentences, entries = [_for_shortage(shortage, status)] if shortage else [], []
     for domain in status.domains:
         if domain.background:
             sentences.append(
@@ -52,10 +42,27 @@ def advise(status: Status) -> tuple[list[str], str]:
 def _shortage(status: Status) -> str | None:
     """What the whole crawl ran short of. Without CPU the slots fill up too, so that comes first."""
     sent = sum(status.requests.values())
-    if sent < _ENOUGH_REQUESTS or is_most(sum(d.paced + d.slowed for d in status.domains), sent):
+    if sent + status.cache_hits < _ENOUGH_REQUESTS:
         return None
-    short = (name for name in _FOR_SHORTAGES if is_most(status.limited_by.get(name, 0), sent))
-    return next(short, None)
+    if is_cpu_bound(status):
+        return "cpu"
+    if is_most(sum(d.paced + d.slowed for d in status.domains), sent):
+        return None
+    return "concurrency" if is_most(status.limited_by.get("concurrency", 0), sent) else None
+
+
+def _for_shortage(shortage: str, status: Status) -> str:
+    if shortage == "concurrency":
+        return (
+            "The global `concurrency` held the crawl back: most requests waited for one of its "
+            "slots. Raise it at the top of config.yaml, or with `-s concurrency=N`."
+        )
+    if flag := workers_flag(status):
+        return (
+            "CPU held the crawl back: it kept a core busy for most requests. Use more cores with "
+            f"`{flag}`, or make the callbacks cheaper."
+        )
+    return "CPU held the crawl back, with no core to spare. Make the callbacks cheaper."
 
 
 def _for_domain(domain: DomainStatus, shortage: str | None) -> tuple[str, str] | None:
@@ -69,7 +76,7 @@ def _for_domain(domain: DomainStatus, shortage: str | None) -> tuple[str, str] |
         if domain.refused_for == "rate":
             return f"{refused}{', more' if domain.background else ''} above that.", entry
         return f"{refused}. The crawl did not show if the rate was why; if so, set `{entry}`.", ""
-    if is_held_back(domain) and domain.configured:
+    if shortage != "cpu" and is_held_back(domain) and domain.configured:
         clean = "" if domain.refusals else " with no refusal"
         text = f"{sustained}{clean}; our own limit held it back."
         return (

@@ -10,6 +10,7 @@ from msgspec import Struct
 from crawler.config.units import format_duration
 from crawler.domain.state import DomainState, decode_origin, decode_state
 from crawler.masking import mask_text, mask_value
+from crawler.observe.cores import usable_cores
 from crawler.store.history import OUTCOMES, RunSummary, read_runs
 from crawler.store.protocol import OWN_COUNTER, Namespace, Store, domain_namespace
 
@@ -82,6 +83,8 @@ class Status(Struct):
     domains: list[DomainStatus]
     command: str | None
     limited_by: dict[str, int]  # requests sent while `cpu` or the global `concurrency` ran short
+    workers: int  # the processes of the latest run
+    cores: int  # that it could use
     rendering: Rendering
     shells: Shells
     run: int | None  # the number of the present run, in a job that repeats
@@ -135,6 +138,8 @@ async def read_status(store: Store, domains: int = 10) -> Status:
             for name, value in json.loads(facts.get("arguments", "{}")).items()
         },
         limited_by=_under("limit:", totals),
+        workers=max(int(facts.get("workers", 1)), len(processes)),
+        cores=int(facts.get("cores") or usable_cores()),
         rendering=Rendering(
             pages=totals.get("render:pages", 0),
             # A process that was killed has left its last figure behind.

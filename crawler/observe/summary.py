@@ -26,9 +26,8 @@ _ALL_SKIPPED = {
 }
 _SAMPLED_DIVERSIONS = 1000
 _NAMED_PAGES = 3
-
-
 _ENOUGH_TO_TELL = 6  # requests that waited for a limit
+_NEAR_LIMIT = 0.8  # of a domain's rate
 
 
 def plural(count: int, noun: str) -> str:
@@ -161,7 +160,35 @@ def is_held_back(domain: DomainStatus) -> bool:
     return is_welcome and is_most(domain.paced, domain.sent)
 
 
+def is_cpu_bound(status: Status, before: Status | None = None) -> bool:
+    """Whether most requests, since `before`, were made with a core busy and below their rate."""
+    busy, made = _cpu_counts(status)
+    at_rate = sum(
+        d.sent if d.limit and max(d.rate, d.sustained) >= _NEAR_LIMIT * d.limit else d.slowed
+        for d in status.domains
+    )
+    busy_before, made_before = _cpu_counts(before) if before else (0, 0)
+    return is_most(busy - busy_before, made - made_before) and not is_most(at_rate, made)
+
+
+def _cpu_counts(status: Status) -> tuple[int, int]:
+    return status.limited_by.get("cpu", 0), sum(status.requests.values()) + status.cache_hits
+
+
+def workers_flag(status: Status) -> str | None:
+    """The flag that gives a crawl more cores. None if it has them all."""
+    more = min(status.cores, max(4, 2 * status.workers))
+    return f"--workers {more}" if more > status.workers else None
+
+
+def cpu_note(status: Status, before: Status | None = None) -> str | None:
+    flag = workers_flag(status) if is_cpu_bound(status, before) else None
+    return flag and f"The crawl is bound by its CPU; {flag} would use more cores"
+
+
 def default_rate_note(status: Status, settings: Settings) -> str | None:
+    if is_cpu_bound(status):
+        return None
     for domain in filter(is_held_back, status.domains):
         if settings.source_of(("rate",), domain.name) is None:
             return (

@@ -12,7 +12,7 @@ from rich.text import Text
 from crawler.config.units import format_rate
 from crawler.masking import printable
 from crawler.observe.status import DomainStatus, Status
-from crawler.observe.summary import plural, rendering_figures
+from crawler.observe.summary import cpu_note, plural, rendering_figures
 
 _ALARMING = ("given up", "breaker", "no answer", "robots.txt fails")
 _NOTEWORTHY = ("Retry-After", "cut rate", "resting")
@@ -22,16 +22,23 @@ class Speed:
     """Pages and items a second, over the last few readings."""
 
     def __init__(self) -> None:
-        self._readings: deque[tuple[float, int, int]] = deque(maxlen=8)
+        self._readings: deque[tuple[float, Status]] = deque(maxlen=8)
+
+    @property
+    def first(self) -> Status:
+        return self._readings[0][1]
 
     def update(self, status: Status, now: float) -> tuple[float, float]:
-        self._readings.append((now, status.pages, status.items))
-        then, pages, items = self._readings[0]
+        self._readings.append((now, status))
+        then, first = self._readings[0]
         span = now - then or 1
-        return (status.pages - pages) / span, (status.items - items) / span
+        return (status.pages - first.pages) / span, (status.items - first.items) / span
 
 
-def live_view(status: Status, speed: tuple[float, float]) -> RenderableType:
+def live_view(
+    status: Status, speed: tuple[float, float], before: Status | None = None
+) -> RenderableType:
+    """`before` is the status of a few seconds ago."""
     dead = sum(status.dead_letters.values())
     done = status.pages + dead
     progress = Table.grid(padding=(0, 1))
@@ -48,8 +55,10 @@ def live_view(status: Status, speed: tuple[float, float]) -> RenderableType:
     if len(status.processes) > 1:
         totals.append(f"   {len(status.processes)} processes")
     rendered = rendering_figures(status.rendering)
-    rendering = [Text(f"rendered {rendered}")] if rendered else []
-    return Group(Text(), progress, totals, *rendering, domain_table(status.domains))
+    notes = [Text(f"rendered {rendered}")] if rendered else []
+    if note := cpu_note(status, before):
+        notes.append(Text(note, "yellow"))
+    return Group(Text(), progress, totals, *notes, domain_table(status.domains))
 
 
 def domain_table(domains: list[DomainStatus]) -> Table:
