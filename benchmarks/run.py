@@ -22,6 +22,7 @@ import rendering
 import scale
 import scrapy_bridge
 import speed
+import workers
 from entrants import LABELS
 from needs import Missing
 from options import Options
@@ -51,6 +52,7 @@ BENCHMARKS: list[Benchmark] = [
     conduct.conduct,
     *GROUPS["scale"],
     scrapy_bridge.scrapy,
+    workers.workers,
     fleet.fleet,
     fleet.redis,
     rendering.rendering,

@@ -28,7 +28,7 @@ class RunOptions(Struct):
     outputs: list[Output] = field(default_factory=list)
     max_items: int | None = None
     max_time: float | None = None
-    supervised: bool = False  # a worker, in a run that its supervisor has begun
+    worker: int = 0  # under --workers, the number that the supervisor gave this process
     facts: dict[str, str] = field(default_factory=dict)  # for the job to keep
     again: bool = False
     changes: list[Output] = field(default_factory=list)

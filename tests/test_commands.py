@@ -32,7 +32,7 @@ PYTHON_MANUAL = Path("/usr/share/doc/python3.11/html")
         (["books", "-a", "password=***"], 2, "type the real one"),
         (["books", "-a", "file=in.csv", "-o", "in.csv"], 2, "is also the output"),
         (["books", "-o", ".crawl/j.sqlite"], 2, "would pass for a job"),
-        (["books", "--workers", "2"], 2, "through Redis"),
+        (["books", "--workers", "2", "--changes", "c.jsonl"], 2, "needs --again"),
     ],
 )
 def test_bad_input_gets_one_message_and_sends_nothing(project, site, words, code, message):

@@ -69,8 +69,7 @@ def test_both_limits_hold_across_a_kill(project, site):
     assert paths_of(project.crawl(*words, "-o", "-").lines) == wanted
 
 
-def test_both_limits_hold_in_a_fleet(project, site, new_redis):
-    project.configure(store=new_redis().url)
+def test_both_limits_hold_in_a_fleet(project, site, either_store):
     wanted = long_way_first(site, "/c")
     site.routes["/c"] = page("/d", *numbered(20))
     words = "--workers", 2, "--max-depth", 3, "-s", "defaults.max_pages=12", "-o", "items.jsonl"

@@ -7,20 +7,11 @@ from collections import Counter
 import programs
 import pytest
 import redis as redis_py
+from fleet import RUN, SPIDER, prepare, sender, senders
 from project import paths_of
 from sites import HANG, Reply, most_in_any, numbered, page, redirect, wait_until
 
 from crawler.store.redis import ACL_RULES
-
-RUN = ("run", "spider.py", "--job", "j")
-SPIDER = """
-    def parse(self, response):
-        yield {"url": response.url, "pid": os.getpid()}
-        yield from response.follow_all(css="a")
-
-    async def on_request(self, request):
-        request.headers["X-Pid"] = str(os.getpid())
-"""
 
 
 @pytest.fixture
@@ -28,22 +19,8 @@ def redis(new_redis):
     return new_redis("--appendfsync", "always")
 
 
-def prepare(project, redis, site, pages, **limits):
-    site.routes["/"] = page(*numbered(pages))
-    project.configure(store=redis.url, defaults={"rate": 20} | limits)
-    project.spider(SPIDER, [site.url()])
-
-
 def exported(project):
     return project.crawl("export", "--job", "j", "-o", "-").lines
-
-
-def sender(site):
-    return int(site.hits[-1].headers["X-Pid"])
-
-
-def senders(site):
-    return {hit.headers["X-Pid"] for hit in site.hits}
 
 
 def test_one_site_is_shared_within_one_limit_and_one_pause(project, redis, site):
@@ -150,8 +127,9 @@ def test_workers_are_supervised_and_write_one_output(project, redis, new_site):
     assert len({item["url"] for item in project.items()}) == len(project.items()) == 4 * 61
 
 
-def test_workers_stop_together_and_share_max_pages(project, redis, site):
-    prepare(project, redis, site, 100)
+@pytest.mark.parametrize("store", ["sqlite", "redis"])
+def test_workers_stop_together_and_share_max_pages(project, site, request, store):
+    prepare(project, request.getfixturevalue(store) if store == "redis" else None, site, 100)
     assert project.crawl(*RUN, "--workers", 2, "--max-pages", 5).code == 0
     assert len(site.hits) == 5
     supervisor = project.start(*RUN, "--workers", 2)

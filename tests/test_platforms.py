@@ -43,7 +43,7 @@ def test_no_open_file_is_moved_or_deleted(project, site, open_files_stay):
     assert (site.paths, len(project.items())) == (["/", "/"], 1)
 
 
-def test_workers_need_no_subprocesses_or_signals_of_the_loop(project, site, new_redis, monkeypatch):
+def test_workers_need_no_subprocesses_or_signals_of_the_loop(project, site, monkeypatch):
     class Limited(asyncio.SelectorEventLoop):
         def subprocess_exec(self, *arguments, **options):
             raise NotImplementedError
@@ -54,7 +54,6 @@ def test_workers_need_no_subprocesses_or_signals_of_the_loop(project, site, new_
     for name in "tuning.collect_less", "tuning.settle_in", "terminal.set_up_logging":
         monkeypatch.setattr(f"crawler.cli.{name}", lambda *_: None)  # they change the whole process
     site.routes["/"] = page(*numbered(3))
-    project.configure(store=new_redis().url)
     assert main(["run", site.url(), "-q", "--workers", "2", "-o", "items.jsonl"]) == 0
     assert len(project.items()) == 4
 

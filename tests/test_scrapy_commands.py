@@ -103,8 +103,7 @@ def test_the_resume_command_has_scrapys_settings_and_no_log_has_a_secret(project
     assert [item["colour"] for item in resumed.lines] == ["blue", "green"]
 
 
-def test_workers_get_scrapys_settings_and_the_arguments(project, new_redis):
-    project.configure(store=new_redis().url)
+def test_workers_get_scrapys_settings_and_the_arguments(project):
     words = ["--workers", 2, "-s", "COLOUR=blue", "-a", "shelf=top", "-o", "-"]
     ran = project.crawl("run", "books", *words)
     assert [(item["colour"], item["shelf"]) for item in ran.lines] == [("blue", "top")] * 2

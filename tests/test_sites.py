@@ -55,8 +55,7 @@ def test_the_site_is_where_the_start_url_ends_up_across_a_resume(project, new_si
     site.routes["/"] = page("/a", "/out", "/moved", old.url("/old"), other.url())
     site.routes |= {"/a": page("/b"), "/out": redirect(other.url()), "/moved": redirect("/c", 301)}
     project.crawl("run", old.url(), "--job", "j", "--max-pages", 1)
-    workers = ["--workers", 2] if "://" in either_store["store"] else []
-    assert project.crawl("run", "--job", "j", "-o", "items.jsonl", *workers).code == 0
+    assert project.crawl("run", "--job", "j", "-o", "items.jsonl", "--workers", 2).code == 0
     assert paths_of(project.items()) == ["/", "/a", "/b", "/c"]
     assert (old.paths, other.log, project.status()["skipped"]["offsite"]) == (["/"], [], 3)
 
@@ -160,8 +159,7 @@ def test_a_site_without_a_sitemap_gets_a_warning_and_no_letter(project, site, an
     assert ("has no sitemap" in ran.err, "dead letter" in ran.err) == (True, False)
 
 
-def test_markdown_and_the_stated_metadata_reach_workers_and_changes(project, site, new_redis):
-    project.configure(store=new_redis().url)
+def test_markdown_and_the_stated_metadata_reach_workers_and_changes(project, site):
     site.routes |= {"/": Reply(body=ARTICLE), "/sitemap.xml": sitemap(site.url("/a"))}
     again = "--job", "j", "--again", "--changes", "changes.jsonl"
     flags = "--markdown", "--sitemap", "--deny", "water", "--workers", 2

@@ -220,10 +220,9 @@ def test_a_stop_ends_every_process_of_a_fleet(project, site, new_redis):
     ("flags", "reason"),
     [([], "enough"), (["--max-items", 5], "--max-items"), (["--max-time", "1s"], "--max-time")],
 )
-def test_workers_stop_together_and_their_run_is_over(project, site, new_redis, flags, reason):
+def test_workers_stop_together_and_their_run_is_over(project, site, flags, reason):
     endless(site)
     site.routes["/"] = page(*numbered(2), *([] if flags else ["/stop"]))
-    project.configure(store=new_redis().url)
     project.spider(ENDLESS, [site.url()])
     outputs = "-o", "items.jsonl", "--again", "--changes", "changes.jsonl"
     ran = project.crawl("run", "spider.py", "--job", "j", "--workers", 2, *outputs, *flags)

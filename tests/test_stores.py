@@ -1,18 +1,26 @@
 """One suite for both stores."""
 
 import asyncio
+import contextlib
+import time
 
 import pytest
+from sites import wait_until
 
 from crawler import CrawlError
+from crawler.store import heartbeat, sqlite_shared
 from crawler.store.catalog import open_catalog, pages
-from crawler.store.protocol import PAGE_BYTES, Batch, CallbackOutput, Diversion, Row, is_full
+from crawler.store.protocol import PAGE_BYTES, Batch, CallbackOutput, Diversion, Lost, Row, is_full
 
 
 @pytest.fixture(params=["sqlite", "redis"])
-async def catalog(request, tmp_path):
+def location(request, tmp_path):
     is_redis = request.param == "redis"
-    location = request.getfixturevalue("new_redis")().url if is_redis else str(tmp_path / "jobs")
+    return request.getfixturevalue("new_redis")().url if is_redis else str(tmp_path / "jobs")
+
+
+@pytest.fixture
+async def catalog(location):
     async with open_catalog(location) as catalog:
         yield catalog
 
@@ -172,3 +180,133 @@ async def test_a_clean_leave_is_no_crash_and_keeps_what_may_have_been_sent(store
     assert list((await store.lease(5, [])).leases) == ["a"]
     found = [(claim.data, claim.crashes, claim.maybe_sent) for claim in await claimed(store)]
     assert found == [("sent", 0, True), ("unsent", 0, False)]
+
+
+@pytest.fixture
+async def join(location):
+    """Joins the worker of some number to a job. Number 0 is its supervisor."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def open_as(number):
+            catalog = await stack.enter_async_context(open_catalog(location, number))
+            store = await catalog.open("job", {"spider": "s"})
+            stack.push_async_callback(store.close)
+            return store
+
+        async def join(number, process=None):
+            store = await open_as(number) if number else supervisor
+            await store.join(process or f"worker {number}")
+            return store
+
+        supervisor = await open_as(0)
+        await supervisor.expect_workers(2)
+        yield join
+
+
+on_sqlite = pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+
+
+async def take(store, amount, domain="a"):
+    await store.lease(0, [domain])
+    return (await store.claim({domain: amount}))[domain]
+
+
+def fates(claims):
+    return [(claim.data, claim.crashes, bool(claim.maybe_sent)) for claim in claims]
+
+
+async def test_each_worker_takes_an_even_share_of_the_domains(join):
+    one = await join(1)
+    for domain in "abcd":
+        await one.commit(adding(domain, domain=domain))
+    assert len((await one.lease(9, [])).leases) == 4
+    two = await join(2)
+    assert (await one.lease(9, [])).surplus == 2
+    await one.commit(Batch(released=[("a", 0), ("b", 0)]))
+    assert (await one.lease(9, [])).leases == {}
+    work = await two.lease(9, [])
+    assert (sorted(work.leases), work.scarce) == (["a", "b"], False)
+
+
+async def test_one_domain_goes_to_the_worker_that_is_in_line_with_its_state(join):
+    one, two = await join(1), await join(2)
+    await one.commit(adding(*"uvwxyz"))
+    assert len(await take(one, 2)) == 2
+    work = await two.lease(9, [])
+    assert (work.leases, work.in_line, work.scarce) == ({}, True, True)
+    assert (work.processes, work.fair_share) == (2, 3)
+    assert (await one.lease(9, [])).contested == {"a"}
+    await one.commit(Batch(released=[("a", 0)], namespaces={"domain:a": {"state": "paused"}}))
+    assert (await one.lease(9, ["a"])).leases == {}
+    assert (await two.lease(9, [])).leases == {"a": {"state": "paused"}}
+    assert [claim.data for claim in (await two.claim({"a": 1}))["a"]] == ["w"]
+    assert await one.domain_pages(["a"]) == {"a": (0, 3)}
+
+
+async def test_only_the_holder_hears_of_new_work_and_a_role_has_one_holder(join):
+    one, two = await join(1), await join(2)
+    await two.lease(0, ["a"])
+    await one.commit(adding("x", priority=7))
+    assert [(await store.lease(0, [])).new_priorities for store in (one, two)] == [{}, {"a": 7}]
+    assert [await store.take_role("start") for store in (two, one, two)] == [True, False, True]
+    await two.leave()
+    assert (await one.take_role("start"), await one.processes()) == (True, ["worker 1"])
+
+
+@on_sqlite
+async def test_a_new_worker_takes_back_only_what_the_dead_one_of_its_number_held(join):
+    one, two = await join(1), await join(2)
+    await one.commit(adding("sent", "unsent"))
+    await one.commit(adding("other", domain="b"))
+    await take(one, 9, "b")
+    sent, _ = await take(two, 9)
+    await two.commit(Batch(maybe_sent=[sent.id]))
+    new = await join(2, "new")
+    assert fates(await take(new, 9)) == [("sent", 1, True), ("unsent", 1, False)]
+    assert (await new.lease(0, ["b"])).in_line
+    assert (await new.domain_pages(["b"]))["b"] == (0, 1)
+
+
+@on_sqlite
+async def test_a_silent_worker_loses_its_work_and_cannot_commit(join, monkeypatch):
+    one, two = await join(1), await join(2)
+    await one.commit(adding("x"))
+    (claim,) = await take(two, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite_shared, "LEASE", -1)
+        await two.commit(Batch(maybe_sent=[claim.id]))
+    assert fates(await take(one, 1)) == [("x", 1, True)]
+    with pytest.raises(Lost):
+        await two.commit(Batch(finished=[claim.id]))
+    await two.leave({"domain:a": {"state": "stale"}})
+    assert (two.may_send(), await one.namespaces("domain:a")) == (False, [{}])
+    assert (await one.counts())["queued"] == 1
+
+
+@on_sqlite
+async def test_a_run_without_workers_takes_back_all_and_keeps_them_out(join):
+    two = await join(2)
+    await two.commit(adding("x"))
+    await take(two, 1)
+    alone = await join(0, "alone")
+    assert (fates(await take(alone, 1)), await alone.processes()) == ([("x", 1, False)], ["alone"])
+    with pytest.raises(Lost):
+        await two.lease(1, [])
+    with pytest.raises(CrawlError, match="not being run with --workers"):
+        await two.join("again")
+
+
+@on_sqlite
+async def test_a_blocked_worker_keeps_its_lease_but_may_not_send(join, monkeypatch):
+    monkeypatch.setattr(heartbeat, "INTERVAL", 0.02)
+    one = await join(1)
+    at_joining = one._entries("processes")
+    assert wait_until(lambda: one._entries("processes") != at_joining, 10)
+    assert not one.may_send()
+
+
+@on_sqlite
+async def test_a_worker_that_starts_after_the_clock_was_set_has_the_same_time(join, monkeypatch):
+    one = await join(1)
+    monkeypatch.setattr(time, "time", lambda: 0.0)
+    assert (await join(2)).now() == pytest.approx(one.now(), abs=5)

@@ -159,16 +159,14 @@ def _add_run(commands: Commands) -> None:
     run.add_argument("--max-depth", type=_number(0), metavar="N", help="follow links N deep")
     _add_cache(run)
     _add_render(run)
-    run.add_argument(
-        "--workers", type=_number(1, 1024), metavar="N", help="run N processes, on Redis"
-    )
+    run.add_argument("--workers", type=_number(1, 1024), metavar="N", help="run N processes")
     run.add_argument(
         "--metrics-port", type=_number(1, 65535), metavar="PORT", help="for Prometheus"
     )
     run.add_argument(
         "--metrics-host", default="127.0.0.1", metavar="HOST", help="default: loopback"
     )
-    run.add_argument("--supervised", action="store_true", help=SUPPRESS)
+    run.add_argument("--supervised", dest="worker", type=int, default=0, help=SUPPRESS)
 
 
 def _add_job_commands(commands: Commands) -> None:

@@ -18,7 +18,7 @@ from crawler.cli.resuming import invoke
 from crawler.cli.stopping import stopping_on_signals
 from crawler.cli.targets import apply_project
 from crawler.cli.terminal import report_error, say
-from crawler.cli.workers import Supervisor, stop_with_supervisor
+from crawler.cli.workers import Supervisor, obey_supervisor
 from crawler.config.environment import warn_once
 from crawler.config.units import format_duration
 from crawler.engine.crawl import Crawl, open_crawl
@@ -26,10 +26,12 @@ from crawler.engine.engine import Ending
 from crawler.errors import CrawlError, UsageError
 from crawler.export.outputs import Stdout, open_outputs
 from crawler.observe import summary
-from crawler.observe.status import read_status
+from crawler.observe.cores import usable_cores
+from crawler.observe.status import Status, read_status
 from crawler.options import RunOptions
 from crawler.store.catalog import is_redis
 
+_WORTH_WORKERS = 2.0  # seconds; a shorter run would spend what they gain on starting them
 _HEADLINES = {
     "finished": "finished",
     "max_pages": "reached --max-pages",
@@ -49,20 +51,19 @@ async def run(options: Namespace) -> int:
         options.cache,
     )
     run_options.max_items, run_options.max_time = options.max_items, options.max_time
-    run_options.supervised, run_options.facts = options.supervised, invocation.facts
+    run_options.worker, run_options.facts = options.worker, invocation.facts
+    run_options.facts |= {"workers": str(options.workers or 1), "cores": str(usable_cores())}
     config = run_options.settings.config
     run_options.outputs = open_outputs(options.output, config.store, config.csv_formula_guard)
-    if not options.supervised:
+    if not options.worker:
         run_options.again = options.again
         run_options.changes = open_outputs(options.changes, config.store, config.csv_formula_guard)
         run_options.command = functools.partial(resume_command, options)
     apply_project(run_options)
-    if options.workers and not is_redis(run_options.settings.config.store):
-        raise UsageError("--workers shares the job through Redis; set `store: redis://host:6379/0`")
     async with open_crawl(run_options) as crawl:
-        if options.supervised:
+        if options.worker:
             with stopping_on_signals(crawl, crawl.stop, "") as stop:
-                stop_with_supervisor(stop)
+                obey_supervisor(stop, may_outlive=is_redis(config.store))
                 return INTERRUPTED if await crawl.run() == "interrupted" else 0
         invocation.point_out_changes()
         return await attend(crawl, options, Supervisor(crawl, options) if options.workers else None)
@@ -75,7 +76,7 @@ async def attend(crawl: Crawl, options: Namespace, supervisor: Supervisor | None
     async with contextlib.AsyncExitStack() as stack:
         if getattr(options, "metrics_port", None):
             await stack.enter_async_context(_metrics(crawl, options))
-        await _announce(crawl)
+        _announce(crawl, before := await read_status(store, 0))
         warn_once(crawl.options.settings.unused_proxy_notice)
         stack.enter_context(stopping_on_signals(crawl, (supervisor or crawl).stop, resume))
         await stack.enter_async_context(showing_progress(store, options))
@@ -87,11 +88,10 @@ async def attend(crawl: Crawl, options: Namespace, supervisor: Supervisor | None
             if resume and not isinstance(error, UsageError):
                 say(f"Resume with: {resume}", logging.ERROR)
             return error.exit_code
-    return await _conclude(crawl, options, ending, time.monotonic() - began)
+    return await _conclude(crawl, options, ending, time.monotonic() - began, before)
 
 
-async def _announce(crawl: Crawl) -> None:
-    status = await read_status(crawl.store, 0)
+def _announce(crawl: Crawl, status: Status) -> None:
     if crawl.is_new:
         say(f"Job {status.job}", event="job")
     elif status.state == "finished":
@@ -105,7 +105,9 @@ async def _announce(crawl: Crawl) -> None:
         say(f"{verb} job {status.job}, with {status.queued:,} queued", event="job")
 
 
-async def _conclude(crawl: Crawl, options: Namespace, ending: Ending, took: float) -> int:
+async def _conclude(
+    crawl: Crawl, options: Namespace, ending: Ending, took: float, before: Status
+) -> int:
     run_options, store = crawl.options, crawl.store
     error = await crawl.conclude(ending)
     status = await read_status(store)
@@ -122,6 +124,8 @@ async def _conclude(crawl: Crawl, options: Namespace, ending: Ending, took: floa
     if note := summary.shell_note(status):
         lines.append(note)
     if note := summary.default_rate_note(status, run_options.settings):
+        lines.append(note)
+    if took > _WORTH_WORKERS and (note := summary.cpu_note(status, before)):
         lines.append(note)
     lines += await summary.diversion_notes(status, store, job_flags(options, status.job))
     is_exported = bool(run_options.outputs or run_options.spider.sinks)

@@ -7,11 +7,13 @@ import contextlib
 import json
 import logging
 import os
+import signal
 import subprocess
 import sys
 import threading
 import time
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -26,6 +28,8 @@ from crawler.store.protocol import Lost
 _MOST_RESTARTS = 10  # of one worker, each after a short life
 _SHORT_LIFE = 60.0
 _EXPORT_EVERY = 0.25
+_LAST_WORDS = 5.0  # seconds; a process that the spider started can keep a dead worker's log open
+_PR_SET_PDEATHSIG = 1
 
 
 class Supervisor:
@@ -34,6 +38,7 @@ class Supervisor:
         self._options = options
         self._running: set[subprocess.Popen[bytes]] = set()
         self._threads = ThreadPoolExecutor(options.workers)
+        self._deaths: Counter[int] = Counter()  # in a row, by the worker's number
         self._stopped = False
 
     def stop(self) -> None:
@@ -44,12 +49,14 @@ class Supervisor:
         self._stopped = True
         for process in self._running:
             assert process.stdin
-            process.stdin.close()
+            with contextlib.suppress(OSError):  # it has ended already
+                os.write(process.stdin.fileno(), b".")
 
     async def run(self) -> Ending:
-        count, limit = self._options.workers, self._crawl.options.max_pages
-        shares = [limit and (limit + number) // count for number in range(count)]
-        workers = asyncio.gather(*(self._keep_alive(share) for share in shares if share != 0))
+        store, limit = self._crawl.store, self._crawl.options.max_pages
+        with self._crawl.open_cache():  # workers that all created it would find it locked
+            await store.expect_workers(self._options.workers)
+        workers = asyncio.create_task(self._run_all(limit))
         async with self._crawl.sparing_other_outputs():
             try:
                 while not (await asyncio.wait([workers], timeout=_EXPORT_EVERY))[0]:
@@ -64,8 +71,11 @@ class Supervisor:
             raise (UsageError if 2 in failures else CrawlError)(
                 "a worker failed; its error is above"
             )
-        (facts,) = await self._crawl.store.namespaces("job")
-        is_done = "started" in facts and not (await self._crawl.store.counts()).get("queued")
+        await store.expect_workers(0)  # the last to die has had no successor
+        (facts,) = await store.namespaces("job")
+        is_done = "started" in facts and not (await store.counts()).get("queued")
+        # With no limit a worker ends only on an empty queue. What is replayed after that can wait.
+        is_done |= not (limit or facts.get("stopped") or was_stopped)
         ending: Ending = "finished" if is_done and 0 in codes else "max_pages"
         if ending == "max_pages" and facts.get("stopped") and not was_stopped:
             ending = "stopped"
@@ -87,10 +97,26 @@ class Supervisor:
             except Lost:
                 output.start_over()
 
-    async def _keep_alive(self, max_pages: int | None) -> int:
-        options, deaths = self._options, 0
+    async def _run_all(self, max_pages: int | None) -> list[int]:
+        """Gives the workers' exit codes."""
+        count, store = self._options.workers, self._crawl.store
+        pages = (await store.counts()).get("pages", 0) if max_pages else 0
+        shares = [max_pages and (max_pages + place) // count for place in range(count)]
+        codes = await asyncio.gather(
+            *(self._keep_alive(n, share) for n, share in enumerate(shares, 1) if share != 0)
+        )
+        if max_pages and None in codes and not self._stopped:
+            # Only now does the job's count show how much of its share a dead worker has left.
+            left = max_pages - ((await store.counts()).get("pages", 0) - pages)
+            return await self._run_all(left) if left > 0 else [0]
+        return [INTERRUPTED if code is None else code for code in codes]
+
+    async def _keep_alive(self, number: int, max_pages: int | None) -> int | None:
+        """None if the worker died with a share of --max-pages."""
+        options = self._options
         words = run_arguments(options, self._crawl.store.name, masked=False)
-        words += ["--supervised", "--log-format", "json", *(["-v"] if options.verbose else [])]
+        words += ["--supervised", str(number), "--log-format", "json"]
+        words += ["-v"] if options.verbose else []
         words += ["--max-pages", str(max_pages)] if max_pages else []
         max_items = self._crawl.options.max_items
         words += ["--max-items", str(max_items)] if max_items else []
@@ -98,13 +124,16 @@ class Supervisor:
             words += [word for pair in options.arg for word in ("-a", pair)]
         while not self._stopped:
             began, code = time.monotonic(), await self._run_one(words)
-            deaths = deaths + 1 if time.monotonic() - began < _SHORT_LIFE else 1
+            is_short = time.monotonic() - began < _SHORT_LIFE
+            deaths = self._deaths[number] = self._deaths[number] + 1 if is_short else 1
             if code in (0, INTERRUPTED):
                 return code
             if code in (1, 2) or deaths > _MOST_RESTARTS:
                 self._stop_workers()
                 return code
             log.warning("a worker died with status %s; starting another", code)
+            if max_pages:
+                return None
         return INTERRUPTED
 
     async def _run_one(self, words: list[str]) -> int:
@@ -122,16 +151,24 @@ class Supervisor:
             self._stop_workers()
         code = await asyncio.wrap_future(self._threads.submit(_follow, process))
         self._running.discard(process)
+        assert process.stdin
+        process.stdin.close()
         return code
 
 
 def _follow(process: subprocess.Popen[bytes]) -> int:
     """Pass on a worker's log until it ends, and give its exit code."""
-    assert process.stderr
-    with process:
-        for line in process.stderr:
-            _relay(line.decode(errors="replace").rstrip())
-    return process.returncode
+
+    def relay_all() -> None:
+        assert process.stderr
+        with process.stderr:
+            for line in process.stderr:
+                _relay(line.decode(errors="replace").rstrip())
+
+    (relay := threading.Thread(target=relay_all, daemon=True)).start()
+    code = process.wait()
+    relay.join(_LAST_WORDS)
+    return code
 
 
 def _relay(line: str) -> None:
@@ -144,11 +181,26 @@ def _relay(line: str) -> None:
     log.log(level, "%s", message, extra=details)
 
 
-def stop_with_supervisor(stop: Callable[[], None]) -> None:
-    """A worker stops when its input closes, which it also does if the supervisor is killed."""
+def obey_supervisor(stop: Callable[[], None], may_outlive: bool) -> None:
+    """A byte on a worker's input asks it to stop. The input's end means its supervisor is dead.
+
+    A SQLite job's lock dies with the supervisor, and the next run takes back all that the workers
+    held. So there they die too, as if the whole run had been one process.
+    """
+    orders = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or a program that the spider runs could read it
+    if sys.platform == "linux" and not may_outlive:
+        import ctypes
+
+        # This also ends a worker that is frozen, or stuck in a call that holds the GIL.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
 
     def wait() -> None:
-        os.read(0, 1)
-        stop()
+        if os.read(orders, 1) or may_outlive:
+            stop()
+        while os.read(orders, 1):
+            pass
+        if not may_outlive:
+            os._exit(INTERRUPTED)
 
     threading.Thread(target=wait, daemon=True).start()

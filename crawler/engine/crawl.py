@@ -62,17 +62,18 @@ class Crawl:
         return next(map(str, calls.values()), None)
 
     async def run(self) -> Ending:
-        with contextlib.ExitStack() as stack:
-            cache = None
-            if self.options.cache:
-                location = self.options.settings.config.store
-                folder = Path(".crawl" if is_redis(location) else location).expanduser()
-                cache = Cache(folder, self.options.logins)
-                stack.callback(cache.close)
+        with self.open_cache() as cache:
             async with self.sparing_other_outputs():
                 ending = await self._work(cache)
         await self.finish_outputs(ending)
         return ending
+
+    def open_cache(self) -> contextlib.AbstractContextManager[Cache | None]:
+        if not self.options.cache:
+            return contextlib.nullcontext()
+        location = self.options.settings.config.store
+        folder = Path(".crawl" if is_redis(location) else location).expanduser()
+        return contextlib.closing(Cache(folder, self.options.logins))
 
     @contextlib.asynccontextmanager
     async def sparing_other_outputs(self) -> AsyncIterator[None]:
@@ -161,7 +162,7 @@ async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
         prepare_outputs(options.outputs, options.changes, expected)
         for output in (*options.outputs, *options.changes):
             stack.callback(output.close)
-        catalog = await stack.enter_async_context(open_catalog(location))
+        catalog = await stack.enter_async_context(open_catalog(location, options.worker))
         if options.fresh:
             await catalog.remove(name)
         store = await catalog.open(name, new_facts)
@@ -178,7 +179,7 @@ async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
             facts["plain_ids"] = str(totals.get("items", 0))
             await store.note("plain_ids", facts["plain_ids"])
         is_new = facts["id"] == new_facts["id"]
-        if not options.supervised:
+        if not options.worker:
             await _take_up(store, facts, options)
         if options.again:
             from crawler.changes.runs import begin_run

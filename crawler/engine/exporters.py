@@ -108,11 +108,10 @@ class SinkExporter(Exporter):
         self._set_behind(has_more := is_full(page, PAGE))
         if not page:
             return False
-        if not store.shared:
-            # Sync the job, so that no power cut takes back an item that a sink has. A commit has
-            # to write something for that.
-            self._journal.save("job", "offered", str(page[-1][0]))
-            await self._journal.committed(durable=True)
+        # Sync the job, so that no power cut takes back an item that a sink has. A commit has to
+        # write something for that.
+        self._journal.save("job", "offered", str(page[-1][0]))
+        await self._journal.committed(durable=True)
         for sink in self._options.spider.sinks:
             items = [(self._id(id, text), msgspec.json.decode(text)) for id, text in page]
             await self._callbacks.sink(sink, items)

@@ -17,6 +17,7 @@ from crawler.task import Task, decode_task, encode
 _POLL = 0.5  # for replays, and for what other processes do
 _POLL_IN_FLEET = 0.25
 _POLL_IN_LINE = 0.02
+_POLL_FOR_EACH_PROCESS = 0.01  # while one lacks a domain, so that all poll 100 times a second
 _NEW_DOMAINS = 128  # in one round, while slots are free
 _MAX_BACKLOG = 512
 
@@ -60,7 +61,7 @@ class Frontier:
     async def _round(self) -> float:
         """Says how long the next round can wait."""
         store, dispatcher, leases = self._store, self._dispatcher, self._leases
-        leases.review(store.now(), len(dispatcher.busy) >= dispatcher.capacity)
+        leases.review(store.now(), len(dispatcher.busy))
         await self._commit()
         leases.run_callbacks()
 
@@ -72,11 +73,13 @@ class Frontier:
         claimed = dispatcher.is_open and dispatcher.backlog < _MAX_BACKLOG and await self._claim()
         self._after_round(work)
 
-        if work.in_line:
-            return _POLL_IN_LINE
-        if claimed or work.leases or self._journal.has_changes:
-            return COMMIT_EVERY
         poll = _POLL_IN_FLEET if store.shared else _POLL
+        if work.in_line:
+            poll = _POLL_IN_LINE
+        elif work.scarce and not dispatcher.busy:
+            poll = min(poll, _POLL_FOR_EACH_PROCESS * work.processes)
+        if claimed or work.leases or self._journal.has_changes:
+            return min(poll, COMMIT_EVERY)
         return poll if work.next_due is None else min(poll, max(work.next_due - store.now(), 0.005))
 
     async def _commit(self) -> None:
@@ -97,8 +100,7 @@ class Frontier:
         """How many more domains to lease."""
         dispatcher, scheduler, held = self._dispatcher, self._scheduler, len(self._leases)
         in_callbacks = len(dispatcher.busy) - scheduler.in_flight
-        is_busy = self._leases.are_scarce and in_callbacks > dispatcher.capacity // 8
-        if is_busy or not dispatcher.is_open:
+        if not (dispatcher.is_open and self._leases.wants_turn(in_callbacks)):
             return 0
         # More domains than the slots need would only push each other's connections out.
         has_slots = scheduler.has_free_slots and len(dispatcher.busy) < dispatcher.capacity
@@ -106,7 +108,7 @@ class Frontier:
         return max(0, min(wanted, MAX_HELD - held))
 
     async def _claim(self) -> bool:
-        sizes = self._leases.claim_sizes()
+        sizes = self._leases.claim_sizes(len(self._dispatcher.busy) + self._dispatcher.backlog)
         full: set[str] = set()
         if self._scheduler.settings.limits_pages:
             sizes, full = await limit_claims(self._store, self._scheduler.settings, sizes)

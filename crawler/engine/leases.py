@@ -8,6 +8,7 @@ from collections.abc import Awaitable
 
 from msgspec import Struct, field
 
+from crawler.alarm import Alarm
 from crawler.domain.state import Domain
 from crawler.journal.journal import Journal
 from crawler.scheduler import Scheduler
@@ -19,6 +20,8 @@ MAX_HELD = 1024
 _CROWDED = MAX_HELD * 3 // 4
 _LARGEST_HEAD = 1024
 _FOR_PRIORITY = 8  # claimed beyond a full head, when something more urgent has come
+_SMALLEST_BATCH = 8  # fewer requests are not worth handing a domain on
+_FOR_IO = 0.002  # before a callback that may block, so that sockets and the store have their turn
 _IDLE_FOR = 10.0
 _IDLE_IN_FLEET = 1.0
 _IDLE_IN_CROWD = 0.15
@@ -48,14 +51,14 @@ class Leases:
         self._held: dict[str, Lease] = {}
         self._work = Work()
         self._released_callbacks: list[asyncio.Future[None]] = []
+        self._spare_time = Alarm(self._run_one_callback)
 
     def __len__(self) -> int:
         return len(self._held)
 
-    @property
-    def are_scarce(self) -> bool:
-        """Whether the job has fewer domains than processes."""
-        return self._work.scarce
+    def wants_turn(self, in_callbacks: int) -> bool:
+        """With fewer domains than processes, we take one only near the end of our last batch."""
+        return not self._work.scarce or in_callbacks <= self._batch_size() // 8
 
     def take(self, work: Work, now: float) -> None:
         self._work = work
@@ -70,19 +73,22 @@ class Leases:
                 lease.more = True
                 lease.urgent |= bool(head) and top > head[-1].spec.priority
 
-    def claim_sizes(self) -> dict[str, int]:
-        """How many requests to claim for each domain."""
+    def claim_sizes(self, unfinished: int) -> dict[str, int]:
+        """How many requests to claim for each domain. `unfinished` are those past their heads."""
         sizes = {}
         for name, lease in self._held.items():
             if not lease.more or lease.domain.closing:
                 continue
             domain, length = lease.domain, len(lease.domain.head)
-            least = max(2 * domain.limits.concurrency, min(32, 4096 // len(self._held)))
-            # A head is to last from one commit to the next, however fast its domain is.
-            if lease.head_size and length < lease.head_size // 4:
-                lease.head_size = min(2 * lease.head_size, _LARGEST_HEAD)
-            lease.head_size = max(lease.head_size, min(least, _LARGEST_HEAD))
-            if length <= lease.head_size // 2:
+            if self._work.scarce:  # what the turn does not fetch would have to be given back
+                lease.head_size = self._batch_size(domain) - unfinished
+            else:
+                least = max(2 * domain.limits.concurrency, min(32, 4096 // len(self._held)))
+                # A head is to last from one commit to the next, however fast its domain is.
+                if lease.head_size and length < lease.head_size // 4:
+                    lease.head_size = min(2 * lease.head_size, _LARGEST_HEAD)
+                lease.head_size = max(lease.head_size, min(least, _LARGEST_HEAD))
+            if lease.head_size > 0 and length <= lease.head_size // 2:
                 sizes[name] = lease.head_size - length
             elif lease.urgent:
                 sizes[name] = _FOR_PRIORITY
@@ -108,9 +114,11 @@ class Leases:
         lease.waiting_callbacks.append(waiter := asyncio.get_running_loop().create_future())
         if not domain.in_flight:
             self._journal.alarm.ring_in(0.002)
+        if self._work.fair_share > self._batch_size(domain):  # a short queue is split at once
+            self._spare_time.ring_in(_FOR_IO)
         return waiter
 
-    def review(self, now: float, is_full: bool) -> None:
+    def review(self, now: float, unfinished: int) -> None:
         """Let go of domains that are idle, that others need, or that wait while many are held."""
         crowded, shared = len(self._held) > _CROWDED, self._shared
         idle_for = _IDLE_IN_CROWD if crowded else _IDLE_IN_FLEET if shared else _IDLE_FOR
@@ -125,6 +133,7 @@ class Leases:
                 self.release(lease, now, wake_at)
             elif crowded or shared:
                 was_closing = domain.closing
+                is_full = unfinished >= self._batch_size(domain)
                 self._share(lease, now, is_full, surplus > 0 or self._overstays(lease, now))
                 surplus -= domain.closing and not was_closing
 
@@ -140,10 +149,23 @@ class Leases:
 
     def run_callbacks(self) -> None:
         """Called once a release is committed."""
-        for waiter in self._released_callbacks:
-            if not waiter.done():
-                waiter.set_result(None)
-        self._released_callbacks.clear()
+        if waiters := self._released_callbacks:
+            self._released_callbacks = []
+            # The host table must hear of it first, or the next holder would wait for our callbacks.
+            asyncio.get_running_loop().call_later(_FOR_IO, _wake, *waiters)
+
+    def _batch_size(self, domain: Domain | None = None) -> int:
+        """The answers to gather in a turn. It shrinks with the queue, so that all end together."""
+        least = max(_SMALLEST_BATCH, domain.limits.concurrency if domain else 0)
+        most = 2 * self._scheduler.settings.config.concurrency  # the dispatcher's capacity
+        return min(max(self._work.fair_share, least), most)
+
+    def _run_one_callback(self) -> None:
+        """While no process waits for the domain, the time between its answers is not left idle."""
+        for name, lease in self._held.items():
+            if lease.waiting_callbacks and name not in self._work.contested:
+                _wake(lease.waiting_callbacks.pop(0))
+                self._spare_time.ring_in(_FOR_IO)
 
     def _release_callbacks(self, lease: Lease) -> None:
         self._released_callbacks += lease.waiting_callbacks
@@ -187,3 +209,9 @@ class Leases:
             lease.since = now
             self._release_callbacks(lease)
         return None
+
+
+def _wake(*waiters: asyncio.Future[None]) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(None)

@@ -55,7 +55,7 @@ def apply_to_run(bridge: Bridge, run_options: RunOptions) -> None:
         replace(crawler.settings, "USER_AGENT", config.user_agent)  # the config may have one too
     run_options.cache = run_options.cache or Translation(crawler.settings).cache
     _apply_limits(bridge, run_options)
-    if taken_over(crawler).writes_feeds and not run_options.supervised:
+    if taken_over(crawler).writes_feeds and not run_options.worker:
         given = {Path(output.name).resolve() for output in run_options.outputs}
         feeds = feed_outputs(crawler, config.csv_formula_guard)
         run_options.outputs += [feed for feed in feeds if feed.path not in given]

@@ -19,7 +19,8 @@ def is_redis(location: str) -> bool:
 
 
 @asynccontextmanager
-async def open_catalog(location: str) -> AsyncIterator[Catalog]:
+async def open_catalog(location: str, worker: int = 0) -> AsyncIterator[Catalog]:
+    """With a `worker`'s number, it opens a job that the supervisor has open already."""
     catalog: Catalog
     if is_redis(location):
         try:
@@ -28,7 +29,7 @@ async def open_catalog(location: str) -> AsyncIterator[Catalog]:
             raise UsageError("a Redis store needs the package `redis`: pip install redis") from None
         catalog = await RedisCatalog.connect(location)
     else:
-        catalog = SqliteCatalog(Path(location).expanduser())
+        catalog = SqliteCatalog(Path(location).expanduser(), worker)
     try:
         yield catalog
     finally:

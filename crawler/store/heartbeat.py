@@ -8,6 +8,9 @@ from collections.abc import Callable
 
 LONGEST_STALL = 300.0  # a process that is stuck for longer loses its work to the others
 INTERVAL = 2.0
+# A lease lasts 10 s. Sending stops long before, so that two holders can never overlap.
+SURE_FOR = 3.0
+SILENT_TOO_LONG = "this process was silent for too long, and others took its work"
 
 
 class Heartbeat:

@@ -111,6 +111,8 @@ class Work(Struct):
     in_line: bool = False  # we have asked for a domain that another process holds
     surplus: int = 0  # domains held beyond a fair share
     scarce: bool = False  # there are fewer domains than processes
+    processes: int = 1
+    fair_share: int = 0  # of the unfinished requests, for each of them
 
 
 class ItemSource(Protocol):
@@ -147,6 +149,12 @@ class Store(Protocol):
 
     def may_send(self) -> bool:
         """Whether this process is sure that it still holds its domains."""
+
+    async def expect_workers(self, count: int) -> None:
+        """Let the workers numbered from 1 to `count` run the job, in place of this process.
+
+        Any earlier workers of this process have ended.
+        """
 
     async def join(self, process: str) -> None:
         """Start running the job, and take back what crashed processes left."""

@@ -277,6 +277,7 @@ function steps.lease()
   local processes = call('ZCARD', P .. 'procs')
   local share = math.max(1, math.ceil(active / processes))
   work.surplus, work.scarce = math.max(0, held - share), active < processes and processes > 1
+  work.processes, work.fair_share = processes, math.ceil(call('HLEN', P .. 'rows') / processes)
   for _, domain in ipairs(input.wanted) do take(domain, true) end
   local room = math.min(input.room, share - held)
   if room > 0 then

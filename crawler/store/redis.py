@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from redis import Redis, exceptions
 
 from crawler.errors import CrawlError, UsageError
-from crawler.store.heartbeat import Heartbeat
+from crawler.store.heartbeat import SILENT_TOO_LONG, SURE_FOR, Heartbeat
 from crawler.store.protocol import (
     PAGE_BYTES,
     Batch,
@@ -31,9 +31,6 @@ from crawler.store.protocol import (
 )
 from crawler.store.redis_runs import RedisRuns
 from crawler.task import encode
-
-# A lease lasts 10 s. Sending stops long before, so that two holders can never overlap.
-_SURE_FOR = 3.0
 
 ACL_RULES = "~crawl:* +@read +@write +@scripting +@transaction +@connection -@dangerous +time +info"
 # Inside a script a denial is a plain error, whose words depend on the server's version.
@@ -69,7 +66,7 @@ def explained(address: str) -> Iterator[None]:
                 f"({error}); give that user {ACL_RULES}"
             ) from None
         if "FENCED" in str(error):
-            raise Lost("this process was silent for too long, and others took its work") from None
+            raise Lost(SILENT_TOO_LONG) from None
         if "GONE" in str(error):
             raise CrawlError(
                 f"the job is no longer in Redis at {address}; it was removed, or the server "
@@ -102,6 +99,9 @@ class RedisStore:
     def may_send(self) -> bool:
         return time.monotonic() < self._sure_until
 
+    async def expect_workers(self, count: int) -> None:
+        pass  # any process may join
+
     async def join(self, process: str) -> None:
         self._process = process
         self._epoch = await self._step("join") - time.monotonic()
@@ -123,7 +123,7 @@ class RedisStore:
     async def lease(self, room: int, wanted: list[str]) -> Work:
         asked_at = time.monotonic()
         work = await self._step("lease", {"room": room, "wanted": wanted})
-        self._sure_until = asked_at + _SURE_FOR
+        self._sure_until = asked_at + SURE_FOR
         if self._heartbeat:
             self._heartbeat.loop_is_alive()
         # The server read its clock between our two readings. Follow it when ours has drifted.

@@ -11,7 +11,7 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,8 @@ from crawler.store.sqlite_runs import SqliteRuns
 
 KEPT_EVENTS = 2000
 
+_ANY_WORKER = 1, 2**31  # as a range of numbers
+_OF_A_RUN = "('processes', 'workers', 'asked', 'roles')"  # namespaces; see sqlite_shared.py
 _IDS = "(SELECT value FROM json_each(?))"
 _SEE = "INSERT OR IGNORE INTO seen VALUES (?)"
 _PAGE = "SELECT id, data FROM {} WHERE id > ? ORDER BY id LIMIT ?"
@@ -61,6 +63,8 @@ def explained(name: str, path: Path) -> Iterator[None]:
 
 
 class SqliteStore:
+    """For a process that runs the job alone, supervises its workers, or only looks at it."""
+
     shared = False
 
     def __init__(
@@ -78,6 +82,7 @@ class SqliteStore:
         self._connections = connections
         self._is_running = is_running
         self._epoch = time.time() - time.monotonic()
+        self._worker = self._workers = 1  # our number, and how many there are
 
     def now(self) -> float:
         return self._epoch + time.monotonic()
@@ -85,30 +90,33 @@ class SqliteStore:
     def may_send(self) -> bool:
         return True
 
+    async def expect_workers(self, count: int) -> None:
+        with self.transaction():
+            self._dismiss_all(crashed=True)
+            if count:
+                # The monotonic clock is the machine's, so with one epoch all have one time.
+                self.save({"workers": {"count": str(count), "epoch": str(self._epoch)}})
+
     async def join(self, process: str) -> None:
         with self.transaction() as db:
-            # Only a request that has been in a crash is marked before it leaves, so the first
-            # crash is held against all that were claimed.
-            db.execute(
-                "UPDATE queue SET crashes = crashes + 1 WHERE due < 0 AND (due = -2 OR crashes = 0)"
-            )
-            self._dismiss()
+            self._dismiss_all(crashed=True)
             db.execute("INSERT INTO shelves VALUES ('processes', ?, '')", (process,))
 
     async def leave(self, namespaces: NamespaceChanges | None = None) -> None:
         with self.transaction():
             self.save(namespaces or {})
-            self._dismiss()
+            self._dismiss_all(crashed=False)
 
     async def take_role(self, role: str) -> bool:
         return True
 
     async def commit(self, batch: Batch) -> list[str]:
-        with self.transaction(batch.durable) as db:
+        with self._fenced_transaction(batch.durable) as db:
             total = Counter(batch.counts.get("total", ()))
             if batch.maybe_sent:
                 db.execute(
-                    f"UPDATE queue SET due = -2 WHERE id IN {_IDS}", [json.dumps(batch.maybe_sent)]
+                    f"UPDATE queue SET due = ? WHERE id IN {_IDS}",
+                    (-2 * self._worker, json.dumps(batch.maybe_sent)),
                 )
             rows = self._store_outputs(batch, total)
             diverted_to = [one.url for one in batch.diversions if self._divert(one, total)]
@@ -128,8 +136,8 @@ class SqliteStore:
         return diverted_to
 
     async def lease(self, room: int, wanted: list[str]) -> Work:
-        now, work = self.now(), Work()
-        with self.transaction() as db:
+        with self._fenced_transaction() as db:
+            now, work = self.now(), Work()
             tops: dict[str, float] = {}
             for domain, priority in db.execute(
                 """UPDATE queue SET due = 0 WHERE id IN
@@ -139,18 +147,14 @@ class SqliteStore:
             ).fetchall():
                 tops[domain] = max(priority + RETURNING, tops.get(domain, priority))
             self._notify(tops)
-            query = "SELECT name, coalesce(top, 0) FROM domains WHERE held = 1 AND wake NOT NULL"
-            work.new_priorities = dict(db.execute(query))
-            free = db.execute(
-                "SELECT name FROM domains WHERE held = 0 AND wake <= ? ORDER BY wake LIMIT ?",
-                (now, room),
-            )
-            for name in (*(name for (name,) in free), *wanted):
+            query = "SELECT name, coalesce(top, 0) FROM domains WHERE held = ? AND wake NOT NULL"
+            work.new_priorities = dict(db.execute(query, [self._worker]))
+            for name in self._choose_domains(room, wanted, work, now):
                 work.leases[name] = self._namespace(domain_namespace(name))
             db.executemany(
-                """INSERT INTO domains (name, held) VALUES (?, 1)
-                   ON CONFLICT DO UPDATE SET held = 1, wake = NULL, top = NULL""",
-                zip((*work.new_priorities, *work.leases)),
+                """INSERT INTO domains (name, held) VALUES (?1, ?2)
+                   ON CONFLICT DO UPDATE SET held = ?2, wake = NULL, top = NULL""",
+                [(name, self._worker) for name in (*work.new_priorities, *work.leases)],
             )
             (work.next_due,) = db.execute("SELECT min(due) FROM queue WHERE due > 0").fetchone()
             if not db.execute("SELECT 1 FROM queue LIMIT 1").fetchone():
@@ -158,7 +162,7 @@ class SqliteStore:
         return work
 
     async def claim(self, amounts: dict[str, int]) -> dict[str, list[Claim]]:
-        with self.transaction() as db:
+        with self._fenced_transaction() as db:
             claims = {
                 domain: [
                     Claim(*row)
@@ -171,7 +175,10 @@ class SqliteStore:
                 for domain, amount in amounts.items()
             }
             ids = [claim.id for found in claims.values() for claim in found]
-            db.execute(f"UPDATE queue SET due = -1 WHERE id IN {_IDS}", [json.dumps(ids)])
+            db.execute(
+                f"UPDATE queue SET due = ? WHERE id IN {_IDS}",
+                (1 - 2 * self._worker, json.dumps(ids)),
+            )
         return claims
 
     async def note(self, fact: str, value: str) -> None:
@@ -186,8 +193,9 @@ class SqliteStore:
         return int(found[0][0]) if found else 0
 
     async def domain_pages(self, names: list[str]) -> dict[str, tuple[int, int]]:
-        query = """SELECT coalesce((SELECT n FROM counts WHERE kind = 'pages' AND name = ?1), 0),
-                   (SELECT count(*) FROM queue WHERE due IN (-1, -2) AND domain = ?1)"""
+        claimed = tuple(range(-2 * self._workers, 0))  # listed, so that the index finds the domain
+        query = f"""SELECT coalesce((SELECT n FROM counts WHERE kind = 'pages' AND name = ?1), 0),
+                    (SELECT count(*) FROM queue WHERE due IN {claimed} AND domain = ?1)"""
         return {name: self._read(query, name)[0] for name in names}
 
     async def namespaces(self, *names: str) -> list[Namespace]:
@@ -205,7 +213,7 @@ class SqliteStore:
     async def domains(self, limit: int) -> list[tuple[str, int]]:
         query = "SELECT name, queued FROM domains {} ORDER BY queued DESC, total DESC LIMIT ?"
         # On a crawl of very many domains, those at work are enough, and far quicker to rank.
-        at_work = self._read(query.format("WHERE held = 1 AND queued > 0"), limit)
+        at_work = self._read(query.format("WHERE held > 0 AND queued > 0"), limit)
         return at_work if len(at_work) == limit else self._read(query.format(""), limit)
 
     async def items(self, after: int, limit: int) -> list[tuple[int, str]]:
@@ -250,6 +258,12 @@ class SqliteStore:
             if durable:
                 db.execute("PRAGMA synchronous = NORMAL")
 
+    def _fenced_transaction(
+        self, durable: bool = False
+    ) -> AbstractContextManager[sqlite3.Connection]:
+        """For a step that needs our leases. Those of a process that is alone never end."""
+        return self.transaction(durable)
+
     def _read(self, query: str, *values: object) -> list[Any]:
         with explained(self.name, self._path):
             return self._db.execute(query, values).fetchall()
@@ -266,14 +280,30 @@ class SqliteStore:
     def _namespace(self, name: str) -> Namespace:
         return dict(self._read("SELECT key, value FROM shelves WHERE shelf = ?", name))
 
-    def _dismiss(self) -> None:
-        """Take back all that the job's process held. What it may have sent is still known so."""
+    def _choose_domains(self, room: int, wanted: list[str], work: Work, now: float) -> list[str]:
+        return [*self._free_domains(room, now), *wanted]
+
+    def _free_domains(self, limit: int, now: float) -> list[str]:
+        query = "SELECT name FROM domains WHERE held = 0 AND wake <= ? ORDER BY wake LIMIT ?"
+        return [name for (name,) in self._db.execute(query, (now, limit))]
+
+    def _dismiss_all(self, crashed: bool) -> None:
+        self._take_back(*_ANY_WORKER, crashed)
+        self._db.execute(f"DELETE FROM shelves WHERE shelf IN {_OF_A_RUN}")
+
+    def _take_back(self, first: int, last: int, crashed: bool) -> None:
+        """Take back all that some workers held. What they may have sent is still known so."""
+        # Only a request that has been in a crash is marked before it leaves, so the first crash is
+        # held against all that were claimed.
         returned = self._db.execute(
-            "UPDATE queue SET marked = marked OR due = -2, due = 0 WHERE due < 0 RETURNING domain"
+            """UPDATE queue SET due = 0, marked = marked OR due % 2 = 0,
+               crashes = crashes + (?3 AND (due % 2 = 0 OR crashes = 0))
+               WHERE due BETWEEN -2 * ?2 AND 1 - 2 * ?1 RETURNING domain""",
+            (first, last, crashed),
         ).fetchall()
-        self._db.execute("UPDATE domains SET held = 0, wake = 0 WHERE held = 1")
+        query = "UPDATE domains SET held = 0, wake = 0 WHERE held BETWEEN ? AND ?"
+        self._db.execute(query, (first, last))
         self._notify(dict.fromkeys((domain for (domain,) in returned), 0))
-        self._db.execute("DELETE FROM shelves WHERE shelf = 'processes'")
 
     def _store_outputs(self, batch: Batch, total: Counter[str]) -> list[Row]:
         """Store items and letters, and give the requests that are not duplicates."""

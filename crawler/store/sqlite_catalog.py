@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -17,13 +18,13 @@ _OLDEST_SQLITE = (3, 35)  # for RETURNING
 
 
 class SqliteCatalog:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, worker: int = 0) -> None:
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
             raise UsageError(
                 f"a job needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}; "
                 "use a Python that brings its own, as conda's and uv's do, or a Redis `store`"
             )
-        self._folder = folder
+        self._folder, self._worker = folder, worker
 
     async def names(self) -> dict[str, float]:
         jobs = {}
@@ -36,14 +37,19 @@ class SqliteCatalog:
     async def open(self, name: str, facts: Namespace | None = None) -> SqliteStore:
         path = self._folder / f"{name}.sqlite"
         with explained(name, path), _closed_on_error() as opened:
-            if facts is not None:
+            if facts is not None and not self._worker:
                 # Jobs hold cookies and request bodies.
                 self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
                 opened.append(self._lock(name))
             db = _connect(path)
             opened.append(db)
-            _prepare(db, name, facts)
-            return SqliteStore(name, path, db, opened, lambda: self._is_running(name))
+            _prepare(db, name, None if self._worker else facts)
+            is_running = functools.partial(self._is_running, name)
+            if not self._worker:
+                return SqliteStore(name, path, db, opened, is_running)
+            from crawler.store.sqlite_shared import SharedSqliteStore
+
+            return SharedSqliteStore(self._worker, name, path, db, opened, is_running)
 
     async def migrate(self, name: str) -> None:
         path = self._folder / f"{name}.sqlite"
@@ -67,7 +73,7 @@ class SqliteCatalog:
             self._lock_path(name).unlink()
 
     def host_table(self, job: str) -> SqliteHostTable:
-        return SqliteHostTable(self._folder, job)
+        return SqliteHostTable(self._folder, job, self._worker)
 
     async def close(self) -> None:
         pass
@@ -87,8 +93,8 @@ class SqliteCatalog:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
                     raise
                 raise UsageError(
-                    f'job "{name}" is already running in another process; wait for it, or use a '
-                    "Redis store to share a job"
+                    f'job "{name}" is already running in another process; wait for it. To run a '
+                    "job in several processes, start it with --workers N"
                 ) from None
             self._lock_path(name).touch()
             return lock

@@ -24,8 +24,9 @@ _OTHERS = """SELECT host, process, data FROM usage WHERE process != ?1 AND host 
 
 
 class SqliteHostTable:
-    def __init__(self, folder: Path, job: str) -> None:
-        self._job = job
+    def __init__(self, folder: Path, job: str, worker: int = 0) -> None:
+        self._job = f"{job}/{worker}" if worker > 1 else job
+        self._is_alone = not worker
         self._path = folder / "hosts.pace"
         self._db: sqlite3.Connection | None = None
         self._pruned_at = 0.0
@@ -52,6 +53,8 @@ class SqliteHostTable:
         db = sqlite3.connect(self._path, isolation_level=None, timeout=0.05)
         try:
             db.executescript(_SCHEMA)
+            if self._is_alone:  # so any workers of the job are dead
+                db.execute("DELETE FROM processes WHERE job GLOB ?", [f"{self._job}/*"])
         except sqlite3.Error:
             db.close()
             raise
@@ -61,7 +64,7 @@ class SqliteHostTable:
     def _exchange(
         self, db: sqlite3.Connection, process: str, changes: dict[str, HostChange], now: float
     ) -> HostView:
-        # A job has one process, so a resume need not wait for the turns of a killed one to end.
+        # A process takes the row of the killed one that it follows, whose turns then end at once.
         db.execute("INSERT OR REPLACE INTO processes VALUES (?, ?, ?)", (self._job, process, now))
         db.executemany(
             "INSERT OR REPLACE INTO usage VALUES (?, ?, ?, ?, ?)",

@@ -10,13 +10,15 @@ APPLICATION_ID = 0x6372776C  # "crwl"
 
 _FORMAT_1 = f"""
 BEGIN IMMEDIATE;
--- due: 0 ready, above 0 a time, -1 claimed by the run, -2 claimed and maybe sent.
+-- due: 0 ready, above 0 a time, 1 - 2n claimed by worker n, -2n claimed by it and maybe sent.
+-- A process that runs the job alone is worker 1.
 -- marked: maybe sent by an earlier run.
 CREATE TABLE queue (
     id INTEGER PRIMARY KEY, domain TEXT NOT NULL, priority INTEGER NOT NULL, due REAL NOT NULL,
     data TEXT NOT NULL, crashes INTEGER NOT NULL DEFAULT 0, marked INTEGER NOT NULL DEFAULT 0
 );
 CREATE INDEX queue_order ON queue (due, domain, priority DESC);
+-- held: the worker that has its lease, or 0.
 -- wake: when to look at its ready requests; null if it has none that its holder does not know of.
 CREATE TABLE domains (
     name TEXT PRIMARY KEY, held INTEGER NOT NULL DEFAULT 0, wake REAL, top REAL,
