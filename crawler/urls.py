@@ -63,7 +63,9 @@ def join(base: can_ada.URL, href: str, encoding: str) -> str:
 
 def resolve_all(base: can_ada.URL, hrefs: Iterable[str | None], encoding: str) -> list[str | None]:
     """`resolve` for a page's links. The pages of one site share most of theirs."""
-    folder = (base + ".").href
+    folder = base.href.partition("#")[0].partition("?")[0].rpartition("/")[0] + "/"
+    if not folder.startswith(_SCHEMES):
+        return [None if href is None else resolve(base, href, encoding) for href in hrefs]
     of_site, of_folder = _links_from(folder[: folder.find("/", 8)]), _links_from(folder)
 
     def learn(href: str | None) -> str | None:

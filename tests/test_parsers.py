@@ -169,8 +169,8 @@ def test_no_proxy_error_repeats_the_line(before, after):
     ).map("".join)
 )
 def test_remembered_links_resolve_as_fresh_ones_do(href):
-    for folder in "http://a/", "http://a/b/c/", "https://a/b/", "http://me@a/b/", "http://a:81/b/":
-        for page, encoding in ("one?q=/1", "utf-8"), ("two", "cp1252"), ("", "utf-8"):
+    for folder in "http://a/", "http://a/b/c/", "https://a/b/", "http://me@a:81/b/", "file:///b/":
+        for page, encoding in ("one?q=/1", "utf-8"), ("two#/x", "cp1252"), ("", "utf-8"):
             base = can_ada.parse(folder + page)
             assert urls.resolve_all(base, [href], encoding) == [urls.resolve(base, href, encoding)]
 

@@ -25,6 +25,7 @@ from crawler.engine.crawl import Crawl, open_crawl
 from crawler.engine.engine import Ending
 from crawler.errors import CrawlError, UsageError
 from crawler.export.outputs import Stdout, open_outputs
+from crawler.extras import need_extra
 from crawler.observe import summary
 from crawler.observe.cores import usable_cores
 from crawler.observe.status import Status, read_status
@@ -139,8 +140,7 @@ async def _conclude(
 
 
 def _metrics(crawl: Crawl, options: Namespace) -> contextlib.AbstractAsyncContextManager[None]:
-    try:
-        from crawler.observe.metrics import serve_metrics
-    except ModuleNotFoundError:
-        raise UsageError("--metrics-port needs a package: pip install prometheus-client") from None
+    need_extra("--metrics-port", "metrics", "prometheus_client")
+    from crawler.observe.metrics import serve_metrics
+
     return serve_metrics(crawl.store, options.metrics_host, options.metrics_port)

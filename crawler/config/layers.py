@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -177,6 +178,7 @@ def _key_path(key: str) -> list[str]:
     return ["domains", ".".join(parts[1:-keys]), *parts[-keys:]]
 
 
+@lru_cache(maxsize=1)  # a run reads its file twice: for the store, and with its spider's settings
 def _yaml(content: bytes, source: str) -> object:
     from ruamel.yaml import YAML
     from ruamel.yaml.error import MarkedYAMLError, YAMLError

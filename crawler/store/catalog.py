@@ -10,6 +10,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 from crawler.errors import UsageError, suggestion
+from crawler.extras import need_extra
 from crawler.store.protocol import Catalog, Store
 from crawler.store.sqlite_catalog import SqliteCatalog
 
@@ -23,10 +24,9 @@ async def open_catalog(location: str, worker: int = 0) -> AsyncIterator[Catalog]
     """With a `worker`'s number, it opens a job that the supervisor has open already."""
     catalog: Catalog
     if is_redis(location):
-        try:
-            from crawler.store.redis_catalog import RedisCatalog
-        except ModuleNotFoundError:
-            raise UsageError("a Redis store needs the package `redis`: pip install redis") from None
+        need_extra("a Redis store", "redis", "redis")
+        from crawler.store.redis_catalog import RedisCatalog
+
         catalog = await RedisCatalog.connect(location)
     else:
         catalog = SqliteCatalog(Path(location).expanduser(), worker)
