@@ -1,11 +1,12 @@
 import asyncio
 import resource
+import time
 
 from programs import free_port
 from project import Walker, starting_with
-from sites import HANG, Reply, numbered, page
+from sites import HANG, Reply, most_in_any, numbered, page
 
-from crawler.engine import leases, worker
+from crawler.engine import dispatcher, leases, worker
 
 
 def test_a_slow_callback_slows_fetching(project, site):
@@ -19,6 +20,48 @@ def test_a_slow_callback_slows_fetching(project, site):
 
     project.run(starting_with(*map(site.url, numbered(100)), base=Slow), {"concurrency": 4})
     assert (Slow.done, Slow.ahead <= 8) == (100, True)
+
+
+def test_callbacks_that_lack_cpu_slow_fetching_at_any_concurrency(project, site, monkeypatch):
+    monkeypatch.setattr(dispatcher, "_MAX_AWAITING_CPU", 8)
+
+    class Heavy(Walker):
+        done = ahead = 0
+
+        def parse(self, response):
+            time.sleep(0.021)  # more than a slice
+            Heavy.done += 1
+            Heavy.ahead = max(Heavy.ahead, len(site.hits) - Heavy.done)
+
+    config = {"concurrency": 1000, "defaults": {"concurrency": 8}}
+    project.run(starting_with(*map(site.url, numbered(80)), base=Heavy), config)
+    assert Heavy.done == 80
+    assert Heavy.ahead < 32
+
+
+def test_many_requests_start_over_several_passes_of_the_loop(project, site, monkeypatch):
+    monkeypatch.setattr(dispatcher, "_MAX_STARTS", 4)
+    dispatch, started, running = dispatcher.Dispatcher.dispatch, [], []
+
+    def counted(self):
+        before = len(self.busy)
+        dispatch(self)
+        started.append(len(self.busy) - before)
+        running.append(len(self.busy))
+
+    monkeypatch.setattr(dispatcher.Dispatcher, "dispatch", counted)
+    site.routes["*"] = page(delay=1)
+    project.run(starting_with(*map(site.url, numbered(30))), {"defaults": {"concurrency": 30}})
+    assert (max(started), max(running)) == (4, 30)
+
+
+def test_a_high_concurrency_holds_enough_domains_to_fill_it(project, new_site, monkeypatch):
+    monkeypatch.setattr(leases, "_MAX_HELD", 4)
+    hosts = [f"127.0.1.{n}" for n in range(1, 21)]
+    site = new_site(*hosts)
+    site.routes["*"] = page(delay=1)
+    project.run(starting_with(*(site.url("/", host) for host in hosts)), {"concurrency": 20})
+    assert most_in_any(site.hits, 1) == 20
 
 
 def test_a_slow_sink_slows_fetching(project, site):
@@ -95,3 +138,13 @@ def test_more_hosts_than_files_can_be_open(project, new_site):
     project.spider("def parse(self, r): yield {}", [site.url("/", host) for host in hosts])
     assert len(project.crawl("run", "spider.py", "-o", "-", preexec_fn=few_files).lines) == 250
     assert project.status()["requests"] == {"ok": 250, "client_error": 250}
+
+
+def test_the_command_raises_a_low_soft_limit_on_open_files(project, site):
+    def soft_limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (100, 1000))
+
+    limit = f"__import__('resource').getrlimit({resource.RLIMIT_NOFILE})[0]"
+    project.spider(f"def parse(self, r): yield {{'files': {limit}}}", [site.url()])
+    ran = project.crawl("run", "spider.py", "-o", "-", preexec_fn=soft_limit)
+    assert ran.lines == [{"files": 1000}]

@@ -29,6 +29,11 @@ from crawler.scheduler import Scheduler
 from crawler.store.protocol import Store
 from crawler.task import Task
 
+# In one pass of the loop. A thousand handshakes at once would stall it for seconds.
+_MAX_STARTS = 64
+# Answers that wait for long hold back their links, and meanwhile their sites hang up on us.
+_MAX_AWAITING_CPU = 128
+
 
 class Dispatcher:
     def __init__(
@@ -174,9 +179,11 @@ class Dispatcher:
         room = self._room()
         while self._cached and room > 0:
             room = self._start_or_isolate(self._cached.popleft(), None, room)
-        while isinstance(picked := scheduler.next(now, transient_only=room <= 0), Permit):
+        for _ in range(_MAX_STARTS):
+            if not isinstance(picked := scheduler.next(now, transient_only=room <= 0), Permit):
+                return picked
             room = self._start_or_isolate(picked.task, picked, room)
-        return picked
+        return now
 
     def _start_or_isolate(self, task: Task, permit: Permit | None, room: int) -> int:
         """Says how much room is left. A request that may be poison waits until it is alone."""
@@ -191,7 +198,10 @@ class Dispatcher:
         """How many more of the job's requests may start."""
         if not self.is_open or self._suspect or self._alone or self._is_held_back():
             return 0
-        if self._worker.memory.is_crowded or self._worker.rendering.is_behind:
+        worker = self._worker
+        if worker.memory.is_crowded or worker.rendering.is_behind:
+            return 0
+        if worker.awaiting_cpu > _MAX_AWAITING_CPU:
             return 0
         most, max_pages = self.capacity, self._options.max_pages
         if max_pages is not None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from crawler.cookies.jar import Jar
 from crawler.engine.dispatcher import Dispatcher
-from crawler.engine.leases import MAX_HELD, Leases
+from crawler.engine.leases import Leases
 from crawler.engine.page_limits import limit_claims
 from crawler.journal.journal import COMMIT_EVERY, Journal
 from crawler.scheduler import Scheduler
@@ -104,8 +104,9 @@ class Frontier:
             return 0
         # More domains than the slots need would only push each other's connections out.
         has_slots = scheduler.has_free_slots and len(dispatcher.busy) < dispatcher.capacity
-        wanted = _NEW_DOMAINS if has_slots else max(1, dispatcher.capacity - held)
-        return max(0, min(wanted, MAX_HELD - held))
+        enough = min(dispatcher.capacity, _NEW_DOMAINS)
+        wanted = _NEW_DOMAINS if has_slots else max(1, enough - held)
+        return max(0, min(wanted, self._leases.most - held))
 
     async def _claim(self) -> bool:
         sizes = self._leases.claim_sizes(len(self._dispatcher.busy) + self._dispatcher.backlog)

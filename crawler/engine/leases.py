@@ -15,9 +15,9 @@ from crawler.scheduler import Scheduler
 from crawler.store.protocol import Work
 from crawler.task import Task
 
-MAX_HELD = 1024
-
-_CROWDED = MAX_HELD * 3 // 4
+_MAX_HELD = 1024
+_HELD_FOR_EACH_SLOT = 4  # a domain spends most of its time waiting for its next token
+_CROWDED = 0.75  # of the most that may be held
 _LARGEST_HEAD = 1024
 _FOR_PRIORITY = 8  # claimed beyond a full head, when something more urgent has come
 _SMALLEST_BATCH = 8  # fewer requests are not worth handing a domain on
@@ -55,6 +55,11 @@ class Leases:
 
     def __len__(self) -> int:
         return len(self._held)
+
+    @property
+    def most(self) -> int:
+        """How many domains may be held."""
+        return max(_MAX_HELD, _HELD_FOR_EACH_SLOT * self._scheduler.settings.config.concurrency)
 
     def wants_turn(self, in_callbacks: int) -> bool:
         """With fewer domains than processes, we take one only near the end of our last batch."""
@@ -120,7 +125,7 @@ class Leases:
 
     def review(self, now: float, unfinished: int) -> None:
         """Let go of domains that are idle, that others need, or that wait while many are held."""
-        crowded, shared = len(self._held) > _CROWDED, self._shared
+        crowded, shared = len(self._held) > _CROWDED * self.most, self._shared
         idle_for = _IDLE_IN_CROWD if crowded else _IDLE_IN_FLEET if shared else _IDLE_FOR
         surplus = self._work.surplus - sum(h.domain.closing for h in self._held.values())
         for lease in list(self._held.values()):
@@ -179,7 +184,7 @@ class Leases:
         return domain.wake_at if now + _LONG_WAIT < domain.wake_at < math.inf else None
 
     def _overstays(self, lease: Lease, now: float) -> bool:
-        return len(self._held) >= MAX_HELD and now - lease.since > _LONGEST_HOLD_IN_CROWD
+        return now - lease.since > _LONGEST_HOLD_IN_CROWD and len(self._held) >= self.most
 
     @staticmethod
     def _awaits_robots(lease: Lease, now: float) -> bool:

@@ -34,11 +34,11 @@ class Http1Transport:
         self._clock = clock
         self._resolver = Resolver()
         self._connectors: dict[tuple[Proxy | None, bool], aiohttp.BaseConnector] = {}
-        self._destination = lru_cache(maxsize=_MAX_IDLE)(_destination)
         self._idle: OrderedDict[Any, None] = OrderedDict()
         # A connection in flight may hold a second socket while it connects, or a file.
         spare = _file_limit() - _OTHER_FILES - 2 * concurrency
         self._max_idle = max(8, min(spare, max(_MAX_IDLE, 2 * concurrency)))
+        self._destination = lru_cache(maxsize=self._max_idle + concurrency)(_destination)
 
     async def connect(self, request: RawRequest) -> Http1Connection:
         proxy, one_use = request.identity.proxy, request.rotating or not request.repeatable
