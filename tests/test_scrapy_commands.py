@@ -107,6 +107,7 @@ def test_workers_get_scrapys_settings_and_the_arguments(project):
     words = ["--workers", 2, "-s", "COLOUR=blue", "-a", "shelf=top", "-o", "-"]
     ran = project.crawl("run", "books", *words)
     assert [(item["colour"], item["shelf"]) for item in ran.lines] == [("blue", "top")] * 2
+    assert ("Scrapy stats:\n{" in ran.err, "\\n" in ran.err) == (True, False)
 
 
 def test_a_dead_letter_is_shown_and_replayed_and_the_next_run_has_changes(project, site):

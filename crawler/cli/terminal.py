@@ -48,6 +48,7 @@ class _Handler(logging.Handler):
         at = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         line = {"time": at, "level": record.levelname.lower(), "message": message}
         details = {name: getattr(record, name, None) for name in _DETAILS} | {"traceback": trace}
+        details["logger"] = None if _logger_of(record) == log.name else _logger_of(record)
         line |= {name: value for name, value in details.items() if value is not None}
         print(json.dumps(line), file=sys.stderr, flush=True)
 
@@ -57,7 +58,7 @@ class _Handler(logging.Handler):
             text = printable_lines(message)
             text = f"{printable_lines(trace)}\n{text}" if trace else text
         else:
-            has_lines = record.name in ("scrapy.statscollectors", "py.warnings")
+            has_lines = _logger_of(record) in ("scrapy.statscollectors", "py.warnings")
             text = printable_lines(message.rstrip()) if has_lines else printable(message)
             text = f"{time.strftime('%H:%M:%S', time.localtime(record.created))} {text}"
             text = f"{text}\n{printable_lines(trace)}" if trace else text
@@ -67,6 +68,11 @@ class _Handler(logging.Handler):
             console().print(text, style=_STYLES.get(record.levelno), soft_wrap=is_whole)
         else:
             print(text, file=sys.stderr, flush=True)
+
+
+def _logger_of(record: logging.LogRecord) -> str:
+    """A line that a worker has logged names its own."""
+    return getattr(record, "worker_logger", None) or record.name
 
 
 def set_up_logging(options: Namespace) -> None:

@@ -178,7 +178,7 @@ def _relay(line: str) -> None:
     except (ValueError, KeyError, TypeError):
         record, level, message = {}, logging.WARNING, line
     details = {name: record.get(name) for name in ("event", "subject", "until", "traceback")}
-    log.log(level, "%s", message, extra=details)
+    log.log(level, "%s", message, extra=details | {"worker_logger": record.get("logger")})
 
 
 def obey_supervisor(stop: Callable[[], None], may_outlive: bool) -> None:
