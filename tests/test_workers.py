@@ -47,6 +47,23 @@ def test_a_killed_worker_breaks_no_limit_and_its_post_is_not_resent(project, sit
     assert (site.most_at_once, most_in_any(site.log, 2) <= 44) == (2, True)
 
 
+def test_the_answer_to_a_post_does_not_wait_for_the_end_of_a_turn(project, site):
+    prepare(project, None, site, 0, rate=10)
+    spider = f"""
+    async def start(self):
+        for number in range(40):
+            yield Request(f"{site.url()}{{number}}", method="POST" if number % 2 else "GET")
+
+    def parse(self, response):
+        yield {{"url": response.url}}
+    """
+    project.spider(spider)
+    assert project.crawl(*WORKERS).code == 0
+    handled = [int(item["url"].rpartition("/")[2]) for item in project.items()]
+    assert sorted(handled) == list(range(40))
+    assert any(handled.index(post) < handled.index(post - 1) for post in range(1, 40, 2))
+
+
 def is_dead(pid):
     try:
         return ") Z" in Path(f"/proc/{pid}/stat").read_text()

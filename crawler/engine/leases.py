@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from crawler.alarm import Alarm
 from crawler.domain.state import Domain
 from crawler.journal.journal import Journal
+from crawler.policy.permit import Permit
 from crawler.scheduler import Scheduler
 from crawler.store.protocol import Work
 from crawler.task import Task
@@ -111,10 +112,12 @@ class Leases:
         self._scheduler.trim(lease.domain, 2 * max(lease.head_size, _FOR_PRIORITY))
         return lease.domain
 
-    def end_of_turn(self, domain: Domain) -> Awaitable[None] | None:
+    def end_of_turn(self, permit: Permit) -> Awaitable[None] | None:
         """Where processes share one site, callbacks wait until the next process can fetch."""
-        lease = self._held.get(domain.name) if self._work.scarce else None
-        if lease is None:
+        # The answer to a POST does not wait, because after a crash it could not be had again.
+        if not (self._work.scarce and permit.task.repeatable):
+            return None
+        if (lease := self._held.get((domain := permit.domain).name)) is None:
             return None
         lease.waiting_callbacks.append(waiter := asyncio.get_running_loop().create_future())
         if not domain.in_flight:

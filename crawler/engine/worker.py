@@ -185,7 +185,7 @@ class Worker:
             if not isinstance(rendered, tuple):
                 return rendered
             answer.raw, answer.response = raw, response = rendered
-        elif permit and task.id and (turn := self._leases.end_of_turn(permit.domain)):
+        elif permit and task.id and (turn := self._leases.end_of_turn(permit)):
             await turn
         if len(raw.body) > LARGE_BODY and task.id:  # an inline fetch never waits for room
             async with self.memory.room_for(response):
