@@ -8,6 +8,7 @@ The other crawlers are installed on first need, into .venv/peers or the folder i
 
 import argparse
 import contextlib
+import signal
 import sys
 import tempfile
 import time
@@ -15,9 +16,9 @@ from collections.abc import Callable
 
 import broad
 import conduct
-import fleet
 import markdown_cpu
 import peers
+import redis_load
 import rendering
 import scale
 import scrapy_bridge
@@ -53,8 +54,8 @@ BENCHMARKS: list[Benchmark] = [
     *GROUPS["scale"],
     scrapy_bridge.scrapy,
     workers.workers,
-    fleet.fleet,
-    fleet.redis,
+    workers.fleet,
+    redis_load.redis,
     rendering.rendering,
     rendering.rendering_memory,
     markdown_cpu.markdown,
@@ -63,6 +64,9 @@ BENCHMARKS: list[Benchmark] = [
 
 def main() -> None:
     chosen, options = _parse_arguments()
+    # Servers and crawls have sessions of their own, and end only if we live to end them.
+    for number in signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, signal.default_int_handler)
     pins = ", ".join(" ".join(pin) for pin in peers.versions().items())
     print(f"# Benchmarks\n\n{machine()}\n\nThe peers and `bare` run on {pins}.", flush=True)
     sys.exit(not all([_run(benchmark, options) for benchmark in chosen]))  # noqa: C419
@@ -93,7 +97,12 @@ def _parse_arguments() -> tuple[list[Benchmark], Options]:
     add("--entrants", default=",".join(LABELS), help="by default, %(default)s")
     add("--rounds", type=int, default=3, help="runs behind each median (%(default)s)")
     add("--scale", type=float, default=1, help="times the pages; 0.02 makes a quick check")
-    add("--limit", type=float, default=18, help="seconds for a peer's run of speed (%(default)s)")
+    add(
+        "--limit",
+        type=float,
+        default=18,
+        help="a peer's seconds on shop, catalog and xpath (%(default)s)",
+    )
     given = parser.parse_intermixed_args()
     entrants = tuple(given.entrants.lower().split(","))
     for kind, names, choices in ("table", given.tables, known), ("entrant", entrants, LABELS):
@@ -107,4 +116,7 @@ def _parse_arguments() -> tuple[list[Benchmark], Options]:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

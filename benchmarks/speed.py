@@ -1,6 +1,7 @@
 """One site, crawled as fast as each entrant can."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from typing import NamedTuple
 
 import servers
@@ -22,7 +23,7 @@ class Speed(NamedTuple):
 
 def docs(options: Options) -> Table:
     site = "The Python and PostgreSQL manuals: large pages, dense with links."
-    return _compare(options, site, workloads.docs())
+    return _compare(options, site, workloads.docs(), is_uniform=False)
 
 
 def shop(options: Options) -> Table:
@@ -72,23 +73,36 @@ def _products(options: Options, language: str, fields: dict[str, str]) -> Table:
 
 
 def _compare(
-    options: Options, site: str, paths: list[str], fields: dict[str, str] | None = None
+    options: Options,
+    site: str,
+    paths: list[str],
+    fields: dict[str, str] | None = None,
+    is_uniform: bool = True,
 ) -> Table:
+    """The peers take minutes. Where all pages are alike, a part of the site can stand for it."""
+
+    def trial(name: str) -> Callable[[], Speed]:
+        whole = partial(measure, server, name, plan)
+        if name not in PEERS:
+            return whole
+        return partial(whole, options.limit) if is_uniform else cache(whole)
+
     names = options.chosen(*LABELS)
     with servers.nginx(tls=bool(fields)) as server:
         scheme = "https" if fields else "http"
         urls = [f"{scheme}://127.0.0.1:{server.port}{path}" for path in paths]
         plan = Plan(urls, fields=fields or {}, per_host=32, timeout=60)
-        trials = (
-            partial(measure, server, n, plan, options.limit if n in PEERS else None) for n in names
-        )
-        results = dict(zip(names, medians(options.rounds, *trials), strict=True))
+        results = dict(zip(names, medians(options.rounds, *map(trial, names)), strict=True))
     ours, bare = results.get("crawler"), results.get("bare")
     if ours and bare and ours.pages < bare.pages:
         raise Failed(f"crawler got {ours.pages:,} pages, and bare {bare.pages:,}")
     method = f"{site} Medians of {options.rounds}, with start-up included."
     if set(names) & set(PEERS):
-        method += f" A peer is stopped after {options.limit:g} s, and judged on its pages so far."
+        method += (
+            f" A peer is stopped after {options.limit:g} s, so its start-up weighs on fewer pages."
+            if is_uniform
+            else " Each peer runs once, to the end."
+        )
     rows = [
         [
             LABELS[name],

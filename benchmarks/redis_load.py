@@ -1,24 +1,12 @@
-"""What a second process gains on Redis, and what a page costs that server."""
+"""What a page costs the Redis server."""
 
-from functools import partial
 from typing import Any
 
 import jobs
 import servers
 from options import Options
-from processes import Process, medians
+from processes import Process
 from tables import Table
-
-
-def fleet(options: Options) -> Table:
-    pages, rows = 40 * options.scaled(100), []
-    with servers.tree_site() as (port,), servers.redis() as url:
-        for hosts in 40, 1:
-            run = partial(jobs.crawl, hosts, pages // hosts, port, {"store": url}, work=0.005)
-            one, two = medians(options.rounds, *(partial(run, ["--workers", n]) for n in "12"))
-            rows.append([str(hosts), f"{one.seconds / two.seconds:.2f}x"])
-    method = f"{pages:,} pages on Redis, with a callback of 5 ms. Medians of {options.rounds}."
-    return Table(method, ["Hosts", "Speed of two processes against one"], rows)
 
 
 def redis(options: Options) -> Table:
