@@ -261,7 +261,9 @@ def test_a_crawl_that_does_not_render_imports_nothing_for_it(project, site):
     ran = crawl_after("atexit.register(lambda: print(*sys.modules))", "run", site.url())
     modules = set(ran.stdout.split())
     assert (ran.returncode, site.paths, "crawler.engine" in modules) == (0, ["/"], True)
-    assert not modules & {"playwright", "psutil", "crawler.render"}
+    assert not modules & {"playwright", "psutil"}
+    # Each crawl has the rule that says which answers are rendered, and nothing else of that folder.
+    assert {name for name in modules if "crawler.render." in name} == {"crawler.render.rendering"}
 
 
 async def test_one_browser_serves_all_until_its_driver_dies(browser, temp, monkeypatch):
