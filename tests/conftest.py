@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import re
 import socket
 import ssl
@@ -8,23 +9,35 @@ import programs
 import pytest
 import trustme
 from aiohttp.abc import AbstractResolver
+from forkserver import ForkServer
 from project import Project
 from sites import Site, wait_until
 
 from crawler.transport.http1 import resolver
 
 
-@pytest.fixture(autouse=True)
-def without_the_machines_proxies(monkeypatch):
-    for name in "http_proxy", "https_proxy", "all_proxy", "no_proxy":
-        monkeypatch.delenv(name, raising=False)
-        monkeypatch.delenv(name.upper(), raising=False)
+@pytest.fixture(scope="session", autouse=True)
+def without_the_machines_proxies():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in "http_proxy", "https_proxy", "all_proxy", "no_proxy":
+            patch.delenv(name, raising=False)
+            patch.delenv(name.upper(), raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def fork_servers(without_the_machines_proxies):
+    """Two take turns, so that a command never has the hash seed of the one before it."""
+    servers = [ForkServer(), ForkServer()]
+    yield itertools.cycle(servers)
+    for server in servers:
+        server.close()
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch):
+def project(tmp_path, monkeypatch, fork_servers):
     monkeypatch.chdir(tmp_path)
-    project = Project(tmp_path)
+    project = Project(tmp_path, fork_servers)
     project.configure()
     yield project
     project.close()

@@ -12,6 +12,7 @@ import crawler
 
 ROOT = Path(__file__).parent.parent
 CRAWL = [sys.executable, "-m", "crawler"]
+TIMEOUT = 120
 QUICK = {
     "rate": "unlimited",
     "retry": {"base_delay": 0.02, "max_attempts": 3},
@@ -58,8 +59,15 @@ class Ran:
 
 
 class Project:
-    def __init__(self, folder):
+    """Each command is a process, forked from the next of `fork_servers` to save its start-up.
+
+    It is a new `python -m crawler` if the test has set variables, gives options of `subprocess`
+    or has called `stop_forking`.
+    """
+
+    def __init__(self, folder, fork_servers=None):
         self.folder = folder
+        self._fork_servers = fork_servers
         self._processes = []
 
     def write(self, name, text):
@@ -82,18 +90,29 @@ class Project:
         spider = starting_with(spider) if isinstance(spider, str) else spider
         return crawler.run(spider, config=merged({"defaults": QUICK}, config or {}), **options)
 
-    def crawl(self, *words, input="", prefix=(), **options):
-        command = [*prefix, *CRAWL, *map(str, words)]
-        done = subprocess.run(
-            command, input=input, capture_output=True, text=True, timeout=120, **options
-        )
-        assert "crawler/engine" not in done.stderr, done.stderr
-        return Ran(done.returncode, done.stdout, done.stderr)
+    def stop_forking(self):
+        """For a test about start-up or imports."""
+        self._fork_servers = None
+
+    def crawl(self, *words, cwd=".", prefix=(), **options):
+        words = list(map(str, words))
+        if not (prefix or options) and (server := self._fork_server()):
+            ran = Ran(*server.run(words, cwd, TIMEOUT))
+        else:
+            options = {"input": "", "capture_output": True, "text": True} | options
+            done = subprocess.run([*prefix, *CRAWL, *words], cwd=cwd, timeout=TIMEOUT, **options)
+            ran = Ran(done.returncode, done.stdout, done.stderr)
+        assert "crawler/engine" not in ran.err, ran.err
+        return ran
 
     def start(self, *words):
+        words = list(map(str, words))
         log = self.folder / f"log-{len(self._processes)}.txt"
         with log.open("w") as file:
-            process = subprocess.Popen([*CRAWL, *map(str, words)], stdout=file, stderr=file)
+            if server := self._fork_server():
+                process = server.start(words, ".", file, file)
+            else:
+                process = subprocess.Popen([*CRAWL, *words], stdout=file, stderr=file)
         process.log = log.read_text
         self._processes.append(process)
         return process
@@ -116,6 +135,10 @@ class Project:
         for process in self._processes:
             process.kill()
             process.wait()
+
+    def _fork_server(self):
+        server = self._fork_servers and next(self._fork_servers)
+        return server if server and server.has_current_environment() else None
 
 
 def paths_of(items):

@@ -165,6 +165,7 @@ def test_an_installed_copy_runs_the_demo_and_writes_a_project(project, tmp_path)
 
 
 def test_a_file_that_the_spider_leaves_open_is_flushed_at_exit(project, site):
+    project.stop_forking()
     project.spider("def parse(self, response): NOTES.write(response.url)", [site.url()])
     with Path("spider.py").open("a") as spider:
         spider.write("\nNOTES = open('notes.txt', 'w')\n")

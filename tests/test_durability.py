@@ -44,6 +44,7 @@ def test_a_post_in_flight_at_a_kill_is_not_sent_again(project, site):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_lets_requests_finish_and_says_how_to_resume(project, site, number):
+    project.stop_forking()
     site.routes |= {"/": page(*numbered(24)), "*": page(delay=0.3)}
     process = project.start("run", site.url(), "--fresh", *RUN)
     wait_until(lambda: len(site.hits) > 3)

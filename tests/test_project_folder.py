@@ -37,6 +37,7 @@ def test_nested_spiders_import_relatively_and_a_broken_file_hides_none(project, 
 
 
 def test_a_file_anywhere_imports_its_neighbours_either_way(project):
+    project.stop_forking()  # a fork has imported the real `email` already
     write(project, "email/words.py")
     write(project, "email/a.b.py", "a", "import words\nfrom .words import WORD")
     assert project.crawl("run", "email/a.b.py", "-o", "-").lines == [{"word": "own"}]

@@ -185,6 +185,7 @@ def test_a_pooled_connection_does_not_outlive_its_settings(project, serve):
 
 def test_an_https_proxy_is_checked_whatever_the_sites_settings(project, tls_site):
     project.configure(proxies={"urls": [tls_site.url()]}, defaults={"tls": {"verify": False}})
+    project.stop_forking()  # so that this command, too, is seen to import all that it needs
     ran = project.crawl("proxies", "check", "https://shop.test/")
     assert (ran.code, "cannot connect to the proxy (TLS" in ran.out, tls_site.log) == (1, True, [])
 
