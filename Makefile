@@ -7,10 +7,11 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/crawl demo
 
-# The tests mostly wait on sockets, so more workers than cores pay off. They start hundreds of
-# processes, each of which would compile the package again where Python writes no bytecode.
+# The tests often wait on sockets, so more workers than cores pay off. Where Python writes no
+# bytecode, each process would compile the package again, and each worker all of the tests.
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q crawler
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -qq --collect-only >/dev/null || true # reported below
 	$(BIN)/pytest -q -n 4
 
 lint: $(VENV)/.installed-dev
