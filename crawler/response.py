@@ -33,6 +33,7 @@ from crawler.selector.selection import (
 HTML_TYPES = frozenset({"text/html", "application/xhtml+xml"})
 
 _BASE_TAG = re.compile(b"<base", re.IGNORECASE)
+_SMALL_PAGE = 32_768  # its whole tree is searched sooner than its first bytes
 _SCRIPT_WRAPPING = re.compile(r"\A[\s/*]*<!(--|\[CDATA\[)[\s*/]*|(//|/\*)? ?(-->|\]\]>)[\s*/]*\Z")
 
 Link = str | Selector | None
@@ -295,8 +296,10 @@ class Response:
                 is_searchable and not _BASE_TAG.search(self.body)
             ):
                 return None
-        # A stray element can end <head> early. Only then is the whole page searched.
         tree = self._html.parser
+        if len(self.body) < _SMALL_PAGE and not tree.tags("base"):
+            return None
+        # A stray element can end <head> early. Only then is the whole page searched.
         place = tree if _BASE_TAG.search(self.body, 0, 8192) else tree.head or tree
         return next(iter(attribute_values(place.css("base"), "href")), None)
 

@@ -145,6 +145,17 @@ def test_following_an_xpath_parses_the_page_again_only_for_a_base(base, encoding
     assert ("_html" in vars(page)) == bool(base)
 
 
+@pytest.mark.parametrize("padding", [0, 200_000])
+@pytest.mark.parametrize("css", ["a", "a[href]", "body a"])
+def test_short_and_long_pages_give_the_same_links(css, padding):
+    links = '<A HREF="x#1"><a href=#top><a name=n><svg><a href=y></a></svg><a href><a href=x>'
+    page = Response.from_html(f"{links}<template><a href=z></template>{' ' * padding}")
+    paths = [
+        request.url.removeprefix("https://example.com") for request in page.follow_all(css=css)
+    ]
+    assert paths == ["/x", "/y", "/"]
+
+
 def test_a_selection_behaves_as_a_list():
     found = Response.from_html("<p>a</p><p>b</p>").css("p::text")
     assert Selector(text="<p>a</p><p>b</p>").xpath("//p/text()").getall() == ["a", "b"]

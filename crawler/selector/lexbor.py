@@ -10,6 +10,7 @@ from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNod
 from crawler.selector.query import SCOPE, Part, parse_query
 
 _ABSENT = "\x00"  # the parser lets no NUL into a value
+_LONG_PAGE = 100_000
 
 
 def parse_html(text: str | bytes) -> LexborNode:
@@ -57,14 +58,19 @@ def link_targets(root: LexborNode, css: str) -> dict[str | None, None] | None:
     part = parse_query(css).simple
     if part is None or part.text or part.attribute or "," in part.elements or not part.elements:
         return None
-    elements = part.elements.removesuffix("[href]")
-    try:
-        # Half of a long page's links can lead within it, and lexbor passes over those for free.
-        nodes = root.css(f'{elements}[href]:not([href^="#"])')
-    except SelectolaxError:
-        return None
-    hrefs = [node.attrs.get("href") or "" for node in nodes]
-    return {href.partition("#")[0] if "#" in href else href: None for href in hrefs}
+    elements, page = part.elements.removesuffix("[href]"), root.parser
+    if elements == "a" and len(page.raw_html) < _LONG_PAGE:
+        nodes = page.tags("a")  # quicker than the CSS engine
+    else:
+        try:
+            # Half of a long page's links can lead within it, and lexbor passes over those for free.
+            nodes = root.css(f'{elements}[href]:not([href^="#"])')
+        except SelectolaxError:
+            return None
+    hrefs = [node.attrs.get("href", "#") or "" for node in nodes]
+    targets = {href.partition("#")[0] or None if "#" in href else href: None for href in hrefs}
+    targets.pop(None, None)  # the links that lead within the page
+    return targets
 
 
 def attribute_values(nodes: list[LexborNode], name: str) -> list[str]:
