@@ -12,7 +12,7 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q crawler
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -qq --collect-only >/dev/null || true # reported below
-	$(BIN)/pytest -q -n 4
+	$(BIN)/pytest -q -n 5
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
