@@ -136,7 +136,9 @@ def test_more_hosts_than_files_can_be_open(project, new_site):
     site = new_site(*hosts)
     project.configure(concurrency=8)
     project.spider("def parse(self, r): yield {}", [site.url("/", host) for host in hosts])
-    assert len(project.crawl("run", "spider.py", "-o", "-", preexec_fn=few_files).lines) == 250
+    ran = project.crawl("run", "spider.py", "-v", "-o", "-", preexec_fn=few_files)
+    assert len(ran.lines) == 250
+    assert "too many open files" not in ran.err  # idle connections have made room in time
     assert project.status()["requests"] == {"ok": 250, "client_error": 250}
 
 

@@ -171,6 +171,8 @@ class Decisions:
 
     def _failure(self, task: Task, decision: Dead | Skip, response: Response | None) -> Failure:
         request, status = from_spec(task.spec, self._spider), response.status if response else None
+        if status is None and decision.reason == "exhausted" and task.attempts:
+            status = task.attempts[-1].status  # it waited for a probe, and its answer is gone
         failure = Failure(
             decision.reason, mask_text(decision.explanation), request, status, response
         )

@@ -1,1 +1,1 @@
-"""Renders pages in a browser that has no network. It is imported only when a page is rendered."""
+"""Renders pages in a browser that has no network. A plain crawl imports only `rendering`."""

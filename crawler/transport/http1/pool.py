@@ -87,7 +87,7 @@ class Http1Transport:
     def _give_back(self, connection: Connection) -> None:
         protocol = connection.protocol
         connection.release()  # which closes it, if its answer was not read to the end
-        if protocol and protocol.is_connected():
+        if protocol is not None and protocol.is_connected():  # its length makes it false
             self._idle[protocol] = None
             if len(self._idle) > self._max_idle:
                 self._idle.popitem(last=False)[0].abort()
