@@ -257,3 +257,18 @@ def test_a_status_counts_though_its_body_is_cut_or_stalls(project, site):
     assert project.run(site.url()).item_count == 1
     status = project.status()
     assert (status["retry_after_waits"], status["retries"]) == (1, {})
+
+
+def test_an_errback_has_the_status_though_its_request_waited_for_a_probe(project, site):
+    class Checking(Walker):
+        start_urls = [site.url()]
+
+        def parse(self, response):
+            yield response.follow("/down", errback=self.failed)
+
+        def failed(self, failure):
+            yield {"reason": failure.reason, "status": failure.status}
+
+    site.routes |= {"/": page(), "/down": Reply(500)}
+    assert list(project.run(Checking).items) == [{"reason": "exhausted", "status": 500}]
+    assert site.paths == ["/", "/down", "/down", "/down", "/"]

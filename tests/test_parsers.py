@@ -20,6 +20,7 @@ from crawler.config.units import (
     parse_size,
 )
 from crawler.cookies.rfc6265 import cookies_for, parse_set_cookie
+from crawler.parsing import is_large_page
 from crawler.policy.retry import parse_retry_after
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
@@ -186,3 +187,10 @@ def test_a_page_that_ends_anywhere_in_a_tag_is_read(tag):
         assert response.text == html
         assert response.css("title::text").get() == response.xpath("//title/text()").get() == "café"
         assert response.form().url == "https://example.com/?q="
+
+
+@pytest.mark.parametrize("before", [0, 20_000, 100_000])
+@pytest.mark.parametrize("tags", [13_000, 13_001])
+def test_a_page_of_many_tags_is_large_wherever_they_stand(before, tags):
+    body = b" " * before + b"<b>" * tags + b" " * (100_000 - before)
+    assert is_large_page(body, {"Content-Type": "text/html"}) == (tags > 13_000)

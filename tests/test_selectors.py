@@ -91,6 +91,7 @@ TESTS = st.sampled_from(
     ["", "", "", "[1]", "[last()]", "[@title]", "[@class='x']", "[contains(@class, 'y')]", "[b]",
     "[@class][2]", "[2][@class]", "[position() > 1]", "[count(*)]", "[count(*) = 1]", "[b[1]]",
     "[not(@title) and @class]", "[text()='one']", "[@title='][' or @class]", "[has-class('x')]",
+    "[contains(@class, '')]", "[starts-with(@class, 'x ')]", "[@title='']",
     "[string-length(@title)]", "[(@title='t') + 1]"]
 )  # fmt: skip
 STEPS = st.builds(

@@ -19,6 +19,11 @@ _IS_ELEMENT = re.compile(_NAME).fullmatch
 _GOES_DOWN = re.compile(rf"@?{_NAME}|text#+").fullmatch
 _TRUTH = rf"\s*(?:@{_NAME}|(?:contains|starts-with|not|has-class)#+)\s*"
 _IS_CONDITION = re.compile(rf".*[=<>].*|{_TRUTH}(?:\s(?:and|or)\s{_TRUTH})*", re.S).fullmatch
+# One test, which an element without the attribute fails.
+_TESTS_ATTRIBUTE = re.compile(
+    r"""([^\[]+)\[((?:contains|starts-with)\()?(@[a-z][a-z-]*)"""
+    r"""(\s*[=,]\s*(?:'[^']+'|"[^"]+")\)?)\]"""
+).fullmatch
 
 
 class Plan(Struct, frozen=True):
@@ -44,7 +49,15 @@ def plan(path: str) -> Plan:
         return Plan(whole)
     # Later matches inside the anchor can have earlier results than its own, so they are taken too.
     rest = written[0].replace("/descendant::", "descendant-or-self::", 1) + "".join(written[1:])
-    return Plan(whole, f"{start}{written[0]}[1]", rest)
+    return Plan(whole, _first(start + written[0]), rest)
+
+
+def _first(step: str) -> str:
+    """A step's first match. It takes half the time to test attributes as to test their elements."""
+    if found := _TESTS_ATTRIBUTE(step):
+        elements, function, attribute, comparison = found.groups("")
+        return f"({elements}/{attribute})[{function}.{comparison}][1]/.."
+    return f"{step}[1]"
 
 
 def _direct(path: str, step: re.Match[str]) -> str | None:
