@@ -182,6 +182,37 @@ async def test_time_in_our_queues_counts_for_neither_the_timeout_nor_the_pages_c
     assert await text(code, network, timeout=3) == "price"
 
 
+@pytest.mark.parametrize(
+    "moment",
+    [
+        "work()",
+        "onload = work",
+        "get('/first').then(work)",
+        "import('/first.js').then(work)",
+        "(async () => { for (let n = 0; n < 30; n++) await timed('/' + n); work() })()",
+    ],
+)
+@pytest.mark.parametrize(
+    "fetching",
+    [
+        "timed('/api').then(show)",
+        "setTimeout(() => window.isLate = true, 300); import('/api.js')",
+    ],
+)
+async def test_the_clock_waits_for_a_request_that_follows_long_work(text, moment, fetching):
+    # The work outlasts our last look at the traffic. An event's time stamp is the real time.
+    code = f"""const timed = url => get(url, {{signal: AbortSignal.timeout(300)}});
+        const real = () => new Event('').timeStamp;
+        function work() {{ for (const end = real() + 200; real() < end; ); {fetching} }}
+        {moment}"""
+    routes = {
+        "/first.js": script(""),
+        "/api": after(0.2, answer("price"), on_wire=False),
+        "/api.js": after(0.2, script("show(window.isLate ? 'late' : 'price')"), on_wire=False),
+    }
+    assert await text(code, Network(routes)) == "price"
+
+
 async def test_a_slow_call_is_waited_for(text):
     network = Network({"/api": after(2, answer("price"), on_wire=True)})
     assert await text("get('/api').then(show)", network) == "price"

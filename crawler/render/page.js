@@ -121,12 +121,13 @@
     spy(window.WebAssembly, name, usesThreads);
 
   const bodies = new Set(); // that have arrived and are being read
+  let bodiesRead = 0;
   for (const name of ["json", "text", "arrayBuffer", "blob"]) {
     const readBody = Response.prototype[name];
     Response.prototype[name] = function () {
       const body = readBody.call(this);
       bodies.add(body);
-      return body.finally(() => bodies.delete(body));
+      return body.finally(() => (bodies.delete(body), bodiesRead++));
     };
   }
 
@@ -136,6 +137,7 @@
   let hasLoaded = false;
   let waitsForLoad = 0;
   let leapsPutOff = 0;
+  let progressAtLastStep = null;
   const loaded = new Promise(wake => addEventListener("load", wake));
 
   // Animations run on the browser's clock, and some pages wait for one to end.
@@ -173,7 +175,7 @@
     return true;
   }
 
-  async function step(horizon, slowest, isFresh) {
+  async function step(horizon, slowest, isFresh, activity) {
     minDelay = slowest;
     if (isFresh) [start, leapsPutOff] = [null, 0];
     if (!hasLoaded && document.readyState !== "complete") {
@@ -186,6 +188,12 @@
     const end = (start ??= now) + horizon;
     const due = firstTimer()?.due ?? Infinity;
     if (due > end) return (await staysQuiet(quietMs)) ? "settled" : "changing";
+    // settling.py learns of a new request only with our answer, so it looks before a timer runs.
+    const progress = activity + calls + bodiesRead;
+    if (progress !== progressAtLastStep) {
+      [progressAtLastStep, leapsPutOff] = [progress, 0];
+      return "running";
+    }
     // Work that is under way ends before a time-out that was set for it.
     const isLeap = due - now > SLICE_MS;
     const patience = due - now >= 1000 ? quietMs : 5;

@@ -92,7 +92,7 @@ class PageLoad:
             await traffic.idle()
             activity, started = traffic.activity, time.monotonic()
             min_delay = POLL_DELAY_MS if traffic.is_polling else 0
-            step = await self._tab.call("step", HORIZON_MS, min_delay, is_fresh)
+            step = await self._tab.call("step", HORIZON_MS, min_delay, is_fresh, activity)
             is_fresh = False
             if step["elements"] > MAX_ELEMENTS:
                 raise RenderFailed(f"the page has more than {MAX_ELEMENTS:,} elements")
