@@ -213,6 +213,14 @@ async def test_the_clock_waits_for_a_request_that_follows_long_work(text, moment
     assert await text(code, Network(routes)) == "price"
 
 
+async def test_a_timer_can_end_a_loop_of_requests(text):
+    code = """let isOver = false; setTimeout(() => isOver = true, 500);
+        (async () => { for (let n = 0; !isOver; n++) await get('/' + n); show('done') })()"""
+    network = Network()
+    assert await text(code, network) == "done"
+    assert len(network.requests) < 200
+
+
 async def test_a_slow_call_is_waited_for(text):
     network = Network({"/api": after(2, answer("price"), on_wire=True)})
     assert await text("get('/api').then(show)", network) == "price"

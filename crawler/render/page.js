@@ -13,6 +13,7 @@
   const QUIET_MS = 40;
   const QUIET_WITH_THREADS_MS = 500; // workers and databases answer in real time
   const SLICE_MS = 100; // the clock stops this often, to learn of scripts that timers asked for
+  const CREEP_MS = 10; // and moves this far amid requests, so that a timer can end a loop of them
   const real = { setTimeout: setTimeout.bind(window), frame: requestAnimationFrame.bind(window) };
   const RealDate = Date;
   const sleep = ms => new Promise(wake => real.setTimeout(wake, ms));
@@ -175,6 +176,11 @@
     return true;
   }
 
+  async function advance(ms) {
+    const end = now + ms;
+    if (await runTimers(end)) now = Math.max(now, end);
+  }
+
   async function step(horizon, slowest, isFresh, activity) {
     minDelay = slowest;
     if (isFresh) [start, leapsPutOff] = [null, 0];
@@ -188,10 +194,11 @@
     const end = (start ??= now) + horizon;
     const due = firstTimer()?.due ?? Infinity;
     if (due > end) return (await staysQuiet(quietMs)) ? "settled" : "changing";
-    // settling.py learns of a new request only with our answer, so it looks before a timer runs.
+    // settling.py learns of a new request only with our answer, so it looks before a leap.
     const progress = activity + calls + bodiesRead;
     if (progress !== progressAtLastStep) {
       [progressAtLastStep, leapsPutOff] = [progress, 0];
+      await advance(CREEP_MS);
       return "running";
     }
     // Work that is under way ends before a time-out that was set for it.
@@ -218,8 +225,7 @@
     async tick(ms) {
       minDelay = 0;
       window.__crawlerFrame?.(endAnimations());
-      const end = now + ms;
-      if (await runTimers(end)) now = Math.max(now, end);
+      await advance(ms);
     },
     has(selector) {
       try {
