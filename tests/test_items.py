@@ -71,10 +71,14 @@ def test_outputs_are_valid_with_no_items(project, site):
 
 def test_a_failed_run_leaves_older_files_alone(project, site):
     site.routes["/"] = Reply(404)
-    older = [project.write(name, "precious") for name in FILES]
+    older = [project.write(name, "precious") for name in FILES if name != "out.sqlite"]
+    with closing(sqlite3.connect("out.sqlite")) as db:
+        db.executescript("""CREATE TABLE items ("a"); INSERT INTO items VALUES ('precious')""")
     with pytest.raises(CrawlError, match="every request failed"):
         project.run(site.url(), output=FILES)
-    assert [path.read_text() for path in older] == ["precious"] * 4
+    assert [path.read_text() for path in older] == ["precious"] * 3
+    with closing(sqlite3.connect("out.sqlite")) as db:
+        assert db.execute("SELECT * FROM items").fetchall() == [("precious",)]
 
 
 def test_an_invalid_item_is_a_letter_of_its_own_and_replays_alone(project, site):

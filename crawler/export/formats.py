@@ -72,6 +72,7 @@ async def write_sqlite(store: ItemSource, path: Path) -> None:
         if len(columns) > (most := db.getlimit(sqlite3.SQLITE_LIMIT_COLUMN)):
             raise TooManyFields(f"the items have more than the {most} fields that SQLite can hold")
         db.execute("PRAGMA journal_mode = OFF")
+        # `database.py` tells our table from a user's by the exact form of this statement.
         db.execute(f"CREATE TABLE items ({', '.join(_sql_names(columns or ['item']))})")
         insert = f"INSERT INTO items VALUES ({', '.join('?' * len(columns)) or 'NULL'})"
         async for items in decoded_items(store, last):

@@ -19,6 +19,7 @@ from typing import BinaryIO
 
 from crawler.errors import CrawlError, UsageError
 from crawler.export import formats
+from crawler.export.database import check_database, replace_items
 from crawler.export.drafts import draft_of, publish, remove_abandoned_drafts
 from crawler.export.folder import write_folder
 from crawler.export.names import Placeholders
@@ -200,8 +201,11 @@ class File(Output):
         with self._explained(), draft_of(place) as draft:
             remove_abandoned_drafts(self._path.parent)
             if self._path.exists():
-                self._path.open("ab").close()
+                self._check_existing()
             draft.touch()
+
+    def _check_existing(self) -> None:
+        self._path.open("ab").close()
 
     async def finish_if_new(self, store: ItemSource) -> None:
         if not self._path.exists():
@@ -219,6 +223,23 @@ class WholeFile(File):
         with self._explained(), draft_of(self._path) as draft:
             await self._write(store, draft)
             publish(draft, self._path)
+
+
+class Database(File):
+    """The table `items` of a SQLite file. A draft keeps the time under the file's lock short."""
+
+    streams = False
+
+    def _check_existing(self) -> None:
+        # Closing a plain handle on it would drop the locks of this process's own connections.
+        if not os.access(self._path, os.W_OK):
+            raise PermissionError("Permission denied")
+        check_database(self._path)
+
+    async def finish(self, store: ItemSource) -> None:
+        with self._explained(), draft_of(self._path) as draft:
+            await formats.write_sqlite(store, draft)
+            await asyncio.to_thread(replace_items, draft, self._path)
 
 
 class LinesFile(File):
@@ -365,6 +386,8 @@ def _output(name: str, store: str, formula_guard: bool) -> Output:
         return Folder(name, store)
     if Path(name).suffix.lower() == ".jsonl":
         return LinesFile(name, store)
+    if Path(name).suffix.lower() == ".sqlite":
+        return Database(name, store)
     return WholeFile(name, store, writer_for(name, formula_guard))
 
 
