@@ -234,7 +234,14 @@ async def _rows(
 
 
 def _same(one: Any, other: Any) -> bool:
-    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+    """Equal as JSON, in which 1 is not true at any depth."""
+    if one != other:
+        return False
+    if isinstance(one, dict):
+        return all(_same(inner, other[name]) for name, inner in one.items())
+    if isinstance(one, list):
+        return all(map(_same, one, other))
+    return isinstance(one, bool) == isinstance(other, bool)
 
 
 def _note_example(examples: list[str], text: str) -> None:
