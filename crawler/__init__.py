@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from crawler.selector.selection import Selector, SelectorList
     from crawler.spider import Sink, Spider
     from crawler.spiders.rules import CrawlSpider, Rule
+    from crawler.spiders.site_actions import action_links
     from crawler.spiders.sitemap import SitemapSpider
     from crawler.spiders.url_list import UrlListSpider, read_urls
 
@@ -33,6 +34,7 @@ __all__ = [
     "Spider",
     "Stop",
     "UrlListSpider",
+    "action_links",
     "count",
     "crawl",
     "read_urls",
@@ -48,6 +50,7 @@ _HOMES = {
     "selector.selection": ("Selector", "SelectorList"),
     "spider": ("Sink", "Spider"),
     "spiders.rules": ("CrawlSpider", "Rule"),
+    "spiders.site_actions": ("action_links",),
     "spiders.sitemap": ("SitemapSpider",),
     "spiders.url_list": ("UrlListSpider", "read_urls"),
 }

@@ -34,6 +34,9 @@ class RunOptions(Struct):
     changes: list[Output] = field(default_factory=list)
     command: Callable[[str], str] | None = None  # what a person types to resume the named job
 
+    def __post_init__(self) -> None:
+        self.spider._run_settings = lambda: self.settings
+
     @property
     def scope(self) -> Scope:
         spider = self.spider

@@ -11,12 +11,15 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from crawler.errors import UsageError
 from crawler.request import Request
 from crawler.response import Response
 from crawler.task import Spec
+
+if TYPE_CHECKING:
+    from crawler.config.settings import Settings
 
 SCRAPY_SPELLINGS = {
     "custom_settings": "`settings`, with the keys of config.yaml",
@@ -62,6 +65,7 @@ class Spider:
     _fetch: Callable[[Request], Awaitable[Response]]
     _enqueue: Callable[[Request], None]  # for code that runs outside any callback
     _stop: Callable[[str], None]
+    _run_settings: Callable[[], Settings] | None = None  # a call, because they can be reloaded
     # Whether the job holds a duplicate key. The first is quick, and knows only the recent ones.
     _is_recent: Callable[[str], bool] | None = None
     _has_seen: Callable[[str], Awaitable[bool]]

@@ -1,6 +1,6 @@
 from urllib.parse import urlsplit
 
-from crawler import Request, Spider
+from crawler import Request, Spider, action_links
 
 PAGES = "a::attr(href), area::attr(href), iframe::attr(src)"
 FILES = "img::attr(src), script::attr(src), link[rel=stylesheet]::attr(href)"
@@ -23,9 +23,12 @@ class Links(Spider):
         if response.status >= 400:
             yield self.broken(response.request, response.status, f"HTTP {response.status}")
         elif "html" in response.headers.get("Content-Type", "") and self.is_ours(response.url):
+            actions = action_links(self, response)  # checking "log out" or "delete" would do it
             for css in PAGES, FILES:
                 meta = {"page": response.url}
                 for link in response.follow_all(css=css, errback=self.failed, meta=meta):
+                    if link.url in actions:
+                        continue
                     if self.external.lower() != "no" or self.is_ours(link.url):
                         yield link
 

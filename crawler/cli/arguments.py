@@ -127,6 +127,9 @@ def _add_site(run: ArgumentParser) -> None:
         site.add_argument(flag, action="append", default=[], metavar="PATTERN", help=what)
     site.add_argument("--sitemap", action="store_true", help="also start from the site's sitemaps")
     site.add_argument("--markdown", action="store_true", help="add each page's content as Markdown")
+    site.add_argument(
+        "--every-link", action="store_true", help="also follow links such as log out and delete"
+    )
 
 
 def _add_run(commands: Commands) -> None:

@@ -20,6 +20,7 @@ class SiteFlags(Struct, omit_defaults=True):
     deny: list[str] = []
     sitemap: bool = False
     markdown: bool = False
+    every_link: bool = False
 
     def spider(self, target: str) -> SiteSpider:
         return SiteSpider(
@@ -28,6 +29,7 @@ class SiteFlags(Struct, omit_defaults=True):
             deny=self.deny,
             sitemap=self.sitemap,
             markdown=self.markdown,
+            every_link=self.every_link,
         )
 
     def words(self) -> list[str]:
@@ -37,7 +39,8 @@ class SiteFlags(Struct, omit_defaults=True):
             if all(mask_text(pattern) == pattern for pattern in patterns):
                 for pattern in patterns:
                     words += [f"{flag}={pattern}"] if pattern[:1] == "-" else [flag, pattern]
-        return words + ["--sitemap"] * self.sitemap + ["--markdown"] * self.markdown
+        words += ["--sitemap"] * self.sitemap + ["--markdown"] * self.markdown
+        return words + ["--every-link"] * self.every_link
 
     def changes_from(self, kept: SiteFlags) -> list[str]:
         """What a person should know of flags that a job did not begin with."""
@@ -51,6 +54,8 @@ class SiteFlags(Struct, omit_defaults=True):
         ]
         if self.markdown != kept.markdown:
             notes.append("The job had no --markdown, so the items that it has lack that field")
+        if self.every_link != kept.every_link:
+            notes.append("--every-link does not go back for links that the job has skipped")
         if self.sitemap != kept.sitemap or self.more_urls != kept.more_urls:
             notes.append("Other start URLs and --sitemap apply once the job starts over or again")
         return notes
@@ -71,6 +76,7 @@ def site_flags(options: Namespace, target: str, kept: SiteFlags | None) -> SiteF
         options.deny or kept.deny,
         options.sitemap or kept.sitemap,
         options.markdown or kept.markdown or has_folder,
+        options.every_link or kept.every_link,
     )
 
 
@@ -82,6 +88,7 @@ def _refuse_for_spider(options: Namespace, target: str) -> None:
         ("deny", "a CrawlSpider with Rule(deny=...)"),
         ("sitemap", "a SitemapSpider"),
         ("markdown", "response.markdown()"),
+        ("every-link", "response.follow_all()"),
     ):
-        if getattr(options, flag):
+        if getattr(options, flag.replace("-", "_")):
             raise UsageError(f'--{flag} is for `crawl run URL`; in "{target}", use {instead}')

@@ -17,6 +17,7 @@ _SKIPS = {
     "private": "private address",
     "pattern": "--allow or --deny",
     "not_html": "not HTML",
+    "action": "action links",
 }
 _ALL_SKIPPED = {
     "not_html": "the start URLs are not HTML pages; a spider can save such files with `Download`",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from crawler import urls
@@ -14,6 +14,7 @@ from crawler.policy.scope import SiteScope
 from crawler.request import DeadLink, Request, Seed, SkippedLink, link
 from crawler.response import HTML_TYPES, Response, media_type
 from crawler.spider import Spider
+from crawler.spiders.site_actions import find_actions, has_login, says_action
 from crawler.spiders.sitemap import named_sitemaps, sitemap_in
 
 _RELATIONS = ("next", "prev", "up", "index", "search", "help", "author", "copyright", "license")
@@ -22,6 +23,7 @@ _REFRESH = re.compile(
     r"""\s*[\d.]+[\s;,]+(?:url\s*=\s*)?(?:"([^"]*)|'([^']*)|(.*))""", re.IGNORECASE | re.DOTALL
 )
 _MAY_BE_ABSENT = {"handle_httpstatus_list": [401, 403, 404, 410]}
+_KEPT_ACTIONS = 10_000
 
 
 class SiteSpider(Spider):
@@ -35,6 +37,7 @@ class SiteSpider(Spider):
         deny: Sequence[str] = (),
         sitemap: bool = False,
         markdown: bool = False,
+        every_link: bool = False,
     ) -> None:
         super().__init__(urls.locate(start_urls[0])[1])
         self.start_urls = [with_login(url, "") for url in start_urls]
@@ -45,6 +48,13 @@ class SiteSpider(Spider):
         except ValueError as error:
             raise UsageError(str(error)) from None
         self._reads_sitemaps, self._adds_markdown = sitemap, markdown
+        self._every_link = every_link
+        self._actions: dict[str, None] = {}  # another page may link one without its marks
+        # A subclass may post its login from these, in another process or before a resume.
+        self._may_log_in = any(
+            getattr(type(self), hook) is not getattr(SiteSpider, hook)
+            for hook in ("start", "on_start", "on_request")
+        )
         if markdown:
             from crawler.markdown import require
 
@@ -77,13 +87,35 @@ class SiteSpider(Spider):
             response.url = self._respelled(response.url, "")
         links: list[Request] = []
         refreshes: list[str] = response.headers.getall("Refresh", [])
+        embedded: list[Request] = []
         if _is_html(response.headers):
             yield self._item(response)
             links += response.follow_all(css=_LINKS)
-            links += response.follow_all(css="frame::attr(src), iframe::attr(src)")
+            embedded += response.follow_all(css="frame::attr(src), iframe::attr(src)")
             refreshes += response.css("meta[http-equiv=refresh i]::attr(content)").getall()
-        links += (response.follow(href) for href in map(_refresh_target, refreshes) if href)
-        yield from self._within_site(links, response.url, response.request.url)
+        embedded += (response.follow(href) for href in map(_refresh_target, refreshes) if href)
+        sent = set() if self._every_link else self._note_actions(response, embedded)
+        yield from self._within_site(links + embedded, response.url, response.request.url, sent)
+
+    def _note_actions(self, response: Response, embedded: list[Request]) -> set[str]:
+        """Keeps the URLs that act when fetched, and returns this page's links to leave."""
+        if response.request.method == "POST":
+            self._may_log_in = True
+        is_logged_in = (
+            self._may_log_in
+            or urls.locate(response.url)[0] in self.logins
+            or has_login(self, response)
+        )
+        acting: set[str] = set()
+        sent: set[str] = set()
+        if _is_html(response.headers):
+            acting, sent = find_actions(response, is_logged_in)
+        if is_logged_in:
+            acting.update(one.url for one in embedded if says_action(one.url))
+        self._actions |= dict.fromkeys(acting)
+        if len(self._actions) > 2 * _KEPT_ACTIONS:
+            self._actions = dict.fromkeys(list(self._actions)[-_KEPT_ACTIONS:])
+        return acting | sent
 
     def _item(self, response: Response) -> dict[str, Any]:
         title = response.css("title::text").get()
@@ -99,7 +131,9 @@ class SiteSpider(Spider):
             item |= {**page_metadata(response), "markdown": response.markdown()}
         return item
 
-    def _within_site(self, links: Iterable[Request], page: str, asked: str) -> Iterator[Request]:
+    def _within_site(
+        self, links: Iterable[Request], page: str, asked: str, actions: Container[str] = ()
+    ) -> Iterator[Request]:
         """The links of a page, with those that are not followed marked as skipped."""
         scope, home = self.scope, urls.locate(page)[0]
         own, has_patterns = f"{home}/", scope.has_patterns
@@ -113,6 +147,8 @@ class SiteSpider(Spider):
                 yield SkippedLink(url, "offsite")
             elif has_patterns and not scope.takes(url):
                 yield SkippedLink(url, "pattern")
+            elif url in actions or url in self._actions:
+                yield SkippedLink(url, "action")
             else:
                 yield link(self._respelled(url, login), None) if self.logins else request
 
