@@ -27,7 +27,7 @@ def markdown(options: Options) -> Table:
 def _ours(body: bytes) -> object:
     """What `--markdown` asks of a page."""
     from crawler import Response
-    from crawler.markdown.metadata import page_metadata
+    from crawler.spider.markdown.metadata import page_metadata
 
     response = Response.from_html(body)
     return response.markdown(), page_metadata(response)

@@ -82,9 +82,9 @@ def _shop(_: Site, hit: Hit) -> Answer:
 def _launch_options() -> dict[str, Any]:
     """The peers get our browser and our flags, and no name resolves in it."""
     from crawler.config.models import BrowserSettings
-    from crawler.errors import UsageError
-    from crawler.render.chromium import QUIET_FLAGS
-    from crawler.render.finding import find_browser
+    from crawler.extensions.render.chromium import QUIET_FLAGS
+    from crawler.extensions.render.finding import find_browser
+    from crawler.model.errors import UsageError
 
     try:
         browser = find_browser(BrowserSettings())

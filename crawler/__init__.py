@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from crawler.calls.counters import count
     from crawler.embedding import Result, crawl, run
-    from crawler.errors import CrawlError, Failure, Retry, Stop
-    from crawler.request import Download, Render, Request
-    from crawler.response import Response
-    from crawler.selector.selection import Selector, SelectorList
-    from crawler.spider import Sink, Spider
-    from crawler.spiders.rules import CrawlSpider, Rule
-    from crawler.spiders.site_actions import action_links
-    from crawler.spiders.sitemap import SitemapSpider
-    from crawler.spiders.url_list import UrlListSpider, read_urls
+    from crawler.engine.calls.counters import count
+    from crawler.extensions.site.actions import action_links
+    from crawler.model.errors import CrawlError, Failure, Retry, Stop
+    from crawler.spider.base import Sink, Spider
+    from crawler.spider.crawl_spider import CrawlSpider, Rule
+    from crawler.spider.request import Download, Render, Request
+    from crawler.spider.response import Response
+    from crawler.spider.selector.selection import Selector, SelectorList
+    from crawler.spider.sitemap import SitemapSpider
+    from crawler.spider.url_list import UrlListSpider, read_urls
 
 __all__ = [
     "CrawlError",
@@ -42,17 +42,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    "calls.counters": ("count",),
+    "engine.calls.counters": ("count",),
     "embedding": ("Result", "crawl", "run"),
-    "errors": ("CrawlError", "Failure", "Retry", "Stop"),
-    "request": ("Download", "Render", "Request"),
-    "response": ("Response",),
-    "selector.selection": ("Selector", "SelectorList"),
-    "spider": ("Sink", "Spider"),
-    "spiders.rules": ("CrawlSpider", "Rule"),
-    "spiders.site_actions": ("action_links",),
-    "spiders.sitemap": ("SitemapSpider",),
-    "spiders.url_list": ("UrlListSpider", "read_urls"),
+    "model.errors": ("CrawlError", "Failure", "Retry", "Stop"),
+    "spider.request": ("Download", "Render", "Request"),
+    "spider.response": ("Response",),
+    "spider.selector.selection": ("Selector", "SelectorList"),
+    "spider.base": ("Sink", "Spider"),
+    "spider.crawl_spider": ("CrawlSpider", "Rule"),
+    "extensions.site.actions": ("action_links",),
+    "spider.sitemap": ("SitemapSpider",),
+    "spider.url_list": ("UrlListSpider", "read_urls"),
 }
 
 if not TYPE_CHECKING:

@@ -17,13 +17,9 @@ from crawler.config.environment import warn_once
 from crawler.config.settings import Sources
 from crawler.config.units import parse_duration
 from crawler.engine.crawl import open_crawl
-from crawler.errors import UsageError
-from crawler.export.outputs import Output, Page, open_outputs
-from crawler.loop import run_on_fastest_loop
-from crawler.observe.status import read_status
-from crawler.options import RunOptions
-from crawler.spider import Spider
-from crawler.spiders.scrapy_signs import (
+from crawler.engine.loop import run_on_fastest_loop
+from crawler.engine.options import RunOptions
+from crawler.extensions.scrapy.signs import (
     class_name,
     is_bridge,
     is_only_scrapys,
@@ -31,10 +27,14 @@ from crawler.spiders.scrapy_signs import (
     is_scrapy_spider,
     need_extra,
 )
+from crawler.model.errors import UsageError
+from crawler.output.export.outputs import Output, Page, open_outputs
+from crawler.output.observe.status import read_status
+from crawler.spider.base import Spider
 from crawler.store.catalog import open_catalog
 
 if TYPE_CHECKING:
-    from crawler.scrapy.bridge import Bridge
+    from crawler.extensions.scrapy.bridge import Bridge
 
 FileName = str | os.PathLike[str]
 Item = dict[str, Any]
@@ -175,7 +175,7 @@ def _spider_and_config(
     if not is_scrapy_spider(given):
         return given(**arguments), config
     need_extra()
-    from crawler.scrapy.project import make_bridge, project_settings
+    from crawler.extensions.scrapy.project import make_bridge, project_settings
 
     theirs = {}
     if isinstance(config, Mapping):
@@ -226,7 +226,7 @@ def _run_options(given: AnySpider, options: Options) -> RunOptions:
         changes=outputs(options.get("changes")),
     )
     if is_bridge(spider):
-        from crawler.scrapy.findings import apply_to_run
+        from crawler.extensions.scrapy.findings import apply_to_run
 
         apply_to_run(cast("Bridge", spider), run_options)
     return run_options

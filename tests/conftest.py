@@ -13,7 +13,7 @@ from forkserver import ForkServer
 from project import Project
 from sites import Site, wait_until
 
-from crawler.transport.http1 import resolver
+from crawler.fetch.transport.http1 import resolver
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -17,7 +17,7 @@ class Loopback(AbstractResolver):
 
 
 def use_in_crawler() -> None:
-    from crawler.transport.http1 import resolver
+    from crawler.fetch.transport.http1 import resolver
 
     # Setting a name that had been moved would do nothing, and real DNS would be asked.
     assert hasattr(resolver, "system_resolver")

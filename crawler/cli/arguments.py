@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from crawler.config.units import parse_duration
-from crawler.masking import mask_text
+from crawler.model.masking import mask_text
 from crawler.version import __version__
 
 SHOP_PORT = 8765

@@ -9,24 +9,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from crawler import urls
+from crawler.cli.loading.spiders import Found, checked_url
+from crawler.cli.loading.targets import every_spider, load_target
 from crawler.cli.options import sources_of
-from crawler.cli.targets import every_spider, load_target
 from crawler.cli.terminal import print_table, report_error, say
 from crawler.config.conflicts import conflicts
 from crawler.config.layers import KeyPath
 from crawler.config.models import Config, RetrySettings
 from crawler.config.settings import Settings
 from crawler.config.units import format_duration, format_rate, format_size
-from crawler.errors import UsageError
-from crawler.loop import run_on_fastest_loop
-from crawler.masking import mask_data
-from crawler.observe.summary import plural
-from crawler.policy.retry import wait_ranges
-from crawler.render.finding import find_browser
-from crawler.spiders.checking import check_spider
-from crawler.spiders.loading import Found, checked_url
-from crawler.spiders.scrapy_signs import is_bridge, is_scrapy_spider, need_extra
+from crawler.engine.loop import run_on_fastest_loop
+from crawler.extensions.render.finding import find_browser
+from crawler.extensions.scrapy.signs import is_bridge, is_scrapy_spider, need_extra
+from crawler.model import urls
+from crawler.model.errors import UsageError
+from crawler.model.masking import mask_data
+from crawler.output.observe.summary import plural
+from crawler.scheduler.retry.backoff import wait_ranges
+from crawler.spider.checking import check_spider
 
 _DURATIONS = ("timeout", "delay", "pause", "window", "cooldown", "after")
 _TIMETABLE_ROWS = 20

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 import scrapy
 from scrapy.settings import Settings
 
+from crawler.cli.loading.targets import open_project
 from crawler.cli.options import sources_of
-from crawler.cli.targets import open_project
-from crawler.errors import UsageError
-from crawler.masking import mask_text, printable
-from crawler.scrapy.finding import Finding, gravest_first
-from crawler.scrapy.findings import findings
-from crawler.scrapy.project import make_bridge
+from crawler.extensions.scrapy.finding import Finding, gravest_first
+from crawler.extensions.scrapy.findings import findings
+from crawler.extensions.scrapy.project import make_bridge
+from crawler.model.errors import UsageError
+from crawler.model.masking import mask_text, printable
 
 
 async def check_scrapy_spiders(kinds: Sequence[type[scrapy.Spider]], options: Namespace) -> int:

@@ -7,16 +7,16 @@ import contextlib
 from argparse import Namespace
 
 from crawler.cli.arguments import SHOP_PORT
+from crawler.cli.loading.spiders import load_spider
 from crawler.cli.options import sources_of
+from crawler.cli.practice_shop.servers import serve_proxy, serve_shop
 from crawler.cli.project import TEMPLATE
 from crawler.cli.run import attend
 from crawler.cli.terminal import say
 from crawler.config.settings import Sources
-from crawler.demo.servers import serve_proxy, serve_shop
 from crawler.engine.crawl import open_crawl
-from crawler.export.outputs import open_outputs
-from crawler.options import RunOptions
-from crawler.spiders.loading import load_spider
+from crawler.engine.options import RunOptions
+from crawler.output.export.outputs import open_outputs
 
 # Short waits, so that everything happens within a few seconds.
 _LIMITS = {

@@ -12,17 +12,17 @@ from typing import Any
 
 import msgspec
 
-from crawler.changes.runs import Changes
 from crawler.cli.options import chosen_job, from_here, job_flags, sources_of
 from crawler.cli.terminal import confirm, console, print_table, say
 from crawler.config.units import format_size, parse_duration
-from crawler.errors import CrawlError, UsageError, suggestion
-from crawler.export.names import Placeholders
-from crawler.export.outputs import Output, for_each_output, open_outputs
-from crawler.masking import printable_lines
-from crawler.observe import summary
-from crawler.observe.report import render_report
-from crawler.observe.status import read_status
+from crawler.extensions.changes.runs import Changes
+from crawler.model.errors import CrawlError, UsageError, suggestion
+from crawler.model.masking import printable_lines
+from crawler.output.export.names import Placeholders
+from crawler.output.export.outputs import Output, for_each_output, open_outputs
+from crawler.output.observe import summary
+from crawler.output.observe.report import render_report
+from crawler.output.observe.status import read_status
 from crawler.store.catalog import open_catalog
 from crawler.store.history import read_runs
 from crawler.store.letters import iso_time
@@ -38,7 +38,7 @@ async def status(options: Namespace) -> None:
         notes += filter(None, [summary.shell_note(found)])
     if options.json:
         return print(json.dumps(msgspec.to_builtins(found)))
-    from crawler.observe.view import domain_table
+    from crawler.output.observe.view import domain_table
 
     lines = [f"Job {found.job} of spider {found.spider} is {found.state}", *summary.figures(found)]
     lines += [f"  {'process':<13} {name}" for name in found.processes]

@@ -7,13 +7,13 @@ from argparse import Namespace
 from collections.abc import AsyncIterator
 from typing import Any
 
-from crawler import urls
 from crawler.cli.options import chosen_job, from_here
 from crawler.cli.terminal import confirm, print_table, say
-from crawler.errors import UsageError, suggestion
-from crawler.masking import mask_text, printable, printable_lines
-from crawler.observe.summary import plural
-from crawler.policy.outcomes import describe
+from crawler.model import urls
+from crawler.model.errors import UsageError, suggestion
+from crawler.model.masking import mask_text, printable, printable_lines
+from crawler.output.observe.summary import plural
+from crawler.scheduler.outcomes import describe
 from crawler.store.letters import REASONS, Letter, decode_letter, read_letters
 from crawler.store.protocol import Row, Store
 

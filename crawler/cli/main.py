@@ -22,8 +22,8 @@ def main(argv: list[str] | None = None) -> int:
     tuning.collect_less()
     # Imported only now, so that --help is quick.
     from crawler.cli.terminal import report_error, set_up_logging
-    from crawler.errors import CrawlError
-    from crawler.loop import run_on_fastest_loop
+    from crawler.engine.loop import run_on_fastest_loop
+    from crawler.model.errors import CrawlError
 
     set_up_logging(options)
     module, _, function = options.command.partition(":")
@@ -48,7 +48,7 @@ def main(argv: list[str] | None = None) -> int:
 
 def _enter(folder: str) -> str:
     """Work in the project's folder, as workers then do too, and give its full path."""
-    from crawler.errors import UsageError
+    from crawler.model.errors import UsageError
 
     try:
         os.chdir(folder)

@@ -8,19 +8,19 @@ from argparse import Namespace
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from crawler import urls
 from crawler.cli.terminal import say
 from crawler.config.settings import DEFAULT_FILE, Sources
-from crawler.errors import UsageError
-from crawler.masking import MASK, mask_text, mask_value
-from crawler.spider import Spider
-from crawler.spiders.scrapy_signs import (
+from crawler.extensions.scrapy.signs import (
     class_name,
     in_project,
     is_bridge,
     is_only_scrapys,
     is_scrapy_setting,
 )
+from crawler.model import urls
+from crawler.model.errors import UsageError
+from crawler.model.masking import MASK, mask_text, mask_value
+from crawler.spider.base import Spider
 from crawler.store.catalog import open_job
 from crawler.store.protocol import Store
 

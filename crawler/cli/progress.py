@@ -9,9 +9,9 @@ from argparse import Namespace
 from collections.abc import AsyncIterator
 
 from crawler.cli.terminal import console, has_terminal, log
-from crawler.errors import CrawlError
-from crawler.observe.status import Status, read_status
-from crawler.observe.summary import cpu_note, plural
+from crawler.model.errors import CrawlError
+from crawler.output.observe.status import Status, read_status
+from crawler.output.observe.summary import cpu_note, plural
 from crawler.store.protocol import Store
 
 _REDRAW_EVERY = 0.5
@@ -43,7 +43,7 @@ async def _draw(store: Store) -> None:
     await asyncio.sleep(0.2)  # the first request does not wait for rich to load
     from rich.live import Live
 
-    from crawler.observe.view import Speed, live_view
+    from crawler.output.observe.view import Speed, live_view
 
     speed, meter = (0.0, 0.0), Speed()
     with Live(console=console(), auto_refresh=False, transient=True, redirect_stdout=False) as live:

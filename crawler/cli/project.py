@@ -6,10 +6,10 @@ import shutil
 from argparse import Namespace
 from pathlib import Path
 
-from crawler.cli.targets import every_spider
+from crawler.cli.loading.targets import every_spider
 from crawler.cli.terminal import print_table, report_error, say
-from crawler.errors import CrawlError, UsageError
-from crawler.spider import spider_name
+from crawler.model.errors import CrawlError, UsageError
+from crawler.spider.base import spider_name
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries a copy of the repository's own project; a checkout is that project.

@@ -8,16 +8,16 @@ from argparse import Namespace
 
 from multidict import CIMultiDict
 
-from crawler import urls
+from crawler.cli.loading.spiders import checked_url
 from crawler.cli.options import sources_of
 from crawler.cli.terminal import print_table, say
 from crawler.config.proxy_list import Proxy
-from crawler.errors import UsageError
 from crawler.fetch.client import Client
-from crawler.policy.identities import Identity
-from crawler.policy.outcomes import Kind, classify
-from crawler.spiders.loading import checked_url
-from crawler.transport.protocol import RawRequest, RawResponse
+from crawler.fetch.transport.protocol import RawRequest, RawResponse
+from crawler.model import urls
+from crawler.model.errors import UsageError
+from crawler.scheduler.outcomes import Kind, classify
+from crawler.scheduler.proxies.identities import Identity
 
 _STATES = {Kind.OK: "ok", Kind.REDIRECT: "ok", Kind.BLOCKED: "blocked", Kind.PROXY_FAULT: "dead"}
 

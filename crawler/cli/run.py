@@ -11,25 +11,25 @@ from argparse import Namespace
 import msgspec
 
 from crawler.cli import tuning
+from crawler.cli.loading.targets import apply_project
 from crawler.cli.main import INTERRUPTED
 from crawler.cli.options import job_flags, resume_command, sources_of
 from crawler.cli.progress import showing_progress
 from crawler.cli.resuming import invoke
 from crawler.cli.stopping import stopping_on_signals
-from crawler.cli.targets import apply_project
 from crawler.cli.terminal import report_error, say
 from crawler.cli.workers import Supervisor, obey_supervisor
 from crawler.config.environment import warn_once
 from crawler.config.units import format_duration
 from crawler.engine.crawl import Crawl, open_crawl
 from crawler.engine.engine import Ending
-from crawler.errors import CrawlError, UsageError
-from crawler.export.outputs import Stdout, open_outputs
-from crawler.extras import need_extra
-from crawler.observe import summary
-from crawler.observe.cores import usable_cores
-from crawler.observe.status import Status, read_status
-from crawler.options import RunOptions
+from crawler.engine.options import RunOptions
+from crawler.model.errors import CrawlError, UsageError
+from crawler.model.extras import need_extra
+from crawler.output.export.outputs import Stdout, open_outputs
+from crawler.output.observe import summary
+from crawler.output.observe.cores import usable_cores
+from crawler.output.observe.status import Status, read_status
 from crawler.store.catalog import is_redis
 
 _WORTH_WORKERS = 2.0  # seconds; a shorter run would spend what they gain on starting them
@@ -141,6 +141,6 @@ async def _conclude(
 
 def _metrics(crawl: Crawl, options: Namespace) -> contextlib.AbstractAsyncContextManager[None]:
     need_extra("--metrics-port", "metrics", "prometheus_client")
-    from crawler.observe.metrics import serve_metrics
+    from crawler.output.observe.metrics import serve_metrics
 
     return serve_metrics(crawl.store, options.metrics_host, options.metrics_port)

@@ -18,18 +18,18 @@ from concurrent.futures import Future
 from types import CodeType
 from typing import Any
 
+from crawler.cli.loading.spiders import checked_url
+from crawler.cli.loading.targets import apply_project, load_without_outputs
 from crawler.cli.options import sources_of
-from crawler.cli.targets import apply_project, load_without_outputs
 from crawler.cli.terminal import say
 from crawler.config.environment import warn_once
 from crawler.engine.crawl import open_crawl
-from crawler.errors import CrawlError, Failure, one_line
-from crawler.loop import run_on_fastest_loop
-from crawler.options import RunOptions
-from crawler.request import Render, Request
-from crawler.spider import Spider
-from crawler.spiders.loading import checked_url
-from crawler.spiders.scrapy_signs import is_bridge
+from crawler.engine.loop import run_on_fastest_loop
+from crawler.engine.options import RunOptions
+from crawler.extensions.scrapy.signs import is_bridge
+from crawler.model.errors import CrawlError, Failure, one_line
+from crawler.spider.base import Spider
+from crawler.spider.request import Render, Request
 
 
 class _Host(Spider):

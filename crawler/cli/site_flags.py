@@ -6,10 +6,10 @@ from argparse import Namespace
 
 from msgspec import Struct
 
-from crawler.errors import UsageError
-from crawler.masking import mask_text
-from crawler.spiders.loading import checked_url, is_url
-from crawler.spiders.site import SiteSpider
+from crawler.cli.loading.spiders import checked_url, is_url
+from crawler.extensions.site.spider import SiteSpider
+from crawler.model.errors import UsageError
+from crawler.model.masking import mask_text
 
 
 class SiteFlags(Struct, omit_defaults=True):

@@ -11,9 +11,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 
-from crawler.calls.guard import LONG_CALL
 from crawler.cli.main import INTERRUPTED
 from crawler.cli.terminal import has_terminal, log
+from crawler.engine.calls.guard import LONG_CALL
 from crawler.engine.crawl import Crawl
 
 _SHOW_CURSOR = "\x1b[?25h"

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from crawler.errors import CrawlError, UsageError, user_traceback
-from crawler.masking import mask_text, printable, printable_lines
+from crawler.model.errors import CrawlError, UsageError, user_traceback
+from crawler.model.masking import mask_text, printable, printable_lines
 
 if TYPE_CHECKING:
     from rich.console import Console

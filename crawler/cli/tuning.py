@@ -16,7 +16,7 @@ def collect_less() -> None:
 
 
 def import_transport() -> None:
-    from crawler.transport.http1.certificates import import_aiohttp_without_certificates
+    from crawler.fetch.transport.http1.certificates import import_aiohttp_without_certificates
 
     import_aiohttp_without_certificates()
 

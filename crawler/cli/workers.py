@@ -22,7 +22,7 @@ from crawler.cli.options import run_arguments
 from crawler.cli.terminal import log
 from crawler.engine.crawl import Crawl
 from crawler.engine.engine import Ending
-from crawler.errors import CrawlError, UsageError
+from crawler.model.errors import CrawlError, UsageError
 from crawler.store.protocol import Lost
 
 _MOST_RESTARTS = 10  # of one worker, each after a short life

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from crawler import urls
 from crawler.config.settings import Settings
+from crawler.model import urls
 
 
 def conflicts(settings: Settings) -> Iterator[str]:

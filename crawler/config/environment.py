@@ -10,9 +10,9 @@ import os
 import re
 from dataclasses import replace
 
-from crawler import urls
 from crawler.config.proxy_list import Proxy, parse_proxy
-from crawler.errors import UsageError
+from crawler.model import urls
+from crawler.model.errors import UsageError
 
 
 def _variable(name: str) -> str | None:

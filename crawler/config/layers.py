@@ -12,10 +12,10 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from crawler import urls
 from crawler.config import models
-from crawler.errors import UsageError, suggestion
-from crawler.masking import mask_text
+from crawler.model import urls
+from crawler.model.errors import UsageError, suggestion
+from crawler.model.masking import mask_text
 
 KeyPath = tuple[str | int, ...]
 

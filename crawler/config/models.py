@@ -22,11 +22,11 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from crawler import urls
 from crawler.config.proxy_list import Proxy, parse_proxy
 from crawler.config.tls import tls_context
 from crawler.config.units import parse_duration, parse_rate, parse_size
-from crawler.errors import suggestion
+from crawler.model import urls
+from crawler.model.errors import suggestion
 from crawler.version import __version__
 
 

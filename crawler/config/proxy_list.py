@@ -10,8 +10,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from crawler import urls
-from crawler.errors import UsageError
+from crawler.model import urls
+from crawler.model.errors import UsageError
 
 SCHEMES = ("http", "https", "socks4", "socks4a", "socks5", "socks5h")
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from crawler.config.settings import Settings, Sources
-from crawler.errors import UsageError
+from crawler.model.errors import UsageError
 
 _LOOK_EVERY = 0.4
 _FIXED_FOR_A_RUN = ("store", "keep_items", "browser")

@@ -8,15 +8,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from crawler import urls
 from crawler.config.environment import NoProxy, environment_proxy, proxy_variables
 from crawler.config.layers import KeyPath, Layer, dotted, file_layer, option_layer
 from crawler.config.models import Config, DomainSettings, ProxySettings
 from crawler.config.parameters import IgnoredParameters
 from crawler.config.proxy_list import Proxy, named, read_proxies
 from crawler.config.tls import TlsFileError
-from crawler.errors import UsageError
-from crawler.masking import mask_data
+from crawler.model import urls
+from crawler.model.errors import UsageError
+from crawler.model.masking import mask_data
 
 DEFAULT_FILE = Path("config.yaml")
 

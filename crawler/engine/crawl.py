@@ -12,16 +12,16 @@ from pathlib import Path
 
 from crawler.engine.early_stop import EarlyStop
 from crawler.engine.engine import Ending, Engine
-from crawler.errors import CrawlError, UsageError
-from crawler.export.names import Placeholders, note_run_date
-from crawler.export.outputs import Output, OutputError, for_each_output, prepare_outputs
-from crawler.fetch.cache import Cache
-from crawler.journal.state import SpiderState
-from crawler.observe.expectations import verdict
-from crawler.observe.status import read_status
-from crawler.options import RunOptions
-from crawler.spider import spider_name
-from crawler.spiders.checking import check_spider
+from crawler.engine.journal.state import SpiderState
+from crawler.engine.options import RunOptions
+from crawler.extensions.cache.answers import Cache
+from crawler.model.errors import CrawlError, UsageError
+from crawler.output.export.names import Placeholders, note_run_date
+from crawler.output.export.outputs import Output, OutputError, for_each_output, prepare_outputs
+from crawler.output.observe.expectations import verdict
+from crawler.output.observe.status import read_status
+from crawler.spider.base import spider_name
+from crawler.spider.checking import check_spider
 from crawler.store.catalog import checked_name, is_redis, new_name, open_catalog
 from crawler.store.protocol import Catalog, HostTable, Lost, Namespace, Store
 
@@ -111,7 +111,7 @@ class Crawl:
             return error  # the last process to leave ends the run
         if self._facts.get("over") == self._facts["run"]:
             return error  # this was a replay, whose items the next run reports
-        from crawler.changes.runs import end_run
+        from crawler.extensions.changes.runs import end_run
 
         return await end_run(store, self.options.settings, self.options.changes, error)
 
@@ -182,7 +182,7 @@ async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
         if not options.worker:
             await _take_up(store, facts, options)
         if options.again:
-            from crawler.changes.runs import begin_run
+            from crawler.extensions.changes.runs import begin_run
 
             is_new |= await begin_run(store, options.settings)
             (facts,) = await store.namespaces("job")

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from crawler.calls.callbacks import Callbacks
-from crawler.calls.guard import Raised
-from crawler.calls.output import OutputBuffer
-from crawler.changes.records import Doubt, final_page, redirect_record, requested_page
+from crawler.engine.calls.callbacks import Callbacks
+from crawler.engine.calls.guard import Raised
+from crawler.engine.calls.output import OutputBuffer
+from crawler.engine.journal.journal import Journal
 from crawler.engine.letters import Letters
-from crawler.errors import Failure, one_line, user_traceback
-from crawler.journal.journal import Journal
-from crawler.masking import mask_text
-from crawler.observe.trap_finder import Traps
-from crawler.observe.traps import name_trap
-from crawler.options import RunOptions
-from crawler.policy.outcomes import AGAIN, Dead, Decision, Requeue, Skip
-from crawler.policy.redirects import final_key, is_always_delivered
-from crawler.request import from_spec
-from crawler.response import Response
-from crawler.scheduler import Scheduler
-from crawler.spiders.site import SiteSpider
+from crawler.engine.options import RunOptions
+from crawler.extensions.changes.records import Doubt, final_page, redirect_record, requested_page
+from crawler.extensions.site.spider import SiteSpider
+from crawler.fetch.transport.protocol import RawResponse
+from crawler.model.errors import Failure, one_line, user_traceback
+from crawler.model.masking import mask_text
+from crawler.model.task import Task, encode
+from crawler.output.observe.trap_finder import Traps
+from crawler.output.observe.traps import name_trap
+from crawler.scheduler.outcomes import AGAIN, Dead, Decision, Requeue, Skip
+from crawler.scheduler.redirects import final_key, is_always_delivered
+from crawler.scheduler.scheduler import Scheduler
+from crawler.spider.request import from_spec
+from crawler.spider.response import Response
 from crawler.store.protocol import CallbackOutput, Diversion
-from crawler.task import Task, encode
-from crawler.transport.protocol import RawResponse
 
 _WORTH_A_REPLAY = ("exhausted", "host_down")
 

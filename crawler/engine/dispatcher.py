@@ -8,26 +8,26 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from crawler import urls
-from crawler.alarm import Alarm
-from crawler.calls.guard import Guard
-from crawler.domain.state import Domain
+from crawler.engine.alarm import Alarm
+from crawler.engine.calls.guard import Guard
 from crawler.engine.decisions import Decisions, needs_errback
+from crawler.engine.journal.journal import COMMIT_EVERY, Journal
+from crawler.engine.options import RunOptions
 from crawler.engine.page_limits import OVER_THE_LIMIT
 from crawler.engine.worker import Worker
-from crawler.errors import CrawlError, Failure
-from crawler.journal.journal import COMMIT_EVERY, Journal
-from crawler.options import RunOptions
-from crawler.policy.attempts import mark_safe_post
-from crawler.policy.crashes import ALONE_AFTER, after_crash
-from crawler.policy.outcomes import NOT_SENT, Dead, Decision, Requeue, Skip
-from crawler.policy.permit import Permit
-from crawler.policy.scope import Scope
-from crawler.request import Request, clean_url, to_spec
-from crawler.response import Response
-from crawler.scheduler import Scheduler
+from crawler.model import urls
+from crawler.model.errors import CrawlError, Failure
+from crawler.model.task import Task
+from crawler.scheduler.domain import Domain
+from crawler.scheduler.outcomes import NOT_SENT, Dead, Decision, Requeue, Skip
+from crawler.scheduler.permit import Permit
+from crawler.scheduler.retry.attempts import mark_safe_post
+from crawler.scheduler.retry.crashes import ALONE_AFTER, after_crash
+from crawler.scheduler.scheduler import Scheduler
+from crawler.scheduler.scope import Scope
+from crawler.spider.request import Request, clean_url, to_spec
+from crawler.spider.response import Response
 from crawler.store.protocol import Store
-from crawler.task import Task
 
 # In one pass of the loop. A thousand handshakes at once would stall it for seconds.
 _MAX_STARTS = 64

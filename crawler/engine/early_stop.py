@@ -6,8 +6,8 @@ import asyncio
 import math
 import time
 
-from crawler.journal.journal import MAX_ITEMS
-from crawler.options import RunOptions
+from crawler.engine.journal.journal import MAX_ITEMS
+from crawler.engine.options import RunOptions
 from crawler.store.protocol import Store
 
 MAX_TIME = "reached --max-time"

@@ -11,33 +11,34 @@ from collections.abc import Container, Coroutine
 from random import Random
 from typing import Any, Literal
 
-from crawler.alarm import Alarm
-from crawler.calls.callbacks import Callbacks
-from crawler.calls.counters import Counters
-from crawler.calls.guard import LONG_CALL, Guard
-from crawler.calls.output import OutputBuffer
-from crawler.changes.records import START
 from crawler.config import reloading
 from crawler.config.settings import Settings
-from crawler.cookies.jar import Jar
+from crawler.engine.alarm import Alarm
+from crawler.engine.calls.callbacks import Callbacks
+from crawler.engine.calls.counters import Counters
+from crawler.engine.calls.guard import LONG_CALL, Guard
+from crawler.engine.calls.output import OutputBuffer
 from crawler.engine.decisions import Decisions
 from crawler.engine.dispatcher import Dispatcher
 from crawler.engine.early_stop import EarlyStop
 from crawler.engine.exporters import Exporter, OutputExporter, SinkExporter
 from crawler.engine.frontier import Frontier
 from crawler.engine.host_sync import HostSync
+from crawler.engine.journal.journal import Journal
+from crawler.engine.journal.state import SpiderState
 from crawler.engine.leases import Leases
+from crawler.engine.options import RunOptions
 from crawler.engine.worker import Worker
-from crawler.errors import CrawlError, UsageError
-from crawler.fetch.cache import Cache
+from crawler.extensions.cache.answers import Cache
+from crawler.extensions.changes.records import START
+from crawler.extensions.render.rendering import Rendering
+from crawler.fetch.cookies.jar import Jar
 from crawler.fetch.fetcher import Fetcher
-from crawler.journal.journal import Journal
-from crawler.journal.state import SpiderState
-from crawler.options import RunOptions
-from crawler.render.rendering import Rendering
-from crawler.response import Response
-from crawler.scheduler import Scheduler
-from crawler.spider import overrides
+from crawler.model.errors import CrawlError, UsageError
+from crawler.model.task import Task
+from crawler.scheduler.scheduler import Scheduler
+from crawler.spider.base import overrides
+from crawler.spider.response import Response
 from crawler.store.protocol import (
     OWN_COUNTER,
     HostTable,
@@ -48,7 +49,6 @@ from crawler.store.protocol import (
     Work,
     domain_namespace,
 )
-from crawler.task import Task
 
 Ending = Literal["finished", "max_pages", "stopped", "interrupted"]
 

@@ -9,11 +9,11 @@ from abc import ABC, abstractmethod
 
 import msgspec
 
-from crawler.alarm import Alarm
-from crawler.calls.callbacks import Callbacks
-from crawler.export.outputs import Output
-from crawler.journal.journal import Journal
-from crawler.options import RunOptions
+from crawler.engine.alarm import Alarm
+from crawler.engine.calls.callbacks import Callbacks
+from crawler.engine.journal.journal import Journal
+from crawler.engine.options import RunOptions
+from crawler.output.export.outputs import Output
 from crawler.store.protocol import Namespace, Store, is_full
 
 PAGE = 500

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from crawler.cookies.jar import Jar
 from crawler.engine.dispatcher import Dispatcher
+from crawler.engine.journal.journal import COMMIT_EVERY, Journal
 from crawler.engine.leases import Leases
 from crawler.engine.page_limits import limit_claims
-from crawler.journal.journal import COMMIT_EVERY, Journal
-from crawler.scheduler import Scheduler
+from crawler.fetch.cookies.jar import Jar
+from crawler.model.task import Task, decode_task, encode
+from crawler.scheduler.scheduler import Scheduler
 from crawler.store.history import ProxyState
 from crawler.store.protocol import Claim, Store, Work
-from crawler.task import Task, decode_task, encode
 
 _POLL = 0.5  # for replays, and for what other processes do
 _POLL_IN_FLEET = 0.25

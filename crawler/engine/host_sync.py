@@ -9,11 +9,11 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
-from crawler.alarm import Alarm
-from crawler.policy.sharing import LEASE, Usage
-from crawler.scheduler import Scheduler
+from crawler.engine.alarm import Alarm
+from crawler.model.task import encode
+from crawler.scheduler.pace.sharing import LEASE, Usage
+from crawler.scheduler.scheduler import Scheduler
 from crawler.store.protocol import HostChange, HostTable
-from crawler.task import encode
 
 _POLL = 0.25
 _POLL_CONTESTED = 0.02

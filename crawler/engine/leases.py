@@ -8,13 +8,13 @@ from collections.abc import Awaitable
 
 from msgspec import Struct, field
 
-from crawler.alarm import Alarm
-from crawler.domain.state import Domain
-from crawler.journal.journal import Journal
-from crawler.policy.permit import Permit
-from crawler.scheduler import Scheduler
+from crawler.engine.alarm import Alarm
+from crawler.engine.journal.journal import Journal
+from crawler.model.task import Task
+from crawler.scheduler.domain import Domain
+from crawler.scheduler.permit import Permit
+from crawler.scheduler.scheduler import Scheduler
 from crawler.store.protocol import Work
-from crawler.task import Task
 
 _MAX_HELD = 1024
 _HELD_FOR_EACH_SLOT = 4  # a domain spends most of its time waiting for its next token

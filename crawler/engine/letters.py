@@ -10,15 +10,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from crawler.config.settings import Settings
-from crawler.masking import mask_text
-from crawler.policy.diversions import diverted_to
-from crawler.policy.outcomes import Dead, Skip
-from crawler.response import Response
-from crawler.scheduler import Scheduler
+from crawler.fetch.transport.protocol import RawResponse
+from crawler.model.masking import mask_text
+from crawler.model.task import Attempt, Task, encode, storable
+from crawler.scheduler.diversions import diverted_to
+from crawler.scheduler.outcomes import Dead, Skip
+from crawler.scheduler.scheduler import Scheduler
+from crawler.spider.response import Response
 from crawler.store.letters import MAX_PAGE_SIZE, Letter
 from crawler.store.protocol import Diversion
-from crawler.task import Attempt, Task, encode, storable
-from crawler.transport.protocol import RawResponse
 
 _LOGGED = 10  # for each reason; the rest are logged with -v
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from crawler.config.settings import Settings
-from crawler.policy.outcomes import Skip
+from crawler.scheduler.outcomes import Skip
 from crawler.store.protocol import Store
 
 OVER_THE_LIMIT = Skip("max_pages", "Its domain has had its `max_pages`")

@@ -7,7 +7,7 @@ import itertools
 import time
 from heapq import heappop, heappush
 
-from crawler.alarm import Alarm
+from crawler.engine.alarm import Alarm
 
 _SLICE = 0.02
 

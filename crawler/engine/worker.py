@@ -8,23 +8,26 @@ from collections.abc import Awaitable
 
 from msgspec import Struct
 
-from crawler.alarm import Alarm
-from crawler.calls.callbacks import Callbacks
-from crawler.calls.guard import Call, Guard, Raised, StopInFetch
 from crawler.config.settings import Settings
 from crawler.config.units import format_duration
+from crawler.engine.alarm import Alarm
+from crawler.engine.calls.callbacks import Callbacks
+from crawler.engine.calls.guard import Call, Guard, Raised, StopInFetch
 from crawler.engine.decisions import Decisions
+from crawler.engine.journal.journal import Journal
 from crawler.engine.leases import Leases
+from crawler.engine.memory import LARGE_BODY, MemoryBudget
+from crawler.engine.options import RunOptions
+from crawler.engine.parsing import PARSE_TIMEOUT, Parsers, is_large_page
 from crawler.engine.time_slices import TimeSlices
-from crawler.errors import Retry, Stop, one_line, user_traceback
-from crawler.fetch.cache import Cache, Stored
+from crawler.extensions.cache.answers import Cache, Stored
+from crawler.extensions.render.rendering import Rendering
 from crawler.fetch.fetcher import Fetcher
-from crawler.journal.journal import Journal
-from crawler.masking import mask_text
-from crawler.memory import LARGE_BODY, MemoryBudget
-from crawler.options import RunOptions
-from crawler.parsing import PARSE_TIMEOUT, Parsers, is_large_page
-from crawler.policy.outcomes import (
+from crawler.fetch.transport.protocol import RawResponse
+from crawler.model.errors import Retry, Stop, one_line, user_traceback
+from crawler.model.masking import mask_text
+from crawler.model.task import ROBOTS, Attempt, Task
+from crawler.scheduler.outcomes import (
     AGAIN,
     DELIVER,
     DISALLOWED,
@@ -37,16 +40,13 @@ from crawler.policy.outcomes import (
     Skip,
     classify,
 )
-from crawler.policy.permit import Permit
-from crawler.policy.redirects import history
-from crawler.policy.retry import retry_settings
-from crawler.render.rendering import Rendering
-from crawler.request import Request, from_spec
-from crawler.response import Response
-from crawler.scheduler import Scheduler
+from crawler.scheduler.permit import Permit
+from crawler.scheduler.redirects import history
+from crawler.scheduler.retry.backoff import retry_settings
+from crawler.scheduler.scheduler import Scheduler
+from crawler.spider.request import Request, from_spec
+from crawler.spider.response import Response
 from crawler.store.protocol import Store
-from crawler.task import ROBOTS, Attempt, Task
-from crawler.transport.protocol import RawResponse
 
 _SLOW_RATE = 1.0  # requests a second
 _HOOK_PATIENCE = 0.02

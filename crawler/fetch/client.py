@@ -10,12 +10,9 @@ from collections.abc import Awaitable, Callable
 from crawler.config.units import format_size
 from crawler.fetch.decoding import Decoder
 from crawler.fetch.download import PartFile
-from crawler.policy import scope
-from crawler.policy.outcomes import REDIRECTS, Kind, Outcome
-from crawler.task import SAFE_METHODS
-from crawler.transport.deadline import Clock, Deadline
-from crawler.transport.http1.pool import Http1Transport
-from crawler.transport.protocol import (
+from crawler.fetch.transport.deadline import Clock, Deadline
+from crawler.fetch.transport.http1.pool import Http1Transport
+from crawler.fetch.transport.protocol import (
     BAD_CREDENTIALS,
     Connection,
     Fault,
@@ -23,6 +20,9 @@ from crawler.transport.protocol import (
     RawResponse,
     Transport,
 )
+from crawler.model.task import SAFE_METHODS
+from crawler.scheduler import scope
+from crawler.scheduler.outcomes import REDIRECTS, Kind, Outcome
 
 _RETRY_AFTER_BODY_WAIT = 0.25
 _WORTH_DRAINING = 2**14  # reading this much of an unwanted body is cheaper than reconnecting

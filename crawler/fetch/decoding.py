@@ -12,8 +12,8 @@ from typing import Any
 import brotli
 from zlib_ng import zlib_ng as zlib  # the same results as zlib's, in 0.6 of the time
 
-from crawler.policy.outcomes import Kind
-from crawler.transport.protocol import Fault
+from crawler.fetch.transport.protocol import Fault
+from crawler.scheduler.outcomes import Kind
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -12,12 +12,12 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from crawler.errors import CrawlError
-from crawler.file_names import name_in_disposition, name_in_url, visible
-from crawler.policy.outcomes import Kind
-from crawler.request import request_key
-from crawler.task import Spec
-from crawler.transport.protocol import Fault
+from crawler.fetch.transport.protocol import Fault
+from crawler.model.errors import CrawlError
+from crawler.model.file_names import name_in_disposition, name_in_url, visible
+from crawler.model.keys import request_key
+from crawler.model.task import Spec
+from crawler.scheduler.outcomes import Kind
 
 _REMEMBERED = 20_000
 

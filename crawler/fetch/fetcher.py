@@ -7,24 +7,24 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 from multidict import CIMultiDict
 
-from crawler import urls
 from crawler.config.proxy_list import parse_proxy
 from crawler.config.settings import Settings
-from crawler.cookies.jar import Cookies, Jar, owner_name
-from crawler.cookies.rfc6265 import Cookie
-from crawler.domain.robots_txt import ROBOTS_MAX_SIZE
-from crawler.domain.state import Domain
-from crawler.fetch.cache import Stored
+from crawler.extensions.cache.answers import Stored
 from crawler.fetch.client import Client
+from crawler.fetch.cookies.jar import Cookies, Jar, owner_name
+from crawler.fetch.cookies.rfc6265 import Cookie
 from crawler.fetch.download import Downloads
 from crawler.fetch.headers import build_headers
-from crawler.policy.identities import Identity
-from crawler.policy.logins import Logins
-from crawler.policy.outcomes import Kind, Outcome
-from crawler.policy.permit import Permit
-from crawler.request import Request
-from crawler.task import READ_SITEMAP, ROBOTS, SITEMAP_MAX_SIZE, Task
-from crawler.transport.protocol import RawRequest, RawResponse
+from crawler.fetch.logins import Logins
+from crawler.fetch.transport.protocol import RawRequest, RawResponse
+from crawler.model import urls
+from crawler.model.task import READ_SITEMAP, ROBOTS, SITEMAP_MAX_SIZE, Task
+from crawler.scheduler.domain import Domain
+from crawler.scheduler.outcomes import Kind, Outcome
+from crawler.scheduler.permit import Permit
+from crawler.scheduler.proxies.identities import Identity
+from crawler.scheduler.robots.robots_txt import ROBOTS_MAX_SIZE
+from crawler.spider.request import Request
 
 
 class Fetcher:

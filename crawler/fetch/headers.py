@@ -8,9 +8,9 @@ from multidict import CIMultiDict
 
 from crawler.config.settings import Settings
 from crawler.fetch.decoding import ACCEPT_ENCODING
-from crawler.masking import is_secret
-from crawler.policy.permit import Permit
-from crawler.policy.redirects import headers_for_hop, referer
+from crawler.model.masking import is_secret
+from crawler.scheduler.permit import Permit
+from crawler.scheduler.redirects import headers_for_hop, referer
 
 
 def build_headers(

@@ -1,5 +1,1 @@
-"""Which request may go now, and what becomes of it afterwards. It calls the rules in order."""
-
-from crawler.scheduler.scheduler import Scheduler
-
-__all__ = ["Scheduler"]
+"""Who may send, and when. Each rule has its state beside it, does no I/O and reads no clock."""

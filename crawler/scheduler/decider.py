@@ -5,12 +5,9 @@ from __future__ import annotations
 from random import Random
 
 from crawler.config.units import format_duration
-from crawler.policy.attempts import charge, exhausted, may_resend
-from crawler.policy.bans import Bans
-from crawler.policy.health import Health
-from crawler.policy.identities import Pool
-from crawler.policy.limiter import OUT_OF_SOCKETS_WAIT
-from crawler.policy.outcomes import (
+from crawler.model.task import ROBOTS, Attempt, Task
+from crawler.scheduler.health.health import Health
+from crawler.scheduler.outcomes import (
     AGAIN,
     DELIVER,
     FAILURES,
@@ -25,12 +22,15 @@ from crawler.policy.outcomes import (
     Outcome,
     Requeue,
 )
-from crawler.policy.permit import Permit
-from crawler.policy.queues import Queues
-from crawler.policy.redirects import follow, plan_retry
-from crawler.policy.robots import Robots
-from crawler.policy.scope import Scope
-from crawler.task import ROBOTS, Attempt, Task
+from crawler.scheduler.pace.limiter import OUT_OF_SOCKETS_WAIT
+from crawler.scheduler.permit import Permit
+from crawler.scheduler.proxies.bans import Bans
+from crawler.scheduler.proxies.identities import Pool
+from crawler.scheduler.queues import Queues
+from crawler.scheduler.redirects import follow, plan_retry
+from crawler.scheduler.retry.attempts import charge, exhausted, may_resend
+from crawler.scheduler.robots.robots import Robots
+from crawler.scheduler.scope import Scope
 
 
 class Decider:

@@ -8,16 +8,14 @@ from random import Random
 
 from msgspec.structs import replace
 
-from crawler import urls
 from crawler.config.settings import Settings
 from crawler.config.units import format_duration
-from crawler.domain.state import Domain, Down
-from crawler.policy.attempts import exhausted
-from crawler.policy.bans import Bans
-from crawler.policy.health import Health
-from crawler.policy.identities import Identity, Pool
-from crawler.policy.limiter import Limiter
-from crawler.policy.outcomes import (
+from crawler.model import urls
+from crawler.model.task import PROBE, ROBOTS, Attempt, Task
+from crawler.scheduler.decider import Decider
+from crawler.scheduler.domain import Domain, Down
+from crawler.scheduler.health.health import Health
+from crawler.scheduler.outcomes import (
     AGAIN,
     FAILURES,
     OUR_FAULTS,
@@ -30,13 +28,15 @@ from crawler.policy.outcomes import (
     Requeue,
     Skip,
 )
-from crawler.policy.permit import Permit
-from crawler.policy.queues import Queues
-from crawler.policy.robots import Robots, allows, given_up
-from crawler.policy.scope import Scope
-from crawler.policy.sharing import Sharing, Usage
-from crawler.scheduler.decider import Decider
-from crawler.task import PROBE, ROBOTS, Attempt, Task
+from crawler.scheduler.pace.limiter import Limiter
+from crawler.scheduler.pace.sharing import Sharing, Usage
+from crawler.scheduler.permit import Permit
+from crawler.scheduler.proxies.bans import Bans
+from crawler.scheduler.proxies.identities import Identity, Pool
+from crawler.scheduler.queues import Queues
+from crawler.scheduler.retry.attempts import exhausted
+from crawler.scheduler.robots.robots import Robots, allows, given_up
+from crawler.scheduler.scope import Scope
 
 # When there are more domains than slots, a host's first try is this short. One that stays
 # silent gets its other tries in full, but in half of the slots (the slow lane).

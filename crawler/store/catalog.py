@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from crawler.errors import UsageError, suggestion
-from crawler.extras import need_extra
+from crawler.model.errors import UsageError, suggestion
+from crawler.model.extras import need_extra
 from crawler.store.protocol import Catalog, Store
-from crawler.store.sqlite_catalog import SqliteCatalog
+from crawler.store.sql.catalog import SqliteCatalog
 
 
 def is_redis(location: str) -> bool:
@@ -25,7 +25,7 @@ async def open_catalog(location: str, worker: int = 0) -> AsyncIterator[Catalog]
     catalog: Catalog
     if is_redis(location):
         need_extra("a Redis store", "redis", "redis")
-        from crawler.store.redis_catalog import RedisCatalog
+        from crawler.store.redis.catalog import RedisCatalog
 
         catalog = await RedisCatalog.connect(location)
     else:

@@ -7,7 +7,7 @@ import math
 import msgspec
 from msgspec import Struct
 
-from crawler.policy.outcomes import Kind, Outcome
+from crawler.scheduler.outcomes import Kind, Outcome
 from crawler.store.protocol import Store
 
 OUTCOMES = ("ok", "redirect", "client_error", "blocked", "throttled", "server_error", "no_answer")

@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from crawler.masking import MASK, mask_body, mask_data, mask_text
+from crawler.model.masking import MASK, mask_body, mask_data, mask_text
+from crawler.model.task import Task, encode
 from crawler.store.catalog import pages
 from crawler.store.protocol import Row, Store
-from crawler.task import Task, encode
 
 REASONS = (
     "exhausted",

@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec import Struct, field
 
-from crawler.errors import CrawlError
+from crawler.model.errors import CrawlError
 
 FORMAT = 2  # since 2, a request can ask to be rendered
 

@@ -1,0 +1,1 @@
+"""Finds the spider that a command names."""

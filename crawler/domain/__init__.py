@@ -1,1 +1,0 @@
-"""What is known of one domain. The rules in `policy` read and change it."""

@@ -1,0 +1,293 @@
+"""The only caller of users' code: callbacks, errbacks, hooks, pipelines, sinks and `start()`.
+
+Every call goes through the guard. What is called for one request raises `Raised`, which costs
+that request alone. Anything else raises `SpiderError`, which ends the run. `Stop` is no error: it
+reaches the journal, with what the call had yielded.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from crawler.config.proxy_list import parse_proxy
+from crawler.engine.calls.guard import Call, Guard, Raised, StopInFetch
+from crawler.engine.calls.output import OutputBuffer, Slice
+from crawler.engine.journal.journal import Journal
+from crawler.extensions.changes.records import START, Doubt
+from crawler.model import urls
+from crawler.model.errors import Failure, SpiderError, Stop, one_line
+from crawler.model.task import FROM_HOOK, INLINE, SET_UP, Role, Task
+from crawler.spider.base import Sink, Spider, overrides
+from crawler.spider.items import InvalidItem, describe, is_item, outputs, validated
+from crawler.spider.request import Download, PlainLink, Request, Seed, clean_url, from_spec, to_spec
+from crawler.spider.response import Response
+
+_YIELD_EVERY = 2000  # outputs, after which the event loop gets a turn
+_KEYED_APART = (Download, Seed)  # their duplicate key may not be their URL
+
+Result = TypeVar("Result")
+
+
+class Callbacks:
+    def __init__(
+        self,
+        spider: Spider,
+        guard: Guard,
+        journal: Journal,
+        new_buffer: Callable[[Call, Slice | None], OutputBuffer],
+    ) -> None:
+        self.has_on_request = overrides(spider, "on_request")
+        self.has_on_response = overrides(spider, "on_response")
+        self.has_on_idle = overrides(spider, "_on_idle")
+        self.has_is_blocked = overrides(spider, "is_blocked")
+        self._spider = spider
+        self._guard = guard
+        self._journal = journal
+        self._new_buffer = new_buffer
+
+    async def on_request(self, task: Task) -> Request | Response:
+        """The request as the hook left it, or the hook's own answer to it."""
+
+        async def hook() -> Request | Response:
+            request = task.sent_as = from_spec(task.spec, self._spider)
+            request.url, request._task = task.url, task
+            if task.method != request.method:
+                request.method, request.body = task.method, b""
+            result = await self._spider.on_request(request) or request
+            if isinstance(result, Response):
+                if not isinstance(result.body, bytes):
+                    raise TypeError("the body of the Response from on_request() must be bytes")
+                return result
+            request = result
+            if request.proxy:
+                parse_proxy(request.proxy)  # a mistake in it is the hook's
+            url = clean_url(request)
+            if url is None or urls.locate(url)[0] != urls.locate(task.url)[0]:
+                raise ValueError(
+                    "on_request() may change a URL's path and query, but not its origin"
+                )
+            if request.method != task.method:
+                raise ValueError("on_request() may not change a request's method")
+            spec = to_spec(request, url, None, self._spider)
+            request.url, request.body, request.timeout = url, spec.body, spec.timeout
+            return request
+
+        call = Call("on_request", task.url, task.trusted, task.spec.session, role=FROM_HOOK)
+        return await self._run_hook(task, call, hook())
+
+    async def is_blocked(self, task: Task, response: Response) -> bool:
+        async def hook() -> bool:
+            return bool(self._spider.is_blocked(response))
+
+        try:
+            return await self._run_hook(task, Call("is_blocked", task.url), hook())
+        except Raised:
+            if task.role.for_spider:
+                raise
+            return False  # a probe has no letter to put it in, and the next page will meet it
+
+    async def on_response(self, task: Task, response: Response, private: bool) -> None:
+        async def hook() -> None:
+            if await self._spider.on_response(response) not in (None, response):
+                raise TypeError("on_response() returned a value; to send again, raise Retry")
+            is_text = all(isinstance(value, str) for value in response.headers.values())
+            if not (is_text and isinstance(response.status, int)):
+                raise TypeError("on_response() must leave the status an int, and the headers text")
+
+        await self._run_hook(task, _call_for("on_response", task, private, FROM_HOOK), hook())
+
+    async def callback(self, task: Task, response: Response, private: bool) -> OutputBuffer:
+        name = task.spec.callback or (self._spider._start_callback if task.start else "parse")
+
+        def result() -> Any:
+            if response.path and task.spec.callback is None:
+                size = response.path.stat().st_size
+                return {"url": task.spec.url, "path": str(response.path), "size": size}
+            return getattr(self._spider, name)(response, **response.request.cb_kwargs)
+
+        call = _call_for(name, task, private, INLINE)
+        buffer = self._new_buffer(call, task.keep_items)
+        buffer.links_only = task.links_only
+        try:
+            await self._guard.run(call, self._collect(result, buffer))
+        except Raised as raised:
+            if isinstance(error := raised.error, ValidationError):
+                buffer.cut_short(describe(error))
+            elif isinstance(error, Stop) and not isinstance(error, StopInFetch):
+                buffer.stop_reason = error.reason
+            else:
+                raise
+        buffer.end_call()
+        return buffer
+
+    async def act(self, task: Task, page: Any, private: bool) -> None:
+        name = getattr(task.spec.render, "act", "")
+
+        async def act() -> None:
+            if inspect.isawaitable(result := getattr(self._spider, name)(page)):
+                await result
+
+        call = _call_for(name, task, private, INLINE)
+        call.task = task
+        await self._run_hook(task, call, act())
+
+    async def errback(self, task: Task, failure: Failure, trusted: bool) -> OutputBuffer:
+        name = task.spec.errback or ""
+        call = Call(name, task.url, trusted, task.spec.session, task.referer, task.depth + 1)
+        buffer = self._new_buffer(call, None)
+        work = self._collect(lambda: getattr(self._spider, name)(failure), buffer)
+        try:
+            await self._guard.run(call, work)
+        except Raised as raised:
+            if not isinstance(raised.error, Stop):
+                raise
+            buffer.stop_reason = raised.error.reason
+        buffer.end_call()
+        return buffer
+
+    async def start(self, keep: Callable[[OutputBuffer, int], Awaitable[None]]) -> bool:
+        """Run `start()`, and hand over each of its outputs with its number. True if it is done."""
+        call, journal, number = Call("start"), self._journal, 0
+
+        async def run() -> None:
+            nonlocal number
+            async for output in outputs(self._spider.start()):
+                number += 1
+                # What no duplicate filter would catch on a second run is keyed by its place.
+                buffer, place = self._new_buffer(call, None), f"start:{number}:"
+                if isinstance(output, Request):
+                    buffer.add_request(output, place)
+                elif output is not None:
+                    buffer.output.key = place
+                    await self._process_item(output, buffer)
+                    for _, why, _ in buffer.invalid:
+                        raise ValueError(f"an item is not valid: {why}")
+                journal.count_own(call.take_counts(), f"{place}counts")
+                await keep(buffer, number)
+
+        stop = await self._run_or_stop(call, run)
+        journal.count_own(call.take_counts(), f"start:{number}:last counts")
+        if stop is None:
+            return True
+        last = self._new_buffer(call, None)
+        last.stop_reason = stop.reason
+        last.note_page(START)
+        journal.add(last)
+        # If it ran again, it could stop every resume before the queue had its turn.
+        return number > 0 and not isinstance(stop, StopInFetch)
+
+    def enqueue(self, request: Request) -> None:
+        """Queue a request that comes from no callback."""
+        buffer = self._new_buffer(Call("enqueue"), None)
+        buffer.add_request(request)
+        buffer.note_page(START, Doubt.ALWAYS)  # what it led to last time may not come this time
+        self._journal.add(buffer)
+        self._journal.alarm.ring_in(0.005)
+
+    async def on_idle(self) -> bool:
+        """True if the spider keeps the run open."""
+        keeps_open = False
+
+        async def ask() -> None:
+            nonlocal keeps_open
+            keeps_open = await self._spider._on_idle()
+
+        await self._run_or_fail(Call("on_idle"), ask, "a handler of the idle spider raised {}")
+        return keeps_open
+
+    async def lifecycle(self, name: str, *arguments: str) -> None:
+        """Run `on_start`, `on_finish` or `_on_close`."""
+        call = Call(name, role=SET_UP)
+        stop = await self._run_or_stop(call, lambda: getattr(self._spider, name)(*arguments))
+        self._journal.count_own(call.take_counts())
+        if stop:
+            self._journal.stop(stop.reason)
+
+    async def sink(self, sink: Sink, items: list[tuple[str, dict[str, Any]]]) -> None:
+        name = type(sink).__name__
+        message = (
+            f"the sink {name} raised {{}}. The items are in the job, and it gets them when the "
+            "job is resumed"
+        )
+        call = Call(f"{name}.write")
+        await self._run_or_fail(call, lambda: sink.write(items), message)
+        self._journal.count_own(call.take_counts())
+
+    async def _run_hook(self, task: Task, call: Call, work: Awaitable[Result]) -> Result:
+        try:
+            return await self._guard.run(call, work)
+        finally:
+            if counts := call.take_counts():
+                self._journal.count_for(task, counts)
+
+    async def _run_or_stop(self, call: Call, function: Callable[[], Any]) -> Stop | None:
+        try:
+            await self._run_or_fail(call, function, f"{call.name}() raised {{}}")
+        except SpiderError as error:
+            if isinstance(error.__cause__, Stop):
+                return error.__cause__
+            raise
+        return None
+
+    async def _run_or_fail(self, call: Call, function: Callable[[], Any], message: str) -> None:
+        async def run() -> None:
+            if (result := function()) is not None:
+                await result
+
+        try:
+            await self._guard.run(call, run())
+        except Raised as raised:
+            raise SpiderError(message.format(one_line(raised.error))) from raised.error
+
+    async def _collect(self, function: Callable[[], Any], buffer: OutputBuffer) -> None:
+        result, known, count = function(), buffer.known_urls, 0
+        async for output in result if inspect.isasyncgen(result) else outputs(result):
+            # Most links are plain duplicates, whose key is their URL, so that is asked first.
+            if type(output) is PlainLink and output.url in known and not output.__dict__:
+                buffer.duplicates += 1  # the spider has set none of its options
+            elif isinstance(output, Request):
+                is_special = output.dont_filter or output.body or output.session
+                is_page = output.method == "GET" and not isinstance(output, _KEYED_APART)
+                if output.url in known and is_page and not is_special:
+                    buffer.duplicates += 1
+                else:
+                    buffer.add_request(output)
+            elif output is not None:
+                await self._process_item(output, buffer)
+            count += 1
+            if not count % _YIELD_EVERY:
+                await asyncio.sleep(0)
+
+    async def _process_item(self, given: Any, buffer: OutputBuffer) -> None:
+        if not is_item(given):
+            raise TypeError(
+                f"the spider yielded a {type(given).__name__}; yield a Request, or an item: a "
+                "dict, a dataclass or a pydantic model (loop over follow_all() to yield its links)"
+            )
+        if not buffer.wants_next_item():
+            return None
+        try:
+            item = validated(given, self._spider.item_model)
+            for pipeline in self._spider.pipelines:
+                item = pipeline(item)
+                if (item := await item if inspect.isawaitable(item) else item) is None:
+                    return buffer.count("dropped")
+                if not is_item(item):
+                    raise TypeError(f"a pipeline returned a {type(item).__name__}, not an item")
+                item = validated(item, None)
+            return buffer.add_item(item)
+        except (InvalidItem, ValidationError) as error:
+            why = describe(error) if isinstance(error, ValidationError) else str(error)
+            return buffer.add_invalid_item(given, why)
+        finally:
+            buffer.end_item()
+
+
+def _call_for(name: str, task: Task, private: bool, role: Role) -> Call:
+    # Only a page from a private address may lead to one.
+    return Call(name, task.url, private, task.spec.session, task.url, task.depth + 1, role)

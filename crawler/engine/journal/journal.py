@@ -1,0 +1,246 @@
+"""Gathers all that has happened since the last commit. Nothing else writes to a commit."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+
+from crawler.engine.alarm import Alarm
+from crawler.engine.journal.cpu import CpuMeter
+from crawler.engine.journal.entry import Entry, RecentKeys
+from crawler.model.masking import mask_text, printable
+from crawler.model.task import Task, encode, storable
+from crawler.scheduler.domain import Domain
+from crawler.scheduler.outcomes import Kind, Outcome
+from crawler.scheduler.permit import Permit
+from crawler.store.history import Event, latency_band, outcome_name, time_slot
+from crawler.store.protocol import (
+    OWN_COUNTER,
+    Batch,
+    CallbackOutput,
+    Diversion,
+    Namespace,
+    Row,
+    Store,
+    domain_namespace,
+)
+
+COMMIT_EVERY = 0.05
+MAX_ITEMS = "reached --max-items"
+
+_URGENT = 10**12 + 1  # above any priority that a spider can give
+_DEPTHS_KEPT = 4
+_BIG_BATCH = 5000  # requests and items; a batch this big does not wait for its time
+_NEVER_REACHED_THE_SITE = (Kind.RECALLED, Kind.PRIVATE, Kind.LOCAL_FAULT, Kind.PROXY_FAULT)
+_GOOD_NEWS = ("closed", "restored", "background", "lifted", "crawl_delay", "check", "config")
+
+log = logging.getLogger("crawler")
+
+
+class Journal:
+    def __init__(
+        self,
+        store: Store,
+        facts: Namespace,
+        pages: int,
+        max_items: int | None = None,
+        on_stop: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.repeats = "run" in facts  # so each page's links and items are noted
+        self.created = float(facts["created"])
+        self.now = store.now
+        self.pages = pages  # handled in this run
+        self.seen = RecentKeys(50_000)  # duplicate keys that the job holds; it knows of more
+        self._seen_at: dict[int, RecentKeys] = {}
+        self.skipped = defaultdict[str, RecentKeys](lambda: RecentKeys(10_000))  # URLs, by reason
+        self.due = asyncio.Event()  # it is time to commit
+        self.alarm = Alarm(self.due.set)
+        self._store = store
+        self._batch = Batch()
+        self._waiters: list[asyncio.Future[None]] = []
+        self._attempts: Counter[tuple[str, str]] = Counter()
+        self._latencies: list[float] = []
+        self._size = 0
+        self._hook_counts: dict[int, Counter[str]] = {}  # by request, until its outcome is known
+        self._items_left = max_items
+        self._on_stop, self._has_stopped = on_stop, False
+        self._cpu = CpuMeter(time.monotonic(), time.process_time())
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._batch)
+
+    def seen_at(self, depth: int) -> RecentKeys:
+        """Keys that the job holds at this depth or a lesser one."""
+        if depth not in self._seen_at:
+            if len(self._seen_at) == _DEPTHS_KEPT:
+                del self._seen_at[next(iter(self._seen_at))]
+            self._seen_at[depth] = RecentKeys(20_000)
+        return self._seen_at[depth]
+
+    async def is_shorter_way(self, key: str, depth: int) -> bool:
+        return depth < await self._store.depth_of(key)
+
+    async def has_seen(self, key: str) -> bool:
+        return key in self.seen or await self._store.seen(key)
+
+    def complete(
+        self,
+        task: Task,
+        entry: Entry | None = None,
+        extra: CallbackOutput | None = None,
+        skip: str | None = None,
+        diversion: Diversion | None = None,
+    ) -> None:
+        """End a request, with all that came of it. That is built first, so this cannot fail."""
+        self._batch.finished.append(task.id)
+        if self._hook_counts and (counts := self._hook_counts.pop(task.id, None)):
+            if entry:
+                entry.add_counts(counts)
+            elif skip != "duplicate":
+                self.count_own(counts)
+        if entry:
+            self.add(entry)
+            self.pages += entry.output.is_page
+        if extra:
+            self._batch.outputs.append(extra)
+        if diversion:
+            self._batch.diversions.append(diversion)
+        if skip:
+            self.count(f"skip:{skip}")
+
+    def note_redirect(self, record: str | None) -> None:
+        """Of a request that is being completed, in a job that repeats."""
+        if record:
+            self._batch.outputs.append(CallbackOutput(record=record))
+
+    def add(self, entry: Entry) -> None:
+        output, totals = entry.output, self._batch.counts["total"]
+        self._batch.outputs.append(output)
+        if output.key is None:  # with a key, the job may yet drop all of it
+            self.seen.update(entry.keys)
+            if entry.seen is not self.seen:
+                entry.seen.update(entry.keys)
+            if self._items_left is not None:  # sooner than the job's own count can tell
+                self._items_left -= len(output.items)
+        if entry.stop_reason:
+            self.stop(entry.stop_reason)
+        elif self._items_left is not None and self._items_left <= 0:
+            self.stop(MAX_ITEMS)
+        totals["skip:duplicate"] += entry.duplicates
+        if entry.counts:
+            totals.update(entry.counts)
+        self._size += len(output.rows) + len(output.items)
+        if self._size > _BIG_BATCH:
+            self.alarm.ring()
+
+    def stop(self, reason: str) -> None:
+        """End the run early. Other processes learn of it from the job."""
+        if not self._has_stopped:
+            self._has_stopped = True
+            self.save("job", "stopped", printable(mask_text(reason)))
+            self.alarm.ring()
+            self._on_stop()
+
+    def count_own(self, counts: Mapping[str, int] | None, key: str | None = None) -> None:
+        """Add to the spider's counters. With a key, that happens once in the job."""
+        if counts:
+            totals = {OWN_COUNTER + name: amount for name, amount in counts.items()}
+            self._batch.outputs.append(CallbackOutput(key, counts=totals))
+
+    def count_for(self, task: Task, counts: Counter[str]) -> None:
+        """What a hook has counted is committed with its request's outcome."""
+        if task.id:
+            self._hook_counts.setdefault(task.id, Counter()).update(counts)
+        else:
+            self.count_own(counts)
+
+    def requeue(self, task: Task, domain: str, due: float) -> None:
+        self.count_own(self._hook_counts.pop(task.id, None))
+        # A request that carries a pause must reach its domain's holder before any other.
+        priority = _URGENT if task.pause_until else task.spec.priority
+        due = due if due > self.now() and not task.pause_until else 0
+        self._batch.requeued.append((task.id, Row(domain, priority, due, encode(storable(task)))))
+
+    def mark_maybe_sent(self, task: Task) -> None:
+        task.maybe_sent = True
+        self._batch.maybe_sent.append(task.id)
+
+    def save(self, namespace: str, key: str, value: str | None) -> None:
+        self._batch.namespaces.setdefault(namespace, {})[key] = value
+
+    def save_domain(self, domain: Domain, now: float) -> None:
+        changes = self._batch.namespaces.setdefault(domain_namespace(domain.name), {})
+        changes.update(domain.changes(now))
+
+    def release_domain(self, domain: Domain, now: float, wake_at: float) -> None:
+        self.save_domain(domain, now)
+        self._batch.released.append((domain.name, wake_at))
+
+    def count_skip(self, reason: str, url: str) -> None:
+        """Count a URL once, though many pages link to it."""
+        if url not in self.skipped[reason]:
+            self.skipped[reason].update({url} if len(url) < 500 else set())
+            self.count(f"skip:{reason}")
+
+    def withdraw_skip(self, reason: str, url: str) -> None:
+        """A URL that was counted as skipped is queued after all."""
+        if url in (skipped := self.skipped[reason]):
+            skipped.young.discard(url)
+            skipped.old.discard(url)
+            self.count(f"skip:{reason}", -1)
+
+    def count(self, name: str, amount: int = 1, group: str = "total") -> None:
+        self._batch.counts[group][name] += amount
+
+    def announce(self, kind: str, subject: str, text: str, until: float | None = None) -> None:
+        event = Event(self.now(), kind, subject, mask_text(text), until)
+        self._batch.events.append(encode(event))
+        level = logging.INFO if kind in _GOOD_NEWS else logging.WARNING
+        details = {"event": kind, "subject": subject, "until": until}
+        log.log(level, "%s: %s", subject, event.text, extra=details)
+
+    def count_attempt(self, permit: Permit, outcome: Outcome, now: float) -> None:
+        if outcome.kind not in _NEVER_REACHED_THE_SITE:
+            self._attempts[permit.identity.name, outcome_name(outcome)] += 1
+            if outcome.status is not None:
+                self._latencies.append(now - permit.sent_at)
+
+    async def committed(self, durable: bool = False) -> None:
+        """Wait until all that has been noted so far is in the job."""
+        self._batch.durable |= durable
+        self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+        self.alarm.ring()
+        await waiter
+
+    async def commit(self) -> None:
+        self._tally()
+        batch, waiters = self._batch, self._waiters
+        self._batch, self._waiters, self._size = Batch(), [], 0
+        for url in await self._store.commit(batch) if batch else ():
+            text = "requests are redirected here, and are kept as `diverted`; is it a login?"
+            self.announce("diverted", mask_text(url), text)
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    def _tally(self) -> None:
+        slot = time_slot(self.now(), self.created)
+        for (identity, outcome), amount in self._attempts.items():
+            self.count(f"sent:{outcome}", amount)
+            self.count(f"{slot} {outcome}", amount, "timeline")
+            if identity != "direct":
+                self.count(f"{identity} {outcome}", amount, "identities")
+        for band, amount in Counter(map(latency_band, self._latencies)).items():
+            self.count(str(band), amount, "latency")
+        if self._latencies:
+            self.count("latency_us", int(sum(self._latencies) * 1e6))
+        if self._cpu.is_saturated(time.monotonic(), time.process_time()):
+            from_cache = self._batch.counts.get("total", Counter()).get("cache:hits", 0)
+            if requests := self._attempts.total() + from_cache:
+                self.count("limit:cpu", requests)
+        self._attempts.clear()
+        self._latencies.clear()

@@ -1,0 +1,1 @@
+"""Features that the engine knows only through `Extension`."""

@@ -1,0 +1,1 @@
+"""Answers from earlier runs, for `--cache`."""

@@ -1,0 +1,139 @@
+"""A browser tab, which shows one page after another."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from base64 import b64decode
+from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum, auto
+from importlib.resources import files
+from typing import Any
+
+from playwright.async_api import Error, Page
+
+from crawler.extensions.render.devtools import Message, Session
+from crawler.extensions.render.traffic import Traffic
+from crawler.extensions.render.visit import RenderFailed, Visit
+
+WIDTH, HEIGHT = 1280, 720
+MAX_SCREENSHOT_HEIGHT = 16_384  # pixels; the rest of a longer page is left out
+
+_PAGE_SCRIPT = files(__package__).joinpath("page.js").read_text("utf-8")
+_UNDRAWN_SCRIPT = files(__package__).joinpath("undrawn.js").read_text("utf-8")
+
+
+class TabKind(Enum):
+    """From the cheapest to the dearest."""
+
+    HIDDEN = auto()  # it has no window, and Playwright does not follow it
+    DRAWN = auto()  # for scrolling and screenshots
+    PLAYWRIGHT = auto()  # it has a Page, for `act`
+
+    @classmethod
+    def needed_by(cls, visit: Visit) -> TabKind:
+        if visit.act:
+            return cls.PLAYWRIGHT
+        return cls.DRAWN if visit.options.scroll or visit.options.screenshot else cls.HIDDEN
+
+
+class Tab:
+    def __init__(self, target_id: str, session: Session, kind: TabKind, page: Page | None) -> None:
+        self.id = target_id  # also the id of its main frame
+        self.session, self.kind, self.page = session, kind, page
+        self.frames = {target_id}
+        self.traffic: Traffic | None = None  # of the page that it shows
+        self.has_popups = False
+        self.pages_shown = 0
+        self._user_agent: str | None = None
+        self._dismissal: asyncio.Task[None] | None = None
+        session.handlers = {
+            "Inspector.targetCrashed": lambda _: self.end("the page crashed"),
+            "Page.frameAttached": lambda event: self.frames.add(event["frameId"]),
+            "Page.javascriptDialogOpening": self._on_dialog,
+            "Page.frameRequestedNavigation": self._to_traffic(Traffic.on_navigating),
+            "Page.windowOpen": self._on_popup,
+            "Network.requestWillBeSent": self._to_traffic(Traffic.on_started),
+            "Network.responseReceived": self._to_traffic(Traffic.on_response),
+            "Network.loadingFinished": self._to_traffic(Traffic.on_finished),
+            "Network.loadingFailed": self._to_traffic(Traffic.on_failed),
+        }
+
+    async def prepare(self) -> None:
+        send = self.session.send
+        await send("Page.enable")
+        source = _PAGE_SCRIPT + (_UNDRAWN_SCRIPT if self.kind is TabKind.HIDDEN else "")
+        await send("Page.addScriptToEvaluateOnNewDocument", source=source)
+        await send("Network.enable", maxTotalBufferSize=0, maxResourceBufferSize=0)
+        if not self.page:
+            await send("Emulation.setFocusEmulationEnabled", enabled=True)  # or it is throttled
+            size = {"width": WIDTH, "height": HEIGHT, "deviceScaleFactor": 1, "mobile": False}
+            await send("Emulation.setDeviceMetricsOverride", **size)
+
+    async def load(self, url: str, user_agent: str) -> None:
+        self.pages_shown += 1
+        if user_agent != self._user_agent:
+            await self.session.send("Emulation.setUserAgentOverride", userAgent=user_agent)
+            self._user_agent = user_agent
+        if error := (await self.session.send("Page.navigate", url=url)).get("errorText"):
+            raise RenderFailed(f"the browser did not load the page: {error}")
+
+    async def call(self, command: str, *args: object) -> Any:
+        """Run a command of page.js, in the next document if this one is replaced meanwhile."""
+        expression = f"__crawler.{command}(...{json.dumps(args)})"
+        while True:
+            try:
+                reply = await self.session.send(
+                    "Runtime.evaluate", expression=expression, awaitPromise=True, returnByValue=True
+                )
+            except Error:
+                if self.session.ended:
+                    raise
+                await asyncio.sleep(0.02)
+                continue
+            if "exceptionDetails" in reply:
+                cause = reply["result"].get("description", "").partition("\n")[0][:200]
+                raise RenderFailed(f"the page cannot be read: {cause!r}")
+            return reply["result"].get("value")
+
+    async def screenshot(self) -> bytes:
+        size = (await self.session.send("Page.getLayoutMetrics"))["cssContentSize"]
+        height = min(max(size["height"], HEIGHT), MAX_SCREENSHOT_HEIGHT)
+        clip = {"x": 0, "y": 0, "width": WIDTH, "height": height, "scale": 1}
+        shot = await self.session.send(
+            "Page.captureScreenshot", clip=clip, captureBeyondViewport=True
+        )
+        return b64decode(shot["data"])
+
+    async def clear(self) -> None:
+        """End the page, with its timers, frames and workers."""
+        await self.call("forget")
+        await self.session.send("Page.navigate", url="about:blank")
+        await self.session.send("Runtime.evaluate", expression="0")  # it may hang as it unloads
+        self.frames = {self.id}
+
+    async def is_alive(self) -> bool:
+        with suppress(Error, TimeoutError):
+            async with asyncio.timeout(1):  # the news of a crash may still be on its way
+                await self.session.send("Runtime.evaluate", expression="0")
+        return not self.session.ended
+
+    def end(self, reason: str) -> None:
+        self.session.end(reason)
+        if self.traffic:
+            self.traffic.fail(RenderFailed(reason))
+
+    def _to_traffic(self, handle: Callable[[Traffic, Message], None]) -> Callable[[Message], None]:
+        return lambda event: handle(self.traffic, event) if self.traffic else None
+
+    def _on_popup(self, _: Message) -> None:
+        self.has_popups = True
+
+    def _on_dialog(self, event: Message) -> None:
+        if self.kind is TabKind.HIDDEN:  # Playwright dismisses the others, unless `act` listens
+            self._dismissal = asyncio.create_task(self._dismiss(event["type"]))
+
+    async def _dismiss(self, kind: str) -> None:
+        with suppress(Error):
+            await self.session.send("Page.handleJavaScriptDialog", accept=kind == "beforeunload")

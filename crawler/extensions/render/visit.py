@@ -1,0 +1,76 @@
+"""What the engine and the renderer hand each other for one page."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from crawler.fetch.transport.protocol import RawResponse
+from crawler.model.task import RenderSpec
+
+
+class RenderFailed(Exception):
+    """The page could not be made whole. The message says why, in a sentence without a stop."""
+
+
+class BadOptions(RenderFailed):
+    """The request's own options are at fault, so another try cannot help."""
+
+
+class SubRequest(Struct, eq=False):
+    """A request that a page makes."""
+
+    url: str
+    method: str
+    headers: dict[str, str]
+    body: bytes
+    kind: str  # the DevTools resource type in lower case, such as script, xhr or document
+    is_navigation: bool = False  # it would replace the page itself
+    # The engine sets these.
+    is_on_wire: bool = False  # false while the request waits in our queues, or for a retry
+    is_to_other_domain: bool = False
+
+
+class BrowserCookies(Protocol):
+    """The cookies of one browser context, as the DevTools domain `Storage` has them."""
+
+    synced: dict[Any, Any]  # the engine's notes, which start empty with each context
+
+    async def get(self) -> list[dict[str, Any]]: ...
+
+    async def set(self, cookies: list[dict[str, Any]]) -> None:
+        """A cookie whose `expires` is in the past is removed."""
+
+
+class Network(Protocol):
+    """The only way out of a page."""
+
+    async def send(self, request: SubRequest) -> RawResponse | None:
+        """One hop, with any status and a decoded body. None means that it is to fail in the page.
+
+        It raises RenderFailed if the page cannot be whole without it. Cancelling withdraws it.
+        """
+
+    async def sync_cookies(self, cookies: BrowserCookies) -> None:
+        """Called before the page loads, and again when it is done, whether or not it failed."""
+
+
+class Visit(Struct):
+    """A document that has been fetched, and how to render it."""
+
+    url: str
+    document: RawResponse
+    owner: str  # pages of different owners never share cookies or storage
+    user_agent: str
+    timeout: float
+    options: RenderSpec
+    network: Network
+    act: Callable[[Any], Awaitable[None]] | None = None  # it is given Playwright's Page
+
+
+class Rendered(Struct):
+    url: str  # where the page ended up
+    html: str
+    screenshot: bytes | None

@@ -1,0 +1,64 @@
+"""Recognises Scrapy's projects, spiders and settings without importing Scrapy."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from crawler.config.models import Config
+from crawler.model.errors import UsageError
+
+REQUIREMENT = "scrapy>=2.19,<2.20"
+
+
+def project_folder() -> Path | None:
+    """The nearest folder with a scrapy.cfg, from here upwards."""
+    here = Path.cwd()
+    return next((one for one in (here, *here.parents) if (one / "scrapy.cfg").is_file()), None)
+
+
+def in_project() -> bool:
+    return bool(os.environ.get("SCRAPY_SETTINGS_MODULE") or project_folder())
+
+
+def is_scrapy_spider(kind: object) -> bool:
+    base = getattr(sys.modules.get("scrapy"), "Spider", None)
+    return bool(base and isinstance(kind, type) and issubclass(kind, base))
+
+
+def is_bridge(spider: object) -> bool:
+    """Whether it is the spider of ours that runs a Scrapy spider."""
+    return type(spider).__module__ == "crawler.extensions.scrapy.bridge"
+
+
+def class_name(spider: Any) -> str:
+    """The name of the class that the user wrote."""
+    return type(spider.spider if is_bridge(spider) else spider).__name__
+
+
+def is_scrapy_setting(key: object) -> bool:
+    return isinstance(key, str) and bool(re.fullmatch(r"[A-Z][A-Z0-9_]*", key))
+
+
+def is_only_scrapys(key: str) -> bool:
+    """Our own keys may be written in capitals too."""
+    return is_scrapy_setting(key) and key.lower() not in Config.model_fields
+
+
+def missing_extra(found: str = "") -> UsageError:
+    return UsageError(
+        f"a Scrapy spider needs the extra `scrapy`{found}: pip install '{REQUIREMENT}'"
+    )
+
+
+def need_extra() -> None:
+    """Raises a `UsageError` unless a Scrapy that the bridge knows is installed."""
+    from importlib import metadata, util
+
+    if not util.find_spec("scrapy"):
+        raise missing_extra()
+    if not (version := metadata.version("scrapy")).startswith("2.19."):
+        raise missing_extra(f", and Scrapy {version} is installed")

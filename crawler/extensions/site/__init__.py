@@ -1,0 +1,1 @@
+"""The spider behind `crawl run URL`."""

@@ -1,0 +1,222 @@
+"""The spider behind `crawl run URL`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import AsyncIterator, Container, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from crawler.config.parameters import SESSIONS_AND_TRACKERS
+from crawler.extensions.site.actions import find_actions, has_login, says_action
+from crawler.fetch.logins import login_of, logins_of, with_login
+from crawler.model import urls
+from crawler.model.errors import Failure, UsageError
+from crawler.scheduler.scope import SiteScope
+from crawler.spider.base import Spider
+from crawler.spider.request import DeadLink, Request, Seed, SkippedLink, link
+from crawler.spider.response import HTML_TYPES, Response, media_type
+from crawler.spider.sitemap import named_sitemaps, sitemap_in
+
+_RELATIONS = ("next", "prev", "up", "index", "search", "help", "author", "copyright", "license")
+_LINKS = ", ".join(["a[href]", "area[href]", *(f"link[rel={name}]" for name in _RELATIONS)])
+_REFRESH = re.compile(
+    r"""\s*[\d.]+[\s;,]+(?:url\s*=\s*)?(?:"([^"]*)|'([^']*)|(.*))""", re.IGNORECASE | re.DOTALL
+)
+_MAY_BE_ABSENT = {"handle_httpstatus_list": [401, 403, 404, 410]}
+_KEPT_ACTIONS = 10_000
+
+
+class SiteSpider(Spider):
+    settings: Mapping[str, Any] = {"defaults": {"ignore_params": SESSIONS_AND_TRACKERS}}
+    _start_callback = "_start_page"
+
+    def __init__(
+        self,
+        *start_urls: str,
+        allow: Sequence[str] = (),
+        deny: Sequence[str] = (),
+        sitemap: bool = False,
+        markdown: bool = False,
+        every_link: bool = False,
+    ) -> None:
+        super().__init__(urls.locate(start_urls[0])[1])
+        self.start_urls = [with_login(url, "") for url in start_urls]
+        patterns = _compiled("--allow", allow), _compiled("--deny", deny)
+        self.scope = SiteScope(self.start_urls, *patterns)
+        try:
+            self.logins = logins_of(start_urls)
+        except ValueError as error:
+            raise UsageError(str(error)) from None
+        self._reads_sitemaps, self._adds_markdown = sitemap, markdown
+        self._every_link = every_link
+        self._actions: dict[str, None] = {}  # another page may link one without its marks
+        # A subclass may post its login from these, in another process or before a resume.
+        self._may_log_in = any(
+            getattr(type(self), hook) is not getattr(SiteSpider, hook)
+            for hook in ("start", "on_start", "on_request")
+        )
+        if markdown:
+            from crawler.spider.markdown import require
+
+            require()
+
+    async def start(self) -> AsyncIterator[Request]:
+        for url in self.start_urls:
+            yield Request(url, errback=self._start_failed if self._reads_sitemaps else None)
+
+    def parse(self, response: Response) -> Iterable[Any]:
+        # A redirect may pass through what --allow leaves out, such as a gate, but not end there.
+        if response.history and not self.scope.takes(response.url):
+            return [SkippedLink(response.url, "pattern")]
+        return self._page(response)
+
+    def _start_page(self, response: Response) -> Iterator[Any]:
+        if not _is_html(response.headers):
+            yield SkippedLink(response.url, "not_html")
+        yield from self._page(response)
+        if self._reads_sitemaps:
+            yield self._robots_request(response.url)
+
+    def _start_failed(self, failure: Failure) -> Iterator[Request]:
+        """A site that has no page at its start URL may still have sitemaps."""
+        if failure.response or failure.reason == "robots":
+            yield self._robots_request((failure.response or failure.request).url)
+
+    def _page(self, response: Response) -> Iterator[Any]:
+        if self.logins:
+            response.url = self._respelled(response.url, "")
+        links: list[Request] = []
+        refreshes: list[str] = response.headers.getall("Refresh", [])
+        embedded: list[Request] = []
+        if _is_html(response.headers):
+            yield self._item(response)
+            links += response.follow_all(css=_LINKS)
+            embedded += response.follow_all(css="frame::attr(src), iframe::attr(src)")
+            refreshes += response.css("meta[http-equiv=refresh i]::attr(content)").getall()
+        embedded += (response.follow(href) for href in map(_refresh_target, refreshes) if href)
+        sent = set() if self._every_link else self._note_actions(response, embedded)
+        yield from self._within_site(links + embedded, response.url, response.request.url, sent)
+
+    def _note_actions(self, response: Response, embedded: list[Request]) -> set[str]:
+        """Keeps the URLs that act when fetched, and returns this page's links to leave."""
+        if response.request.method == "POST":
+            self._may_log_in = True
+        is_logged_in = (
+            self._may_log_in
+            or urls.locate(response.url)[0] in self.logins
+            or has_login(self, response)
+        )
+        acting: set[str] = set()
+        sent: set[str] = set()
+        if _is_html(response.headers):
+            acting, sent = find_actions(response, is_logged_in)
+        if is_logged_in:
+            acting.update(one.url for one in embedded if says_action(one.url))
+        self._actions |= dict.fromkeys(acting)
+        if len(self._actions) > 2 * _KEPT_ACTIONS:
+            self._actions = dict.fromkeys(list(self._actions)[-_KEPT_ACTIONS:])
+        return acting | sent
+
+    def _item(self, response: Response) -> dict[str, Any]:
+        title = response.css("title::text").get()
+        item = {
+            "url": response.url,
+            "status": response.status,
+            "title": title and " ".join(title.split()),
+            "text": response.visible_text(),
+        }
+        if self._adds_markdown:
+            from crawler.spider.markdown.metadata import page_metadata
+
+            item |= {**page_metadata(response), "markdown": response.markdown()}
+        return item
+
+    def _within_site(
+        self, links: Iterable[Request], page: str, asked: str, actions: Container[str] = ()
+    ) -> Iterator[Request]:
+        """The links of a page, with those that are not followed marked as skipped."""
+        scope, home = self.scope, urls.locate(page)[0]
+        own, has_patterns = f"{home}/", scope.has_patterns
+        # A job of version 0.1 knows its pages by URLs that hold the login.
+        login = login_of(asked)
+        for request in links:
+            url = request.url
+            if type(request) is DeadLink:
+                yield request
+            elif not (url.startswith(own) or scope.leads(home, urls.locate(url)[0])):
+                yield SkippedLink(url, "offsite")
+            elif has_patterns and not scope.takes(url):
+                yield SkippedLink(url, "pattern")
+            elif url in actions or url in self._actions:
+                yield SkippedLink(url, "action")
+            else:
+                yield link(self._respelled(url, login), None) if self.logins else request
+
+    def _respelled(self, url: str, login: str) -> str:
+        return with_login(url, login) if urls.locate(url)[0] in self.logins else url
+
+    def _robots_request(self, page: str) -> Request:
+        home = f"{urls.locate(page)[0]}/"
+        options: dict[str, Any] = {"meta": _MAY_BE_ABSENT, "cb_kwargs": {"home": home}}
+        return Seed(f"{home}robots.txt", self._read_robots, render=False, **options)
+
+    def _read_robots(self, response: Response, home: str) -> Iterator[Request]:
+        if listed := named_sitemaps(response):
+            return self._sitemap_requests(response.follow_all(listed), home)
+        return self._sitemap_requests([Request(f"{home}sitemap.xml")], home, is_guess=True)
+
+    def _sitemap_requests(
+        self, links: Iterable[Request], home: str, is_guess: bool = False
+    ) -> Iterator[Request]:
+        """A sitemap may be on any host, so it carries the site that it is read for."""
+        options: dict[str, Any] = {"cb_kwargs": {"home": home, "is_guess": is_guess}}
+        options |= {"meta": _MAY_BE_ABSENT if is_guess else None, "render": False}
+        for one in links:
+            yield one if type(one) is DeadLink else Seed(one.url, self._read_sitemap, **options)
+
+    async def _read_sitemap(
+        self, response: Response, home: str, is_guess: bool
+    ) -> AsyncIterator[Request]:
+        try:
+            sitemap = await sitemap_in(response, self.logger)
+        except ValueError:
+            if not is_guess:
+                raise
+            self.logger.warning("%s has no sitemap in robots.txt or at /sitemap.xml", home)
+            return
+        links = response.follow_all(entry["loc"] for entry in sitemap.entries)
+        if sitemap.is_index:
+            for request in self._sitemap_requests(links, home):
+                yield request
+        else:
+            for request in self._within_site(links, home, home):
+                yield request if isinstance(request, DeadLink | SkippedLink) else Seed(request.url)
+
+    def _wants_body(self, headers: Mapping[str, str]) -> bool:
+        return _is_html(headers)
+
+
+def _is_html(headers: Mapping[str, str]) -> bool:
+    kind = media_type(headers)
+    return not kind or kind in HTML_TYPES
+
+
+def _refresh_target(content: str) -> str:
+    """The link in a value such as `0; url=/next`. Empty if it only loads the page again."""
+    found = _REFRESH.match(content)
+    return "".join(found.groups("")).strip() if found else ""
+
+
+def _compiled(flag: str, patterns: Iterable[str]) -> list[re.Pattern[str]]:
+    compiled = []
+    for pattern in patterns:
+        if not pattern:
+            raise UsageError(f"{flag} has an empty pattern, which every URL would match")
+        try:
+            compiled.append(re.compile(pattern))
+        except (re.error, OverflowError, RecursionError) as error:
+            raise UsageError(
+                f"{flag} {pattern!r} is not a regular expression: {error}. "
+                "Write .* for any text, and \\? for a question mark"
+            ) from None
+    return compiled

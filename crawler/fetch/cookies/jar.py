@@ -1,0 +1,174 @@
+"""Each identity's and session's cookies, kept with the job and loaded a site at a time."""
+
+from __future__ import annotations
+
+import json
+import secrets
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from functools import lru_cache
+
+import msgspec
+
+from crawler.fetch.cookies.rfc6265 import Cookie, cookies_for, parse_set_cookie
+from crawler.model import urls
+from crawler.model.task import encode
+from crawler.store.protocol import Namespace
+
+_MAX_COOKIES = 180  # for one owner on one domain
+_MAX_DOMAINS = 8192
+_MAX_CHANGES = 4096  # remembered for one domain; older ones have long been committed
+_WRITERS = "cookie_writers"  # for each jar, the number of its last change that the job holds
+
+Owners = dict[str, dict[str, Cookie]]
+
+
+class _Domain:
+    """One domain's cookies. It is refreshed in place, because requests in flight hold it."""
+
+    __slots__ = ("changes", "loaded", "name", "owners", "version")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.owners: Owners = {}
+        self.changes: dict[str, tuple[int, str | None]] = {}  # by key: its number and value
+        self.version, self.loaded = 1, 0
+
+    def refresh(self, stored: Namespace, committed: int) -> None:
+        """Take what the job holds, under those changes of ours that it does not hold yet."""
+        pending = {key: value for key, (n, value) in self.changes.items() if n > committed}
+        self.owners = {}
+        for key, value in {**stored, **pending}.items():
+            if value is not None:
+                self.owners.setdefault(json.loads(key)[0], {})[key] = Cookie(**json.loads(value))
+
+
+class Jar:
+    def __init__(
+        self,
+        load: Callable[[list[str]], Awaitable[list[Namespace]]],
+        save: Callable[[str, str, str | None], None],
+    ) -> None:
+        self._load = load
+        self._save = save
+        self._domains: OrderedDict[str, _Domain] = OrderedDict()
+        self._id, self._changes = secrets.token_hex(8), 0
+
+    async def open(self, host: str, owner: str) -> Cookies:
+        """The cookies that one owner has for a host."""
+        domains = self._domains
+        found = {
+            name: domains.get(name) or domains.setdefault(name, _Domain(name))
+            for name in _cookie_domains(host)
+        }
+        if stale := [(d, d.version) for d in found.values() if d.loaded < d.version]:
+            names = [f"cookies:{domain.name}" for domain, _ in stale]
+            if any(domain.changes for domain, _ in stale):
+                writers, *stored = await self._load([_WRITERS, *names])
+            else:
+                writers, stored = {}, await self._load(names)
+            for (domain, version), namespace in zip(stale, stored, strict=True):
+                if domain.loaded < version:
+                    domain.refresh(namespace, int(writers.get(self._id, 0)))
+                    domain.loaded = version
+            while len(domains) > _MAX_DOMAINS:
+                domains.popitem(last=False)
+        return Cookies(host, owner, found, self._record)
+
+    def forget(self, domains: Collection[str]) -> None:
+        """Read some domains' cookies anew, because another process may have changed them."""
+        above = {name for domain in domains for name in _cookie_domains(domain)}
+        below = tuple(f".{domain}" for domain in domains)
+        for name, domain in self._domains.items():
+            if name in above or name.endswith(below):
+                domain.version += 1
+
+    def _record(self, domain: _Domain, key: str, value: str | None) -> None:
+        """Note a change. Its number is in the same commit, so a later read can tell if it is in."""
+        self._changes += 1
+        domain.changes.pop(key, None)
+        domain.changes[key] = self._changes, value
+        if len(domain.changes) > _MAX_CHANGES:
+            del domain.changes[next(iter(domain.changes))]
+        self._domains[domain.name] = domain  # it may have been evicted while a request held it
+        self._domains.move_to_end(domain.name)
+        self._save(f"cookies:{domain.name}", key, value)
+        self._save(_WRITERS, self._id, str(self._changes))
+
+
+class Cookies:
+    __slots__ = ("_domains", "_host", "_owner", "_save")
+
+    def __init__(
+        self,
+        host: str,
+        owner: str,
+        domains: dict[str, _Domain],
+        save: Callable[[_Domain, str, str | None], None],
+    ) -> None:
+        self._host, self._owner, self._domains, self._save = host, owner, domains, save
+
+    def header(self, url: str, defaults: dict[str, str], own: dict[str, str], now: float) -> str:
+        """The Cookie header: what is held, over the `defaults` and under the request's `own`."""
+        owner = self._owner
+        held = [
+            c for d in self._domains.values() if owner in d.owners for c in d.owners[owner].values()
+        ]
+        if not (held or defaults or own):
+            return ""
+        pairs = cookies_for(held, self._host, _path(url), url.startswith("https:"), now)
+        names = {name for name, _ in pairs}
+        pairs += [pair for pair in defaults.items() if pair[0] not in names]
+        pairs = [pair for pair in pairs if pair[0] not in own] + list(own.items())
+        return "; ".join(f"{name}={value}" if name else value for name, value in pairs)
+
+    def all(self, now: float) -> list[Cookie]:
+        owners = (domain.owners.get(self._owner, {}) for domain in self._domains.values())
+        return [cookie for held in owners for cookie in held.values() if not cookie.expired(now)]
+
+    def take(self, headers: Iterable[str], url: str, now: float) -> None:
+        for header in headers:
+            if cookie := parse_set_cookie(header, self._host, _path(url), now):
+                self.put(cookie, now)
+
+    def put(self, cookie: Cookie, now: float) -> None:
+        if (domain := self._domains.get(cookie.domain)) is None:
+            return
+        held = domain.owners.setdefault(self._owner, {})
+        key = _encode([self._owner, cookie.path, cookie.name])
+        if cookie.expired(now):
+            if held.pop(key, None):
+                self._save(domain, key, None)
+        elif held.get(key) != cookie:
+            held[key] = cookie
+            self._save(domain, key, _encode(cookie))
+            if len(held) > _MAX_COOKIES:
+                oldest = next((k for k in held if held[k].expired(now)), next(iter(held)))
+                del held[oldest]
+                self._save(domain, oldest, None)
+
+    def clear(self) -> None:
+        for domain in self._domains.values():
+            for key in domain.owners.pop(self._owner, ()):
+                self._save(domain, key, None)
+
+
+def owner_name(identity: str, session: str | None) -> str:
+    return f"{identity} {session}" if session else identity
+
+
+def _encode(value: Cookie | list[str]) -> str:
+    try:
+        return encode(value)
+    except UnicodeEncodeError:  # bytes that are not UTF-8, which only `json` writes as escapes
+        return json.dumps(value, default=msgspec.structs.asdict)
+
+
+@lru_cache(maxsize=4096)
+def _cookie_domains(host: str) -> list[str]:
+    names = urls.with_parents(host)
+    return names[:-1] or names
+
+
+def _path(url: str) -> str:
+    return "/" + url.split("/", 3)[3].partition("?")[0]

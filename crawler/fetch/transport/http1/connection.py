@@ -1,0 +1,146 @@
+"""Writes a request and reads its response, on a connection that aiohttp has made.
+
+A ClientSession would re-send after a reset, past every limit; it has no stop between connecting
+and writing, where the token is taken; and it costs a tenth of a crawl's CPU.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from urllib.parse import unquote
+
+import aiohttp
+from aiohttp.connector import Connection
+from multidict import CIMultiDict
+
+from crawler.fetch.transport.http1.errors import exchange_fault, invalid
+from crawler.fetch.transport.http1.parser import ResponseParser
+from crawler.fetch.transport.http1.receiver import Receiver
+from crawler.fetch.transport.protocol import Fault, RawRequest, RawResponse
+from crawler.model.task import SAFE_METHODS
+
+_CONTROL = bytes([*range(9), *range(10, 32), 127])
+
+
+class Http1Connection:
+    __slots__ = (
+        "_connection",
+        "_give_back",
+        "_parser",
+        "_receiver",
+        "_request",
+        "_response",
+        "peer",
+        "sent",
+    )
+
+    def __init__(
+        self, request: RawRequest, connection: Connection, give_back: Callable[[Connection], None]
+    ) -> None:
+        self._request, self._connection, self._give_back = request, connection, give_back
+        peer = connection.transport and connection.transport.get_extra_info("peername")
+        self.peer: str | None = peer[0] if peer else None
+        self.sent = False
+
+    async def send(self) -> RawResponse:
+        request, handler = self._request, self._connection.protocol
+        if handler is None or (transport := handler.transport) is None or transport.is_closing():
+            raise exchange_fault(aiohttp.ServerDisconnectedError(), request, sent=False)
+        try:
+            head = _encode(*_head(request))
+        except ValueError as error:
+            raise invalid(error, request) from None
+        receiver, may_lack_head = transport.get_protocol(), False
+        if not isinstance(receiver, Receiver):
+            receiver = Receiver(transport, handler)
+            # Elsewhere, bytes with no status line are another protocol's, or an earlier answer's.
+            may_lack_head = not request.relay and _has_default_port(request.origin)
+        self._receiver = receiver
+        self._parser = parser = ResponseParser(request.method == "HEAD", may_lack_head)
+        self.sent = True
+        receiver.start(parser)
+        transport.write(head + request.body)
+        while parser.head is None:
+            if receiver.error:
+                raise self._fault(receiver.error)
+            await receiver.more()
+        if request.body and transport.get_write_buffer_size():  # it answered without reading all
+            parser.reusable = False
+        self._response = RawResponse(parser.head.status, parser.head.headers)
+        return self._response
+
+    def awaited_size(self) -> int:
+        return 0 if self._parser.done else self._parser.length
+
+    async def read(self) -> bytes:
+        parser, receiver = self._parser, self._receiver
+        while not (parser.pieces or parser.done):
+            if receiver.error:
+                raise self._fault(receiver.error)
+            await receiver.more()
+        piece = b"".join(parser.pieces)
+        parser.pieces.clear()
+        return piece
+
+    def release(self, reusable: bool) -> None:
+        if self.sent:
+            self._receiver.stop()
+            reusable = reusable and self._parser.done and self._parser.reusable
+            reusable = reusable and not (self._request.relay and self._proxy_closes())
+        if reusable:
+            self._give_back(self._connection)
+        else:
+            self._connection.close()
+
+    def _fault(self, error: Exception) -> Fault:
+        return error if isinstance(error, Fault) else exchange_fault(error, self._request, True)
+
+    def _proxy_closes(self) -> bool:
+        """tinyproxy serves one request on a connection, and does not say so.
+
+        A second would be cut off, or be passed to the site as it is, with the proxy's password.
+        """
+        headers = self._response.headers
+        offer = headers.get("Proxy-Connection") or headers.get("Connection", "")
+        return "keep-alive" not in offer.lower()
+
+
+def basic_auth(user: str, password: str, request: RawRequest) -> str:
+    try:
+        return aiohttp.encode_basic_auth(user, password)
+    except ValueError as error:
+        raise invalid(error, request) from None
+
+
+def _head(request: RawRequest) -> tuple[str, CIMultiDict[str]]:
+    """The request line and the headers. The URL goes byte for byte."""
+    _, _, authority, path = request.url.split("/", 3)
+    login, _, address = authority.rpartition("@")
+    headers = CIMultiDict(Host=address)
+    headers.update(request.headers)
+    headers.popall("Transfer-Encoding", None)
+    if request.body or request.method not in SAFE_METHODS or "Content-Length" in headers:
+        headers["Content-Length"] = str(len(request.body))
+    if login:
+        user, _, password = map(unquote, login.partition(":"))
+        headers.setdefault("Authorization", basic_auth(user, password, request))
+    if request.rotating:
+        headers["Connection"] = "close"
+    if not (proxy := request.relay):
+        return f"{request.method} /{path} HTTP/1.1", headers
+    if proxy.user:
+        headers["Proxy-Authorization"] = basic_auth(proxy.user, proxy.password, request)
+    return f"{request.method} {request.origin}/{path} HTTP/1.1", headers
+
+
+def _encode(request_line: str, headers: CIMultiDict[str]) -> bytes:
+    """Bytes that came from the site and are not UTF-8 go back as they came."""
+    lines = "\r\n".join([request_line, *map(": ".join, headers.items()), "\r\n"])
+    head = lines.encode("utf-8", "surrogateescape")
+    if len(head) - len(head.translate(None, _CONTROL)) != 2 * len(headers) + 4:
+        raise ValueError("a header holds a line break or another control character")
+    return head
+
+
+def _has_default_port(origin: str) -> bool:
+    return not origin.rpartition(":")[2].isdigit()

@@ -1,0 +1,161 @@
+"""Connectors for each way out, and one bound on all of their idle connections."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import sys
+from collections import OrderedDict
+from collections.abc import Callable
+from functools import lru_cache
+from ssl import SSLContext
+from typing import Any
+
+import aiohttp
+from aiohttp.connector import Connection
+from yarl import URL
+
+from crawler.config.proxy_list import Proxy
+from crawler.fetch.transport.deadline import Clock, Deadline
+from crawler.fetch.transport.http1.connection import Http1Connection, basic_auth
+from crawler.fetch.transport.http1.errors import connect_fault, may_lack_address, no_ipv6
+from crawler.fetch.transport.http1.resolver import CONNECTING, Resolver
+from crawler.fetch.transport.protocol import Fault, RawRequest
+
+_MAX_IDLE = 512
+_OTHER_FILES = 64
+_MAX_HOST_NAME = 255
+# The libraries' timers would count our own stalls. With None, the SOCKS library sets its own.
+_NO_TIMEOUT = aiohttp.ClientTimeout(sock_connect=10**7)
+
+
+class Http1Transport:
+    def __init__(self, concurrency: int, clock: Clock) -> None:
+        self._clock = clock
+        self._resolver = Resolver()
+        self._connectors: dict[tuple[Proxy | None, bool], aiohttp.BaseConnector] = {}
+        self._idle: OrderedDict[Any, None] = OrderedDict()
+        # A connection in flight may hold a second socket while it connects, or a file.
+        spare = _file_limit() - _OTHER_FILES - 2 * concurrency
+        self._max_idle = max(8, min(spare, max(_MAX_IDLE, 2 * concurrency)))
+        self._destination = lru_cache(maxsize=self._max_idle + concurrency)(_destination)
+
+    async def connect(self, request: RawRequest) -> Http1Connection:
+        proxy, one_use = request.identity.proxy, request.rotating or not request.repeatable
+        socks, relay = (proxy, None) if proxy and proxy.socks else (None, proxy)
+        # One connector serves every HTTP proxy; each SOCKS proxy needs its own.
+        if (connector := self._connectors.get((socks, one_use))) is None:
+            connector = self._connectors[socks, one_use] = self._new_connector(socks, one_use)
+        CONNECTING.set(request)
+        try:
+            destination = self._destination(request.origin, relay, request.limits.tls.context)
+            connection = await connector.connect(destination, [], _NO_TIMEOUT)
+        except Fault:
+            raise
+        except Exception as error:
+            if may_lack_address(error) and await self._needs_missing_ipv6(request):
+                raise no_ipv6(request) from None
+            if fault := connect_fault(error, request):
+                raise fault from None
+            raise
+        self._idle.pop(connection.protocol, None)
+        return Http1Connection(request, connection, self._give_back)
+
+    async def tunnel_status(self, request: RawRequest) -> int:
+        proxy, url = request.relay, URL(request.origin, encoded=True)
+        assert proxy is not None
+        target = f"{url.host_subcomponent}:{url.port}"
+        lines = [f"CONNECT {target} HTTP/1.1", f"Host: {target}"]
+        if proxy.user:
+            lines.append(f"Proxy-Authorization: {basic_auth(proxy.user, proxy.password, request)}")
+        try:
+            reader, writer = await asyncio.open_connection(
+                proxy.host.strip("[]"), proxy.port, ssl=proxy.scheme == "https" or None
+            )
+            with contextlib.closing(writer):
+                writer.write("\r\n".join([*lines, "", ""]).encode())
+                return int((await reader.readline()).split()[1])
+        except (OSError, ValueError, IndexError):
+            return 0
+
+    async def _needs_missing_ipv6(self, request: RawRequest) -> bool:
+        if proxy := request.identity.proxy:
+            return await self._resolver.needs_missing_ipv6(proxy.host, proxy.port)
+        port = URL(request.origin, encoded=True).port or 0
+        return await self._resolver.needs_missing_ipv6(request.host, port)
+
+    def _give_back(self, connection: Connection) -> None:
+        protocol = connection.protocol
+        connection.release()  # which closes it, if its answer was not read to the end
+        if protocol is not None and protocol.is_connected():  # its length makes it false
+            self._idle[protocol] = None
+            if len(self._idle) > self._max_idle:
+                self._idle.popitem(last=False)[0].abort()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(connector.close() for connector in self._connectors.values()))
+        await self._resolver.close()
+
+    def _new_connector(self, socks: Proxy | None, one_use: bool) -> aiohttp.BaseConnector:
+        if socks is None:
+            return self._timed(aiohttp.TCPConnector)(
+                limit=0, resolver=self._resolver, use_dns_cache=False, force_close=one_use
+            )
+        from aiohttp_socks import ProxyConnector, ProxyType
+
+        return self._timed(ProxyConnector)(
+            socks.host.strip("[]"),
+            socks.port,
+            ProxyType.SOCKS4 if socks.scheme.startswith("socks4") else ProxyType.SOCKS5,
+            socks.user or None,
+            socks.password or None,
+            rdns=True,
+            limit=0,
+            use_dns_cache=False,
+            force_close=one_use,
+        )
+
+    def _timed(self, base: type[aiohttp.TCPConnector]) -> Callable[..., aiohttp.TCPConnector]:
+        """The connector, with `connect_timeout` on DNS, TCP and TLS to the first machine.
+
+        An HTTP proxy's tunnel is left out, so that a timeout here is the proxy's own fault.
+        """
+        clock = self._clock
+
+        class Timed(base):  # type: ignore[valid-type,misc]
+            async def _create_direct_connection(self, *args: Any, **options: Any) -> Any:
+                if options.get("client_error") is aiohttp.ClientProxyConnectionError:
+                    # aiohttp would use the site's TLS settings on an https proxy too.
+                    args[0]._ssl = True
+                try:
+                    with Deadline(clock, CONNECTING.get().limits.connect_timeout):
+                        return await super()._create_direct_connection(*args, **options)
+                except TimeoutError as error:
+                    raise aiohttp.ConnectionTimeoutError from error
+
+        return Timed
+
+
+def _destination(origin: str, relay: Proxy | None, tls: SSLContext | None) -> aiohttp.ClientRequest:
+    """A connector is told where to go by a request. This one is never sent.
+
+    It pools connections by host, proxy and TLS context, so none crosses to other settings.
+    """
+    try:
+        url, proxy = URL(origin, encoded=True), URL(relay.secret_url()) if relay else None
+        # DNS, TLS and SOCKS each refuse such a name with an error of their own.
+        if len((url.raw_host or "").encode("idna")) > _MAX_HOST_NAME:
+            raise ValueError("the host name is too long")
+        loop = asyncio.get_running_loop()
+        return aiohttp.ClientRequest("GET", url, proxy=proxy, ssl=tls or True, loop=loop)
+    except ValueError as error:
+        raise aiohttp.InvalidURL(origin) from error
+
+
+def _file_limit() -> int:
+    if sys.platform == "win32":
+        return 512
+    import resource
+
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return soft if soft > 0 else 2**20

@@ -1,0 +1,88 @@
+"""What the client needs from a protocol: connect, send, read and release."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from crawler.config.models import DomainSettings
+from crawler.config.proxy_list import Proxy
+from crawler.scheduler.outcomes import Kind
+from crawler.scheduler.proxies.identities import Identity
+
+BAD_CREDENTIALS = "proxy_auth: the proxy rejects our credentials"
+
+
+class Fault(Exception):
+    """An attempt failed for a known cause. Any other exception is a bug of ours."""
+
+    def __init__(self, kind: Kind, words: str) -> None:
+        self.kind, self.words = kind, words
+
+
+class RawRequest(Struct):
+    """A request as it goes on the wire."""
+
+    method: str
+    url: str
+    origin: str
+    host: str
+    headers: CIMultiDict[str]
+    body: bytes
+    identity: Identity
+    rotating: bool
+    limits: DomainSettings
+    timeout: float
+    public_only: bool = False  # it must not reach a private address
+    wants_body: Callable[[Mapping[str, str]], bool] | None = None
+    first_bytes: int | None = None  # read this much, and leave the rest
+    save_to: Callable[[Mapping[str, str]], Path] | None = None  # given the response's headers
+    is_first_contact: bool = False
+    repeatable: bool = True  # if not, it needs a new connection: a pooled one may just have closed
+
+    @property
+    def relay(self) -> Proxy | None:
+        """The HTTP proxy that reads it and passes it on, with no tunnel."""
+        proxy = self.identity.proxy
+        return proxy if proxy and not proxy.socks and self.url.startswith("http:") else None
+
+
+class RawResponse(Struct):
+    status: int
+    headers: CIMultiDictProxy[str]
+    body: bytes = b""
+    path: Path | None = None
+    private: bool = False  # it came from a private address
+    request_headers: CIMultiDict[str] | None = None  # which the cache needs for Vary
+
+
+class Connection(Protocol):
+    """A connection, while one request holds it."""
+
+    peer: str | None  # the address at its other end
+    sent: bool  # some of the request may have been written
+
+    async def send(self) -> RawResponse:
+        """Write the request, and read as far as the body."""
+
+    def awaited_size(self) -> int:
+        """The announced size of a body that is still arriving, or else 0."""
+
+    async def read(self) -> bytes:
+        """The next piece of the body, not decoded. It is empty at the end."""
+
+    def release(self, reusable: bool) -> None: ...
+
+
+class Transport(Protocol):
+    async def connect(self, request: RawRequest) -> Connection:
+        """A connection from the pool, or a new one. Nothing is written to it."""
+
+    async def tunnel_status(self, request: RawRequest) -> int:
+        """What the request's relay answers to CONNECT, or 0. The site is sent nothing."""
+
+    async def close(self) -> None: ...

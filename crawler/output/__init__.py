@@ -1,0 +1,1 @@
+"""What leaves a crawl: its items, and what it says about itself."""

@@ -1,1 +1,0 @@
-"""The rules. They do no I/O, and are told the time."""

@@ -1,0 +1,1 @@
+"""How fast a domain is asked."""

@@ -1,0 +1,1 @@
+"""Which identity sends a request, and when one rests."""

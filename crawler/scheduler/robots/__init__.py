@@ -1,0 +1,1 @@
+"""What robots.txt allows, and when it is read."""

@@ -1,0 +1,1 @@
+"""What users write against: spiders, requests, responses, items, forms and selectors."""

@@ -1,0 +1,145 @@
+"""The class that users subclass."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from typing import TYPE_CHECKING, Any, Protocol
+
+from crawler.model.errors import UsageError
+from crawler.model.task import Spec
+from crawler.spider.request import Request
+from crawler.spider.response import Response
+
+if TYPE_CHECKING:
+    from crawler.config.settings import Settings
+
+SCRAPY_SPELLINGS = {
+    "custom_settings": "`settings`, with the keys of config.yaml",
+    "start_requests": "`async def start(self)`",
+    "from_crawler": "`on_start()`",
+    "update_settings": "`settings`",
+    "closed": "`on_finish()`",
+    "download_delay": '`settings = {"defaults": {"rate": ...}}`',
+    "download_timeout": '`settings = {"defaults": {"timeout": ...}}`',
+    "download_maxsize": '`settings = {"defaults": {"max_body": ...}}`',
+    "max_concurrent_requests": '`settings = {"defaults": {"concurrency": ...}}`',
+    "user_agent": '`settings = {"user_agent": ...}`',
+    "handle_httpstatus_all": "`handle_httpstatus_list = range(300, 600)`",
+    "http_user": "an Authorization header in `on_request()`",
+}
+
+
+class PortingError(UsageError):
+    """A spider of ours has attributes that only Scrapy would honour."""
+
+
+class Sink(Protocol):
+    """A destination for items, such as a database of your own."""
+
+    async def write(self, items: list[tuple[str, dict[str, Any]]]) -> None:
+        """Keep (id, item) pairs. After a crash some may come again, with the same ids."""
+
+
+class Spider:
+    """Says where a crawl starts, and what to do with each page."""
+
+    name: str = ""
+    start_urls: Iterable[str] = ()
+    allowed_domains: Iterable[str] | None = None
+    handle_httpstatus_list: Sequence[int] = ()
+    settings: Mapping[str, Any] = {}
+    item_model: type[Any] | None = None
+    pipelines: Sequence[Callable[[Any], Any]] = ()
+    sinks: Sequence[Sink] = ()
+
+    state: dict[str, Any]
+    _start_callback = "parse"
+    _fetch: Callable[[Request], Awaitable[Response]]
+    _enqueue: Callable[[Request], None]  # for code that runs outside any callback
+    _stop: Callable[[str], None]
+    _run_settings: Callable[[], Settings] | None = None  # a call, because they can be reloaded
+    # Whether the job holds a duplicate key. The first is quick, and knows only the recent ones.
+    _is_recent: Callable[[str], bool] | None = None
+    _has_seen: Callable[[str], Awaitable[bool]]
+
+    def __init_subclass__(cls) -> None:
+        if spellings := scrapy_spellings(cls):
+            raise PortingError("\n".join(f"{cls.__name__}.{one}" for one in spellings))
+
+    def __init__(self, name: str | None = None, **arguments: Any) -> None:
+        """Arguments (`-a name=value`) become attributes."""
+        self.name = name or self.name
+        self.state = {}
+        vars(self).update(arguments)
+
+    @property
+    def logger(self) -> logging.Logger:
+        return logging.getLogger(f"crawler.spider.{self.name or spider_name(type(self))}")
+
+    async def start(self) -> AsyncIterator[Any]:
+        """Yield the first requests. It runs to its end once in a job."""
+        for url in [self.start_urls] if isinstance(self.start_urls, str) else self.start_urls:
+            yield Request(url)
+
+    def parse(self, response: Response) -> Any:
+        """The callback of requests that name none."""
+        raise NotImplementedError(f"{type(self).__name__} has no parse() method")
+
+    async def fetch(self, request: Request | str) -> Response:
+        """Get one answer now, under the same limits and retries. Raises `Failure`."""
+        return await self._fetch(Request(request) if isinstance(request, str) else request)
+
+    async def on_start(self) -> None:
+        """Runs in every process and on every resume, before anything queued is sent."""
+
+    async def on_finish(self) -> None:
+        """Runs in every process once the job has no work left."""
+
+    async def on_request(self, request: Request) -> Request | Response | None:
+        """Change a request as it is sent, which is never stored. A Response answers it unsent."""
+        return None
+
+    async def on_response(self, response: Response) -> Response | None:
+        """See an answer before it is classified. Raise `Retry` to send the request again."""
+        return None
+
+    def is_blocked(self, response: Response) -> bool:
+        """Whether an answer is a block, though its status is not 403."""
+        return False
+
+    async def _on_idle(self) -> bool:
+        """The queue is empty, and this may fill it again. True keeps the run open all the same."""
+        return False
+
+    def _on_duplicate(self, spec: Spec) -> None:
+        """A redirect has led this request to a known page, so no callback will hear of it."""
+
+    async def _on_close(self, ending: str) -> None:
+        """Runs once no page is at work any more, however the run ends, unless it fails."""
+
+    def _wants_body(self, headers: Mapping[str, str]) -> bool:
+        return True
+
+
+def scrapy_spellings(spider: object) -> list[str]:
+    return [
+        f"{theirs} is Scrapy's spelling; use {ours}"
+        for theirs, ours in SCRAPY_SPELLINGS.items()
+        if hasattr(spider, theirs)
+    ]
+
+
+def spider_name(kind: type[Spider]) -> str:
+    return kind.name or kind.__name__.lower()
+
+
+def overrides(spider: Spider, method: str) -> bool:
+    return getattr(type(spider), method) is not getattr(Spider, method)

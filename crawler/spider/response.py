@@ -1,0 +1,315 @@
+"""What a callback is given."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from codecs import BOM_UTF8
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import can_ada
+from multidict import CIMultiDict, CIMultiDictProxy
+from selectolax.lexbor import LexborNode
+from w3lib.encoding import html_encoding, html_to_unicode
+
+from crawler.model import urls
+from crawler.model.lazy import lazy
+from crawler.model.masking import mask_text
+from crawler.spider import forms
+from crawler.spider.request import Callback, DeadLink, Form, PlainLink, Request
+from crawler.spider.selector.fragment import STARTS_AS_FRAGMENT, parse_fragment
+from crawler.spider.selector.lexbor import attribute_values, link_targets, parse_html
+from crawler.spider.selector.selection import (
+    Document,
+    Found,
+    Selector,
+    SelectorList,
+    search_by_css,
+    search_by_xpath,
+)
+
+HTML_TYPES = frozenset({"text/html", "application/xhtml+xml"})
+
+_BASE_TAG = re.compile(b"<base", re.IGNORECASE)
+_SMALL_PAGE = 32_768  # its whole tree is searched sooner than its first bytes
+_SCRIPT_WRAPPING = re.compile(r"\A[\s/*]*<!(--|\[CDATA\[)[\s*/]*|(//|/\*)? ?(-->|\]\]>)[\s*/]*\Z")
+
+Link = str | Selector | None
+
+
+def media_type(headers: Mapping[str, str]) -> str:
+    return headers.get("Content-Type", "").partition(";")[0].strip().lower()
+
+
+class Response:
+    """An answer, after any redirects."""
+
+    _task: Any = None  # the request, with all that happened to it
+    _private = False  # it came from a private address
+    screenshot: bytes | None = None  # a PNG, if `Render` asked for one
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        status: int = 200,
+        headers: Mapping[str, str] | None = None,
+        body: bytes = b"",
+        request: Request | None = None,
+        history: Iterable[str] = (),
+        depth: int = 0,
+        path: Path | None = None,
+    ) -> None:
+        self.url = url
+        self.status = status
+        self.headers: CIMultiDictProxy[str] = (
+            headers
+            if isinstance(headers, CIMultiDictProxy)
+            else CIMultiDictProxy(CIMultiDict(headers or {}))
+        )
+        self.body = body
+        self.request = request or Request(url)
+        self.history = list(history)  # the URLs that redirected, first to last
+        self.depth = depth
+        self.path = path  # where a Download was saved
+
+    @classmethod
+    def from_html(
+        cls,
+        html: str | bytes,
+        url: str = "https://example.com/",
+        *,
+        status: int = 200,
+        meta: Mapping[str, Any] | None = None,
+    ) -> Response:
+        """A response with no network behind it, for testing a callback."""
+        request = Request(url, meta=meta)
+        kind = "text/html; charset=utf-8" if isinstance(html, str) else "text/html"
+        body = html.encode() if isinstance(html, str) else html
+        headers = {"Content-Type": kind}
+        return cls(request.url, status=status, headers=headers, body=body, request=request)
+
+    @lazy
+    def calls(self) -> list[Response]:
+        """The answer to each XHR and fetch of a rendered page."""
+        return []
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        return self.request.meta
+
+    @property
+    def cb_kwargs(self) -> dict[str, Any]:
+        return self.request.cb_kwargs
+
+    @property
+    def text(self) -> str:
+        return self._text
+
+    @property
+    def encoding(self) -> str:
+        return self._encoding
+
+    def json(self) -> Any:
+        # A <meta> inside one of its strings must not set the encoding of JSON.
+        if "charset" not in self.headers.get("Content-Type", "").lower():
+            with contextlib.suppress(UnicodeDecodeError):
+                return json.loads(self.body)
+        return json.loads(self.text)
+
+    def css(self, query: str) -> SelectorList:
+        return search_by_css(self._selector, query)
+
+    def xpath(self, query: str, **variables: Any) -> SelectorList:
+        page = self._xpath_selector
+        return page.xpath(query, **variables) if variables else search_by_xpath(page, query)
+
+    def visible_text(self) -> str:
+        """The words that a reader sees, without scripts and styles."""
+        return self._selector.visible_text()
+
+    def markdown(self, *, main: bool = True) -> str:
+        """The page's own content as Markdown; with `main=False`, menus and footers too."""
+        from crawler.spider.markdown.page import page_markdown
+
+        kind = media_type(self.headers)
+        if kind in HTML_TYPES or (not kind and self.text.lstrip().startswith("<")):
+            return page_markdown(self._html, self.urljoin, main=main)
+        if self._is_xml:
+            return self.visible_text()
+        is_text = kind.startswith("text/") or kind.endswith(("json", "javascript", "yaml"))
+        return self.text.strip() if is_text or (not kind and "\0" not in self.text) else ""
+
+    def json_ld(self) -> list[dict[str, Any]]:
+        """The page's JSON-LD objects, with lists and `@graph` flattened. Bad blocks are left."""
+        found: list[Any] = []
+        for script in self.css('script[type^="application/ld+json" i]::text').getall():
+            with contextlib.suppress(ValueError, RecursionError):
+                for block in _listed(json.loads(_SCRIPT_WRAPPING.sub("", script), strict=False)):
+                    found += _listed(block.get("@graph", block)) if isinstance(block, dict) else []
+        return [entry for entry in found if isinstance(entry, dict)]
+
+    def urljoin(self, href: str) -> str:
+        """A link as an absolute URL. One that cannot be resolved comes back as it is."""
+        return urls.join(self._base, href, self._encoding)
+
+    def follow(self, url: Link, callback: Callback | None = None, **options: Any) -> Request:
+        """A request for a link: a relative URL, or a selection of an `<a>` or an attribute."""
+        if isinstance(url, SelectorList):
+            raise TypeError("follow() takes one link; use follow_all() for a selection of many")
+        return next(self._follow([_href(url)], callback, options))
+
+    def follow_all(
+        self,
+        urls: Iterable[Link] | None = None,
+        callback: Callback | None = None,
+        *,
+        css: str | None = None,
+        xpath: str | None = None,
+        **options: Any,
+    ) -> Iterator[Request]:
+        """Requests for many links, given as for `follow` or picked by `css` or `xpath`."""
+        if (urls is None) + (css is None) + (xpath is None) != 2 or isinstance(urls, str):
+            raise ValueError("give follow_all() one of: a list of links, css= or xpath=")
+        hrefs: Iterable[str | None]
+        if css is not None:
+            page = self._selector
+            # A link within the page is a duplicate of it, if the page was itself a plain request.
+            is_plain = not options and self.request.method == "GET" and not self._is_xml
+            may_shorten = is_plain and self._base.href == self.url
+            if may_shorten and (targets := link_targets(page._node, css)) is not None:
+                return self._follow(targets, callback, options)
+            hrefs = found = page._document.select(page._node, css)
+            if found and isinstance(found[0], LexborNode):
+                hrefs = attribute_values(found, "href")
+            elif not all(isinstance(node, str) for node in found):
+                hrefs = [_href(Found(node, page._document)) for node in found]
+        else:
+            hrefs = map(_href, self.xpath(xpath) if xpath is not None else urls or ())
+        if not options.get("dont_filter"):
+            # Most of a page's links are repeats, and resolving one costs more than dropping it.
+            hrefs = {href and href.partition("#")[0]: None for href in hrefs}
+        return self._follow(list(hrefs), callback, options)
+
+    def form(
+        self,
+        values: Form = (),
+        *,
+        css: str | None = None,
+        click: str | bool = True,
+        **options: Any,
+    ) -> Request:
+        """A request that submits a form, with its hidden fields and `values` on top.
+
+        Without `css` the form is the one that has most of the fields in `values`. `click` names
+        the button to press: the first by default, and none if False.
+        """
+        target, fields = forms.fill(self.text, self.url, css, values, click)
+        target["method"] = options.get("method") or target["method"]
+        url = self.urljoin(target["action"]).partition("#")[0] if target["action"] else self.url
+        arguments = forms.submission(url, target, fields, self._encoding)
+        headers = arguments["headers"] | dict(options.pop("headers", {}))
+        if self.request.session:
+            arguments["session"] = self.request.session
+        return Request(**arguments | options | {"headers": headers})
+
+    def __repr__(self) -> str:
+        return f"<{self.status} {mask_text(self.url)}>"
+
+    def _follow(
+        self, hrefs: Collection[str | None], callback: Callback | None, options: dict[str, Any]
+    ) -> Iterator[Request]:
+        found, new = urls.resolve_all(self._base, hrefs, self._encoding), object.__new__
+        for href, url in zip(hrefs, found, strict=True):
+            if url is None:
+                yield DeadLink(href or "", callback, **options)
+            elif options:
+                yield Request(url, callback, **options)
+            else:
+                request = new(PlainLink)  # as `link` does, whose call would cost as much again
+                request.url = request._valid = url
+                request.callback = callback
+                yield request
+
+    @lazy
+    def _encoding(self) -> str:
+        return html_encoding(self.headers.get("Content-Type"), self.body + self._padding)
+
+    @lazy
+    def _text(self) -> str:
+        padding = self._padding
+        text = html_to_unicode(self.headers.get("Content-Type"), self.body + padding)[1]
+        return text.removesuffix(padding.decode())
+
+    @property
+    def _padding(self) -> bytes:
+        # w3lib's search for a charset panics when this tag's name is the last thing in a page.
+        return b" " if self.body[-5:].lower() == b"<meta" else b""
+
+    @lazy
+    def _is_xml(self) -> bool:
+        kind = media_type(self.headers)
+        if kind in HTML_TYPES:
+            return False
+        return kind.endswith(("/xml", "+xml")) or self.body[:64].lstrip().startswith(b"<?xml")
+
+    @lazy
+    def _html(self) -> LexborNode:
+        if STARTS_AS_FRAGMENT.match(self.body, 0, 1024):  # such as more rows for a table
+            return parse_fragment(self.text)
+        return parse_html(self._markup)
+
+    @property
+    def _markup(self) -> str | bytes:
+        """Lexbor reads UTF-8, so a body that is just that is not encoded again."""
+        is_plain = self._encoding == "utf-8" and not self.body.startswith(BOM_UTF8)
+        return self.body if is_plain else self.text
+
+    @lazy
+    def _selector(self) -> Selector:
+        if self._is_xml:
+            return self._xpath_selector
+        return Found(self._html, Document(self._html, False, self.url, self._encoding))
+
+    @lazy
+    def _xpath_selector(self) -> Selector:
+        from crawler.spider.selector import xpath
+
+        # lxml's own parse, so that paths written for Scrapy meet the tree that they expect.
+        root = xpath.parse_xml(self.text) if self._is_xml else xpath.parse_html(self.text)
+        return Found(root, Document(None, self._is_xml, self.url, self._encoding))
+
+    @lazy
+    def _base(self) -> can_ada.URL:
+        page = can_ada.parse(self.url)
+        if href := self._base_href():
+            return can_ada.parse(urls.resolve(page, href, self._encoding) or self.url)
+        return page
+
+    def _base_href(self) -> str | None:
+        if "_html" not in self.__dict__:
+            # A spider that uses only XPath needs no second tree to learn that there is no <base>.
+            is_searchable = not self._encoding.startswith(("utf-16", "iso2022"))
+            if media_type(self.headers) not in HTML_TYPES or (
+                is_searchable and not _BASE_TAG.search(self.body)
+            ):
+                return None
+        tree = self._html.parser
+        if len(self.body) < _SMALL_PAGE and not tree.tags("base"):
+            return None
+        # A stray element can end <head> early. Only then is the whole page searched.
+        place = tree if _BASE_TAG.search(self.body, 0, 8192) else tree.head or tree
+        return next(iter(attribute_values(place.css("base"), "href")), None)
+
+
+def _href(link: Link) -> str | None:
+    if isinstance(link, Selector):
+        return link._node if isinstance(link._node, str) else link.attrib.get("href")
+    return link
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,1 +1,0 @@
-"""Ready-made kinds of spider, and finding the user's own."""

@@ -1,0 +1,146 @@
+"""The jobs on one Redis server."""
+
+from __future__ import annotations
+
+import logging
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+from redis import exceptions
+from redis.asyncio import BlockingConnectionPool, Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from crawler.model.errors import UsageError
+from crawler.store.protocol import FORMAT, Namespace, check_format
+from crawler.store.redis.hosts import RedisHostTable
+from crawler.store.redis.store import RedisStore, explained, key_prefix
+
+_JOBS = "crawl:jobs"
+_CONNECTIONS = 16
+_URL_FORM = "write redis://[user:password@]host:port/0, with the password percent-encoded"
+
+log = logging.getLogger("crawler")
+
+
+class RedisCatalog:
+    def __init__(self, client: Any, url: str, address: str) -> None:
+        self._redis = client
+        self._url = url
+        self._address = address
+
+    @classmethod
+    async def connect(cls, url: str) -> RedisCatalog:
+        try:
+            parts = urlsplit(url)
+            address = f"{parts.hostname}:{parts.port or 6379}"
+            if not parts.hostname or parts.fragment or not re.fullmatch(r"/?\d*", parts.path):
+                raise ValueError
+            # The default pool raises a ConnectionError when it is full, which looks like an outage.
+            pool = BlockingConnectionPool.from_url(
+                url,
+                max_connections=_CONNECTIONS,
+                timeout=None,
+                decode_responses=True,
+                socket_timeout=30,
+                socket_connect_timeout=5,
+                retry=Retry(NoBackoff(), 0),  # a hidden retry could apply a commit twice
+            )
+            client = Redis.from_pool(pool)
+        except ValueError:
+            raise UsageError(f"`store` is not a valid Redis URL; {_URL_FORM}") from None
+        try:
+            with explained(address):
+                await client.ping()
+        except BaseException as error:
+            await client.aclose()
+            if isinstance(error, TypeError):
+                raise UsageError(f"`store` has an unknown option; {_URL_FORM}") from None
+            raise
+        return cls(client, url, address)
+
+    async def names(self) -> dict[str, float]:
+        with explained(self._address):
+            return dict(await self._redis.zrange(_JOBS, 0, -1, withscores=True))
+
+    async def open(self, name: str, facts: Namespace | None = None) -> RedisStore:
+        key = f"{key_prefix(name)}shelf:job"
+        with explained(self._address):
+            await self._checked_format(name)
+            if facts is not None:
+                await self._check_server()
+                if not await self._migrate(name):
+                    raise UsageError(
+                        f'job "{name}" is being run by an older version of the crawler; stop its '
+                        "processes first (a killed one counts for 10 s more)"
+                    )
+            seconds, microseconds = await self._redis.time()
+            now = seconds + microseconds / 1e6
+            if facts is not None:
+                creation = self._redis.pipeline()
+                for field, value in (facts | {"format": str(FORMAT)}).items():
+                    creation.hsetnx(key, field, value)
+                await creation.zadd(_JOBS, {name: now}).execute()
+            return RedisStore(name, self._redis, self._url, self._address, now)
+
+    async def migrate(self, name: str) -> None:
+        with explained(self._address):
+            await self._migrate(name)
+
+    async def remove(self, name: str) -> None:
+        prefix = key_prefix(name)
+        with explained(self._address):
+            if await self._is_running(name):
+                raise UsageError(
+                    f'job "{name}" is running; stop its processes first (a killed one counts for '
+                    "10 s more)"
+                )
+            cursor = None
+            while cursor != 0:
+                cursor, keys = await self._redis.scan(cursor or 0, f"{prefix}*", 1000)
+                if keys:
+                    await self._redis.unlink(*keys)
+            await self._redis.zrem(_JOBS, name)
+
+    def host_table(self, job: str) -> RedisHostTable:
+        return RedisHostTable(self._redis, self._address)
+
+    async def close(self) -> None:
+        await self._redis.aclose()
+
+    async def _checked_format(self, name: str) -> int:
+        """0 if there is no such job."""
+        version = int(await self._redis.hget(f"{key_prefix(name)}shelf:job", "format") or 0)
+        check_format(name, version)
+        return version
+
+    async def _is_running(self, name: str) -> bool:
+        now = (await self._redis.time())[0]
+        return bool(await self._redis.zcount(f"{key_prefix(name)}procs", now, "+inf"))
+
+    async def _migrate(self, name: str) -> bool:
+        """False if an older version runs the job. It would misread what we add."""
+        # Asked first: a process of this version raises the format before it joins.
+        is_running = await self._is_running(name)
+        if await self._checked_format(name) in (0, FORMAT):
+            return True
+        if not is_running:
+            # Redis makes a key when it is first written, so a format that adds keys needs no more.
+            await self._redis.hset(f"{key_prefix(name)}shelf:job", "format", FORMAT)
+        return not is_running
+
+    async def _check_server(self) -> None:
+        try:
+            info = await self._redis.info()
+        except exceptions.ResponseError:
+            log.warning("Redis does not allow INFO, so its eviction policy was not checked")
+            return
+        # Our keys have no expiry, so the volatile-* policies never take them.
+        if (policy := info.get("maxmemory_policy", "")).startswith("allkeys"):
+            raise UsageError(
+                f"Redis at {self._address} has maxmemory-policy {policy}, which could drop part "
+                "of a job; set it to noeviction"
+            )
+        if not info.get("aof_enabled"):
+            log.warning("Redis runs without --appendonly yes, so its restart would lose work")

@@ -1,0 +1,250 @@
+"""A job in Redis, shared by many processes. The steps that change it are in store.lua."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import hashlib
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from importlib.resources import files
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+from redis import Redis, exceptions
+
+from crawler.model.errors import CrawlError, UsageError
+from crawler.model.task import encode
+from crawler.store.heartbeat import SILENT_TOO_LONG, SURE_FOR, Heartbeat
+from crawler.store.protocol import (
+    PAGE_BYTES,
+    Batch,
+    CallbackOutput,
+    Claim,
+    Lost,
+    Namespace,
+    NamespaceChanges,
+    Row,
+    Runs,
+    Work,
+)
+from crawler.store.redis.runs import RedisRuns
+
+ACL_RULES = "~crawl:* +@read +@write +@scripting +@transaction +@connection -@dangerous +time +info"
+# Inside a script a denial is a plain error, whose words depend on the server's version.
+_DENIALS = ("The user executing the script", "ACL failure in script")
+
+
+def key_prefix(job: str) -> str:
+    return f"crawl:{{{job}}}:"
+
+
+@contextmanager
+def explained(address: str) -> Iterator[None]:
+    task = asyncio.current_task()
+    cancellations = task.cancelling() if task else 0
+    try:
+        try:
+            yield
+        finally:
+            # redis-py sends under `wait_for`, which on Python 3.11 can swallow a cancellation.
+            if task and task.cancelling() > cancellations:
+                raise asyncio.CancelledError
+    except exceptions.AuthenticationError:
+        raise UsageError(
+            f"Redis at {address} rejects the user name or password in `store`"
+        ) from None
+    except (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError) as error:
+        raise Lost(f"cannot reach Redis at {address}: {error}") from None
+    except exceptions.RedisError as error:
+        is_denial = any(words in str(error) for words in _DENIALS)
+        if is_denial or isinstance(error, exceptions.NoPermissionError):
+            raise UsageError(
+                f"Redis at {address} accepts the user in `store`, but its ACL denies a command "
+                f"({error}); give that user {ACL_RULES}"
+            ) from None
+        if "FENCED" in str(error):
+            raise Lost(SILENT_TOO_LONG) from None
+        if "GONE" in str(error):
+            raise CrawlError(
+                f"the job is no longer in Redis at {address}; it was removed, or the server "
+                "restarted without --appendonly yes"
+            ) from None
+        raise CrawlError(f"Redis at {address} refuses the job: {error}") from None
+
+
+class RedisStore:
+    shared = True
+
+    def __init__(self, name: str, client: Any, url: str, address: str, server_time: float) -> None:
+        self.name = name
+        self._redis = client
+        self._url = url
+        self._address = address
+        self._prefix = key_prefix(name)
+        self._script = client.register_script((files(__package__) / "store.lua").read_text())
+        self._page = client.register_script((files(__package__) / "page.lua").read_text())
+        self._epoch = server_time - time.monotonic()
+        self._runs = RedisRuns(self, client, url, self._prefix)
+        self.runs: Runs = self._runs
+        self._process = ""
+        self._sure_until = 0.0
+        self._heartbeat: Heartbeat | None = None
+
+    def now(self) -> float:
+        return self._epoch + time.monotonic()
+
+    def may_send(self) -> bool:
+        return time.monotonic() < self._sure_until
+
+    async def expect_workers(self, count: int) -> None:
+        pass  # any process may join
+
+    async def join(self, process: str) -> None:
+        self._process = process
+        self._epoch = await self._step("join") - time.monotonic()
+        self._stop_heartbeat()
+        self._heartbeat = Heartbeat(self._renew)
+
+    async def leave(self, namespaces: NamespaceChanges | None = None) -> None:
+        self._sure_until = 0.0
+        self._stop_heartbeat()
+        await self._step("leave", namespaces or {})
+
+    async def take_role(self, role: str) -> bool:
+        return bool(await self._step("take_role", role))
+
+    async def commit(self, batch: Batch) -> list[str]:
+        outputs = [_with_short_keys(output) for output in batch.outputs]
+        return list(await self._step("commit", replace(batch, outputs=outputs)))
+
+    async def lease(self, room: int, wanted: list[str]) -> Work:
+        asked_at = time.monotonic()
+        work = await self._step("lease", {"room": room, "wanted": wanted})
+        self._sure_until = asked_at + SURE_FOR
+        if self._heartbeat:
+            self._heartbeat.loop_is_alive()
+        # The server read its clock between our two readings. Follow it when ours has drifted.
+        now = work.pop("now")
+        self._epoch = min(max(self._epoch, now - time.monotonic()), now - asked_at)
+        return Work(**work | {"contested": set(work["contested"])})
+
+    async def claim(self, amounts: dict[str, int]) -> dict[str, list[Claim]]:
+        claims = await self._step("claim", amounts)
+        return {name: [Claim(*claim) for claim in claims.get(name, ())] for name in amounts}
+
+    async def note(self, fact: str, value: str) -> None:
+        await self._ask("hset", "shelf:job", fact, value)
+
+    async def seen(self, key: str) -> bool:
+        return bool(await self._ask("sismember", "seen", _short(key)))
+
+    async def depth_of(self, key: str) -> int:
+        return int(await self._ask("hget", "shelf:depths", _short(key)) or 0)
+
+    async def domain_pages(self, names: list[str]) -> dict[str, tuple[int, int]]:
+        found = await self._step("domain_pages", names) if names else {}
+        return {name: tuple(found[name]) for name in names}
+
+    async def namespaces(self, *names: str) -> list[Namespace]:
+        with self.explained():
+            pipeline = self._redis.pipeline(transaction=False)
+            for name in names:
+                pipeline.hgetall(f"{self._prefix}shelf:{name}")
+            return list(await pipeline.execute())
+
+    async def counts(self, group: str = "total") -> dict[str, int]:
+        counts = await self._ask("hgetall", f"counts:{group}")
+        return {name: int(count) for name, count in counts.items()}
+
+    async def events(self) -> list[str]:
+        return list(await self._ask("lrange", "events", 0, -1))
+
+    async def processes(self) -> list[str]:
+        return sorted(await self._ask("zrangebyscore", "procs", self.now(), "+inf"))
+
+    async def domains(self, limit: int) -> list[tuple[str, int]]:
+        queued = dict(await self._ask("zrevrange", "queued", 0, limit - 1, True))
+        names = dict.fromkeys([*queued, *await self._ask("zrevrange", "added", 0, limit - 1)])
+        return [(name, int(queued.get(name, 0))) for name in names][:limit]
+
+    async def items(self, after: int, limit: int) -> list[tuple[int, str]]:
+        last, dropped = await self._ask("hmget", "serials", ["items", "dropped"])
+        after = max(after, int(dropped or 0))
+        return await self.by_id(
+            "items", list(range(after + 1, min(after + limit, int(last or 0)) + 1))
+        )
+
+    async def drop_items(self, up_to: int) -> None:
+        await self._step("drop_items", up_to)
+
+    async def letters(self, after: int, limit: int) -> list[tuple[int, str]]:
+        ids = await self._ask("zrangebyscore", "letter_ids", f"({after}", "+inf", 0, limit)
+        return await self.by_id("letters", [int(id) for id in ids])
+
+    async def remove_letters(self, replays: dict[int, Row | None]) -> int:
+        return int(await self._step("remove_letters", sorted(replays.items())))
+
+    async def size(self) -> int:
+        with self.explained():
+            pipeline = self._redis.pipeline(transaction=False)
+            async for key in self._redis.scan_iter(f"{self._prefix}*", 1000):
+                pipeline.memory_usage(key, samples=50)
+            return sum(size or 0 for size in await pipeline.execute())
+
+    async def close(self) -> None:
+        self._stop_heartbeat()  # the connection is the catalog's
+        with suppress(CrawlError):  # then its place in the run runs out by itself
+            await self._runs.close()
+
+    def explained(self) -> AbstractContextManager[None]:
+        return explained(self._address)
+
+    def _renew(self) -> None:
+        """Runs in the heartbeat's thread. It gives no leave to send: only `lease` does."""
+        # The event loop meets the same fault at its next step, and reports it.
+        with (
+            suppress(exceptions.RedisError),
+            Redis.from_url(self._url, socket_timeout=3, socket_connect_timeout=3) as client,
+        ):
+            client.eval(self._script.script, 0, self._prefix, "renew", self._process, "null")
+
+    def _stop_heartbeat(self) -> None:
+        if self._heartbeat:
+            self._heartbeat.stop()
+        self._heartbeat = None
+
+    async def _step(self, step: str, value: object = None) -> Any:
+        try:
+            with self.explained():
+                reply = await self._script(args=[self._prefix, step, self._process, encode(value)])
+        except Lost:
+            self._sure_until = 0.0
+            raise
+        return msgspec.json.decode(reply)
+
+    async def _ask(self, command: str, key: str, *arguments: object) -> Any:
+        with self.explained():
+            return await getattr(self._redis, command)(self._prefix + key, *arguments)
+
+    async def by_id(self, key: str, ids: list[int]) -> list[tuple[int, str]]:
+        with self.explained():
+            values = await self._page([self._prefix + key], [PAGE_BYTES, *ids]) if ids else []
+        return [(id, value) for id, value in zip(ids, values, strict=False) if value is not None]
+
+
+def _with_short_keys(output: CallbackOutput) -> CallbackOutput:
+    rows = [(key and _short(key), row) for key, row in output.rows]
+    short = replace(output, key=output.key and _short(output.key), rows=rows)
+    if output.exact_keys:
+        short.exact_keys = {_short(key): _short(exact) for key, exact in output.exact_keys.items()}
+    if output.depths:
+        short.depths = {_short(key): depth for key, depth in output.depths.items()}
+    return short
+
+
+def _short(key: str) -> str:
+    """128 bits stand for a key: among 10**12 URLs, the chance of any collision is 10**-15."""
+    return base64.b64encode(hashlib.blake2b(key.encode(), digest_size=16).digest())[:22].decode()

@@ -1,0 +1,1 @@
+"""Jobs in SQL. SQLite is the database."""

@@ -1,0 +1,114 @@
+"""What the engine does with a rendered page's requests, cookies and failures."""
+
+import pytest
+from multidict import CIMultiDict
+from programs import need_browser
+from project import paths_of, starting_with
+from sites import HANG, Reply, page
+
+from crawler import CrawlError, Render, Request, Response, Spider
+from crawler.extensions.render import network
+from crawler.extensions.render.http_cache import HttpCache
+from crawler.extensions.render.visit import SubRequest
+
+
+def scripted(code, *links):
+    return Reply(body=page(*links).body + f"<script>{code}</script>")
+
+
+def test_a_page_is_whole_or_kept_whatever_its_requests_meet(project, new_site, monkeypatch):
+    need_browser()
+    monkeypatch.setattr(network, "OTHER_DOMAIN_WAIT", 1)
+    monkeypatch.setattr("crawler.scheduler.scope.is_private", lambda host: host == "127.0.0.3")
+    site, other, private = (new_site(f"127.0.0.{n}") for n in (1, 2, 3))
+    other.routes |= {
+        "/slow": HANG,
+        "/broken": Reply(500),
+        "/hop": Reply(302, "", {"Location": private.url()}),
+    }
+    targets = [*map(other.url, ["/slow", "/broken", "/hop"]), private.url(), "/closed", "/missing"]
+    site.routes |= {
+        "/robots.txt": Reply(body="User-agent: *\nDisallow: /closed"),
+        "/": page("/others", "/half", "/moves", "/known"),
+        "/others": scripted(f"{targets}.map(url => fetch(url, {{mode: 'no-cors'}}))"),
+        "/missing": Reply(403),
+        "/half": scripted("fetch('/api')"),
+        "/api": Reply(500),
+        "/moves": scripted("location = '/known'"),
+    }
+    defaults = {"render": True, "retry": {"max_attempts": 2}, "headers": {"X-Token": "ours"}}
+    result = project.run(site.url(), {"defaults": defaults})
+    assert paths_of(result.items) == ["/", "/known", "/others"]
+    assert result.dead_letters == {"render": 1}
+    assert [(one["url"], len(one["attempts"])) for one in project.letters()] == [
+        (site.url("/half"), 2)
+    ]
+    assert site.paths.count("/missing") == 1
+    assert ("/closed" in site.paths, private.log) == (False, [])
+    assert {hit.headers.get("X-Token") for hit in other.log} == {None}
+
+
+def test_a_selector_that_the_browser_cannot_read_costs_one_try(project, site):
+    need_browser()
+    request = Request(site.url(), render=Render(wait_for="p:contains('price')"))
+    with pytest.raises(CrawlError, match="wait_for is not a CSS selector"):
+        project.run(starting_with(request))
+    assert ([one["reason"] for one in project.letters()], site.paths) == (["render"], ["/"])
+
+
+def test_a_page_whose_call_always_asks_for_a_long_pause_comes_to_an_end(project, site, monkeypatch):
+    need_browser()
+    monkeypatch.setattr(network, "LONGEST_PAUSE", 0.1)
+    site.routes |= {"/": scripted("fetch('/api')"), "/api": Reply(429, "", {"Retry-After": "1"})}
+    config = {"defaults": {"render": True, "retry": {"max_attempts": 2}}}
+    with pytest.raises(CrawlError, match="/api failed, and its domain is paused"):
+        project.run(site.url(), config, max_time=30)
+    assert site.paths == ["/", "/api"] * 2
+
+
+def test_cookies_pass_both_ways_and_stay_with_their_session(project, site):
+    class Member(Spider):
+        async def start(self):
+            for name in "ann", "bob":
+                await self.fetch(Request(site.url(f"/login?{name}"), session=name))
+                await self.fetch(Request(site.url("/app"), session=name, render=True))
+                yield Request(site.url(f"/after?{name}"), session=name)
+
+        def parse(self, response):
+            pass
+
+    need_browser()
+    for name in "ann", "bob":
+        cookies = [f"user={name}", "old=1", "ticket=t; HttpOnly"]
+        site.routes[f"/login?{name}"] = page(headers=[("Set-Cookie", one) for one in cookies])
+    site.routes["/app"] = scripted(
+        "document.cookie = 'old=; max-age=0'; document.cookie = 'saw=' + document.cookie.slice(5)"
+    )
+    project.run(Member)
+    sent = {hit.path: sorted(hit.headers.get("Cookie", "").split("; ")) for hit in site.hits}
+    for name in "ann", "bob":
+        assert sent[f"/after?{name}"] == [f"saw={name}", "ticket=t", f"user={name}"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "sent", "answered", "served_to"),
+    [
+        ("script", {}, {"Cache-Control": "max-age=1"}, ["ann", "ann later", "bob"]),
+        ("script", {}, {"ETag": '"1"'}, ["ann", "ann later", "bob"]),
+        ("script", {"Cookie": "a=1"}, {"ETag": '"1"'}, ["ann", "ann later"]),
+        ("script", {}, {"Cache-Control": "private, max-age=9"}, ["ann", "ann later"]),
+        ("script", {}, {"Cache-Control": "no-cache", "ETag": '"1"'}, []),
+        ("script", {}, {"ETag": '"1"', "Vary": "*"}, []),
+        ("script", {}, {}, []),
+        ("fetch", {}, {"Cache-Control": "max-age=9"}, ["ann"]),
+        ("fetch", {}, {"ETag": '"1"'}, []),
+    ],
+)
+def test_what_a_browser_may_cache_is_kept_for_those_who_may_have_it(
+    kind, sent, answered, served_to
+):
+    cache, url = HttpCache(), "https://shop.example/file"
+    request = SubRequest(url, "GET", sent, b"", kind)
+    cache.put(url, request, "ann", Response(url, headers=CIMultiDict(answered)), 0)
+    askers = {"ann": ("ann", 0), "ann later": ("ann", 60), "bob": ("bob", 0)}
+    assert [name for name, who in askers.items() if cache.get(url, request, *who)] == served_to

@@ -1,0 +1,313 @@
+"""One suite for both stores."""
+
+import asyncio
+import contextlib
+import time
+
+import pytest
+from sites import wait_until
+
+from crawler import CrawlError
+from crawler.store import heartbeat
+from crawler.store.catalog import open_catalog, pages
+from crawler.store.protocol import PAGE_BYTES, Batch, CallbackOutput, Diversion, Lost, Row, is_full
+from crawler.store.sql import shared as sqlite_shared
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def location(request, tmp_path):
+    is_redis = request.param == "redis"
+    return request.getfixturevalue("new_redis")().url if is_redis else str(tmp_path / "jobs")
+
+
+@pytest.fixture
+async def catalog(location):
+    async with open_catalog(location) as catalog:
+        yield catalog
+
+
+@pytest.fixture
+async def store(catalog):
+    store = await catalog.open("job", {"spider": "s"})
+    await store.join("me")
+    yield store
+    await store.close()
+
+
+def adding(*names, domain="a", priority=0, due=0):
+    return Batch(
+        [CallbackOutput(rows=[(name, Row(domain, priority, due, name)) for name in names])]
+    )
+
+
+async def claimed(store, amount=10, domain="a"):
+    await store.lease(10, [])
+    return (await store.claim({domain: amount}))[domain]
+
+
+async def test_requests_come_by_priority_then_in_order_and_once(store):
+    await store.commit(adding(*"abcdefghijkl", "a"))
+    await store.commit(adding("urgent", "b", priority=10**12))
+    await store.commit(adding("last", priority=-1))
+    assert [claim.data for claim in await claimed(store, 3)] == ["urgent", "a", "b"]
+    assert [claim.data for claim in await claimed(store, 99)] == [*"cdefghijkl", "last"]
+    assert await store.counts() == {"queued": 14, "skip:duplicate": 2}
+    assert (await store.seen("a"), await store.seen("z")) == (True, False)
+
+
+async def test_a_delayed_request_waits_for_its_time(store):
+    due = store.now() + 0.3
+    await store.commit(adding("later", due=due))
+    await store.commit(adding("tomorrow", due=due + 86400))
+    while not (claims := await claimed(store)):
+        await asyncio.sleep(0.02)
+    assert (store.now() > due - 0.05, [claim.data for claim in claims]) == (True, ["later"])
+    assert (await store.lease(0, [])).next_due == pytest.approx(due + 86400, abs=0.01)
+
+
+async def test_a_job_is_finished_only_once_started_and_empty(store):
+    assert not (await store.lease(1, [])).finished
+    await store.commit(adding("a"))
+    await store.note("started", "yes")
+    (claim,) = await claimed(store)
+    assert not (await store.lease(1, [])).finished
+    await store.commit(Batch(finished=[claim.id]))
+    assert (await store.lease(1, [])).finished
+
+
+async def test_an_output_with_a_known_key_is_dropped_whole(store):
+    outputs = [
+        CallbackOutput("k", True, [(None, Row("a", 0, 0, "r"))], [item]) for item in ("1", "2")
+    ]
+    await store.commit(Batch(outputs))
+    assert await store.items(0, 10) == [(1, "1")]
+    assert await store.counts() == {"pages": 1, "items": 1, "queued": 1, "skip:duplicate": 1}
+
+
+async def test_items_and_letters_are_read_up_to_a_size_and_at_least_one(store):
+    texts = ["a" * (PAGE_BYTES + 1), *["b" * (PAGE_BYTES // 2)] * 3, "c"]
+    letters = [("terminal", text) for text in texts]
+    await store.commit(Batch([CallbackOutput(items=texts, letters=letters)]))
+    for read in store.items, store.letters:
+        found = [page async for page in pages(read, 100)]
+        assert [[id for id, _ in page] for page in found] == [[1], [2, 3], [4, 5]]
+        assert [is_full(page, 100) for page in found] == [True, True, False]
+
+
+async def test_a_read_can_be_cancelled_at_any_moment(store):
+    async def keep_reading():
+        while True:
+            await store.counts()
+            await asyncio.sleep(0)
+
+    for turns in range(30):
+        reading = asyncio.create_task(keep_reading())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        reading.cancel()
+        assert (await asyncio.wait([reading], timeout=10))[0]
+
+
+async def test_a_request_can_move_to_another_domain(store):
+    await store.commit(adding("a"))
+    (claim,) = await claimed(store)
+    await store.commit(Batch(requeued=[(claim.id, Row("b", 0, 0, "moved"))]))
+    assert [one.data for one in await claimed(store, domain="b")] == ["moved"]
+    assert dict(await store.domains(5)) == {"b": 1, "a": 0}
+
+
+async def test_a_released_domain_comes_back_with_its_state_when_it_is_due(store):
+    await store.commit(adding("x"))
+    assert (await store.lease(5, [])).leases == {"a": {}}
+    state = {"domain:a": {"state": "é", "gone": None}}
+    await store.commit(Batch(released=[("a", store.now() + 99)], namespaces=state))
+    assert (await store.lease(5, [])).leases == {}
+    assert (await store.lease(5, ["a"])).leases == {"a": {"state": "é"}}
+
+
+async def test_the_holder_hears_of_new_work(store):
+    await store.lease(0, ["a"])
+    await store.commit(adding("x", priority=7))
+    assert (await store.lease(0, [])).new_priorities == {"a": 7}
+    assert (await store.lease(0, [])).new_priorities == {}
+
+
+async def test_a_letter_is_replayed_once_however_often_that_is_asked(store):
+    await store.commit(Batch([CallbackOutput(letters=[("terminal", "one"), ("unsafe", "two")])]))
+    replay = {1: Row("a", 0, 0, "again")}
+    assert [await store.remove_letters(replay) for _ in range(2)] == [1, 0]
+    assert await store.letters(0, 10) == [(2, "two")]
+    assert await store.counts() == {"dead:terminal": 0, "dead:unsafe": 1, "queued": 1}
+
+
+async def test_diversions_are_held_back_until_the_third_whoever_commits_them(store):
+    assert await store.commit(Batch(diversions=[Diversion("u", "1"), Diversion("v", "x")])) == []
+    await store.leave()
+    await store.join("another")
+    assert await store.commit(Batch(diversions=[Diversion("u", "é\u2028")])) == []
+    assert await store.letters(0, 10) == []
+    assert await store.commit(Batch(diversions=[Diversion("u", "3"), Diversion("u", "4")])) == ["u"]
+    assert [letter for _, letter in await store.letters(0, 10)] == ["1", "é\u2028", "3", "4"]
+    await store.remove_letters(dict.fromkeys([1, 2, 3, 4]))
+    assert await store.commit(Batch(diversions=[Diversion("u", "5")])) == []
+    assert (await store.letters(0, 10), await store.counts()) == ([(5, "5")], {"dead:diverted": 1})
+
+
+async def test_dropped_items_never_give_their_ids_away(store):
+    await store.commit(Batch([CallbackOutput(items=["a", "b"])]))
+    await store.drop_items(2)
+    await store.commit(Batch([CallbackOutput(items=["c"])]))
+    assert await store.items(0, 2) == [(3, "c")]
+
+
+async def test_jobs_are_apart_and_a_running_one_is_not_removed(catalog, store):
+    other = await catalog.open("job2", {"spider": "t"})
+    await store.commit(adding("a"))
+    assert (await other.counts(), await store.processes()) == ({}, ["me"])
+    await other.close()
+    await catalog.remove("job2")
+    with pytest.raises(CrawlError, match="running"):
+        await catalog.remove("job")
+    assert list(await catalog.names()) == ["job"]
+    assert await store.size() > 0
+
+
+async def test_a_clean_leave_is_no_crash_and_keeps_what_may_have_been_sent(store):
+    await store.commit(adding("sent", "unsent"))
+    sent, _ = await claimed(store)
+    await store.commit(Batch(maybe_sent=[sent.id]))
+    await store.leave()
+    await store.join("next")
+    assert list((await store.lease(5, [])).leases) == ["a"]
+    found = [(claim.data, claim.crashes, claim.maybe_sent) for claim in await claimed(store)]
+    assert found == [("sent", 0, True), ("unsent", 0, False)]
+
+
+@pytest.fixture
+async def join(location):
+    """Joins the worker of some number to a job. Number 0 is its supervisor."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def open_as(number):
+            catalog = await stack.enter_async_context(open_catalog(location, number))
+            store = await catalog.open("job", {"spider": "s"})
+            stack.push_async_callback(store.close)
+            return store
+
+        async def join(number, process=None):
+            store = await open_as(number) if number else supervisor
+            await store.join(process or f"worker {number}")
+            return store
+
+        supervisor = await open_as(0)
+        await supervisor.expect_workers(2)
+        yield join
+
+
+on_sqlite = pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+
+
+async def take(store, amount, domain="a"):
+    await store.lease(0, [domain])
+    return (await store.claim({domain: amount}))[domain]
+
+
+def fates(claims):
+    return [(claim.data, claim.crashes, bool(claim.maybe_sent)) for claim in claims]
+
+
+async def test_each_worker_takes_an_even_share_of_the_domains(join):
+    one = await join(1)
+    for domain in "abcd":
+        await one.commit(adding(domain, domain=domain))
+    assert len((await one.lease(9, [])).leases) == 4
+    two = await join(2)
+    assert (await one.lease(9, [])).surplus == 2
+    await one.commit(Batch(released=[("a", 0), ("b", 0)]))
+    assert (await one.lease(9, [])).leases == {}
+    work = await two.lease(9, [])
+    assert (sorted(work.leases), work.scarce) == (["a", "b"], False)
+
+
+async def test_one_domain_goes_to_the_worker_that_is_in_line_with_its_state(join):
+    one, two = await join(1), await join(2)
+    await one.commit(adding(*"uvwxyz"))
+    assert len(await take(one, 2)) == 2
+    work = await two.lease(9, [])
+    assert (work.leases, work.in_line, work.scarce) == ({}, True, True)
+    assert (work.processes, work.fair_share) == (2, 3)
+    assert (await one.lease(9, [])).contested == {"a"}
+    await one.commit(Batch(released=[("a", 0)], namespaces={"domain:a": {"state": "paused"}}))
+    assert (await one.lease(9, ["a"])).leases == {}
+    assert (await two.lease(9, [])).leases == {"a": {"state": "paused"}}
+    assert [claim.data for claim in (await two.claim({"a": 1}))["a"]] == ["w"]
+    assert await one.domain_pages(["a"]) == {"a": (0, 3)}
+
+
+async def test_only_the_holder_hears_of_new_work_and_a_role_has_one_holder(join):
+    one, two = await join(1), await join(2)
+    await two.lease(0, ["a"])
+    await one.commit(adding("x", priority=7))
+    assert [(await store.lease(0, [])).new_priorities for store in (one, two)] == [{}, {"a": 7}]
+    assert [await store.take_role("start") for store in (two, one, two)] == [True, False, True]
+    await two.leave()
+    assert (await one.take_role("start"), await one.processes()) == (True, ["worker 1"])
+
+
+@on_sqlite
+async def test_a_new_worker_takes_back_only_what_the_dead_one_of_its_number_held(join):
+    one, two = await join(1), await join(2)
+    await one.commit(adding("sent", "unsent"))
+    await one.commit(adding("other", domain="b"))
+    await take(one, 9, "b")
+    sent, _ = await take(two, 9)
+    await two.commit(Batch(maybe_sent=[sent.id]))
+    new = await join(2, "new")
+    assert fates(await take(new, 9)) == [("sent", 1, True), ("unsent", 1, False)]
+    assert (await new.lease(0, ["b"])).in_line
+    assert (await new.domain_pages(["b"]))["b"] == (0, 1)
+
+
+@on_sqlite
+async def test_a_silent_worker_loses_its_work_and_cannot_commit(join, monkeypatch):
+    one, two = await join(1), await join(2)
+    await one.commit(adding("x"))
+    (claim,) = await take(two, 1)
+    with monkeypatch.context() as patch:
+        patch.setattr(sqlite_shared, "LEASE", -1)
+        await two.commit(Batch(maybe_sent=[claim.id]))
+    assert fates(await take(one, 1)) == [("x", 1, True)]
+    with pytest.raises(Lost):
+        await two.commit(Batch(finished=[claim.id]))
+    await two.leave({"domain:a": {"state": "stale"}})
+    assert (two.may_send(), await one.namespaces("domain:a")) == (False, [{}])
+    assert (await one.counts())["queued"] == 1
+
+
+@on_sqlite
+async def test_a_run_without_workers_takes_back_all_and_keeps_them_out(join):
+    two = await join(2)
+    await two.commit(adding("x"))
+    await take(two, 1)
+    alone = await join(0, "alone")
+    assert (fates(await take(alone, 1)), await alone.processes()) == ([("x", 1, False)], ["alone"])
+    with pytest.raises(Lost):
+        await two.lease(1, [])
+    with pytest.raises(CrawlError, match="not being run with --workers"):
+        await two.join("again")
+
+
+@on_sqlite
+async def test_a_blocked_worker_keeps_its_lease_but_may_not_send(join, monkeypatch):
+    monkeypatch.setattr(heartbeat, "INTERVAL", 0.02)
+    one = await join(1)
+    at_joining = one._entries("processes")
+    assert wait_until(lambda: one._entries("processes") != at_joining, 10)
+    assert not one.may_send()
+
+
+@on_sqlite
+async def test_a_worker_that_starts_after_the_clock_was_set_has_the_same_time(join, monkeypatch):
+    one = await join(1)
+    monkeypatch.setattr(time, "time", lambda: 0.0)
+    assert (await join(2)).now() == pytest.approx(one.now(), abs=5)
