@@ -12,6 +12,7 @@ from crawler.cli.terminal import confirm, print_table, say
 from crawler.model import urls
 from crawler.model.errors import UsageError, suggestion
 from crawler.model.masking import mask_text, printable, printable_lines
+from crawler.model.task import NO_DOMAIN
 from crawler.output.observe.summary import plural
 from crawler.scheduler.outcomes import describe
 from crawler.store.letters import REASONS, Letter, decode_letter, read_letters
@@ -102,7 +103,7 @@ async def _chosen(store: Store, options: Namespace) -> AsyncIterator[tuple[int, 
 
 
 def _is_in(letter: Letter, domain: str) -> bool:
-    addresses = () if letter.task.invalid else (letter.task.spec.url, letter.task.url)
+    addresses = () if letter.domain == NO_DOMAIN else (letter.task.spec.url, letter.task.url)
     return any(domain in urls.with_parents(urls.locate(url)[1]) for url in addresses)
 
 

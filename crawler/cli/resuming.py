@@ -15,9 +15,9 @@ from crawler.cli.loading.targets import load_target
 from crawler.cli.options import refuse_mistakes, sources_of
 from crawler.cli.site_flags import SiteFlags, site_flags
 from crawler.cli.terminal import say
+from crawler.model.encoding import encode
 from crawler.model.errors import CrawlError, UsageError
 from crawler.model.masking import mask_value, printable
-from crawler.model.task import encode
 from crawler.spider.base import Spider
 from crawler.store.catalog import open_catalog, open_job
 from crawler.store.protocol import Lost

@@ -141,10 +141,12 @@ class Settings:
         return self.entries.get(domain) or self.config.defaults
 
     def without_ignored(self, url: str) -> str:
-        """A clean URL without its domain's `ignore_params`."""
+        """A URL without its domain's `ignore_params`. Text that is no URL stays as it is."""
         if not self.ignores_params or ("?" not in url and ";" not in url):
             return url
-        domain = self.domain_of(urls.locate(url)[1]) if self.entries else ""
+        if (parsed := urls.parse(url)) is None:
+            return url
+        domain = self.domain_of(parsed.hostname.rstrip(".")) if self.entries else ""
         ignored = self._ignored.get(domain, self._ignored[""])
         return ignored.strip(url) if ignored else url
 

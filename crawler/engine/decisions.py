@@ -13,9 +13,10 @@ from crawler.engine.options import RunOptions
 from crawler.extensions.changes.records import Doubt, final_page, redirect_record, requested_page
 from crawler.extensions.site.spider import SiteSpider
 from crawler.fetch.transport.protocol import RawResponse
+from crawler.model.encoding import encode
 from crawler.model.errors import Failure, one_line, user_traceback
 from crawler.model.masking import mask_text
-from crawler.model.task import Task, encode
+from crawler.model.task import Task
 from crawler.output.observe.trap_finder import Traps
 from crawler.output.observe.traps import name_trap
 from crawler.scheduler.outcomes import AGAIN, Dead, Decision, Requeue, Skip

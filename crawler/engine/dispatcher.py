@@ -8,12 +8,12 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from crawler.engine.alarm import Alarm
 from crawler.engine.calls.guard import Guard
 from crawler.engine.decisions import Decisions, needs_errback
 from crawler.engine.journal.journal import COMMIT_EVERY, Journal
 from crawler.engine.options import RunOptions
 from crawler.engine.page_limits import OVER_THE_LIMIT
+from crawler.engine.wakeup import Wakeup
 from crawler.engine.worker import Worker
 from crawler.model import urls
 from crawler.model.errors import CrawlError, Failure
@@ -46,7 +46,7 @@ class Dispatcher:
         guard: Guard,
         worker: Worker,
         decisions: Decisions,
-        alarm: Alarm,
+        wakeup: Wakeup,
         is_held_back: Callable[[], bool],
         on_end: Callable[[asyncio.Task[None]], None],
     ) -> None:
@@ -54,7 +54,7 @@ class Dispatcher:
         self.busy: dict[asyncio.Task[None], Task] = {}
         self._options, self._store, self._scope = options, store, scope
         self._scheduler, self._journal, self._guard = scheduler, journal, guard
-        self._worker, self._decisions, self._alarm = worker, decisions, alarm
+        self._worker, self._decisions, self._wakeup = worker, decisions, wakeup
         self._is_held_back, self._on_end = is_held_back, on_end
         self._loop = asyncio.get_running_loop()
         self._cached: deque[Task] = deque()
@@ -81,7 +81,9 @@ class Dispatcher:
         for task in claimed:
             if task.spec.render:
                 self._worker.rendering.require_browser()
-            if task.spec.shapes and (why := task.spec.why_not_restored()):
+            if task.is_invalid:
+                self._take_decision(task, Dead("terminal", "It is not an http or https URL"))
+            elif task.spec.shapes and (why := task.spec.why_not_restored()):
                 self._take_decision(task, Dead("callback_error", why))
             elif (task.crashes or task.maybe_sent) and (dead := after_crash(task, now)):
                 self._take_decision(task, dead)
@@ -105,7 +107,13 @@ class Dispatcher:
             session = call.session if request.session is None else request.session
             spec = to_spec(request, url, session, self._options.spider)
             mark_safe_post(spec, self._options.settings)
-            task = Task(spec, call.depth, call.referer, trusted=call.trusted, role=call.role)
+            task = Task(
+                spec=spec,
+                depth=call.depth,
+                referer=call.referer,
+                trusted=call.trusted,
+                role=call.role,
+            )
             return await self.fetch_task(task)
 
     async def fetch_task(self, task: Task) -> Response:
@@ -119,23 +127,23 @@ class Dispatcher:
         else:
             await asyncio.sleep(task.spec.delay)
             self._scheduler.submit(task, self._store.now())
-            self._alarm.ring()
+            self._wakeup.soon()
         return await reply
 
     def dispatch(self) -> None:
-        """Start all that may start now. The alarm calls this whenever something has changed."""
+        """Start all that may start now. The wakeup calls this whenever something has changed."""
         scheduler = self._scheduler
         if self._closed:
             return
         wake_at = self._start_workers() if self._store.may_send() else math.inf
         had_decisions = bool(scheduler.decisions)
         self.carry_out_decisions()
-        if scheduler.hopeless:
-            raise CrawlError(scheduler.hopeless)
+        if scheduler.fatal_error:
+            raise CrawlError(scheduler.fatal_error)
         if wake_at < math.inf:
-            self._alarm.ring_in(wake_at - self._store.now())
+            self._wakeup.within(wake_at - self._store.now())
         if scheduler.wanted or (had_decisions and not self.busy):
-            self._journal.alarm.ring_in(0.002)
+            self._journal.wakeup.within(0.002)
 
     def carry_out_decisions(self) -> None:
         """Deal with the requests that the rules have decided on while they were not in flight."""
@@ -152,7 +160,7 @@ class Dispatcher:
     async def close(self) -> None:
         """Stop all workers, and give their requests back to the job."""
         self._closed = True
-        self._alarm.cancel()
+        self._wakeup.cancel()
         for running in self.busy:
             self._guard.cancel(running)
         if self.busy:
@@ -191,7 +199,7 @@ class Dispatcher:
             self._start(task, self._worker.work(task, permit))
             return room - 1
         self._suspect = task, permit
-        self._alarm.ring()
+        self._wakeup.soon()
         return 0
 
     def _room(self) -> int:
@@ -214,17 +222,17 @@ class Dispatcher:
         running.add_done_callback(self._ended)
 
     def _ended(self, running: asyncio.Task[None]) -> None:
-        task, scheduler, commit = self.busy.pop(running), self._scheduler, self._journal.alarm
+        task, scheduler, commit = self.busy.pop(running), self._scheduler, self._journal.wakeup
         if running.cancelled() or running.exception():
             self._on_end(running)
             self._decisions.give_back(task)
-        self._alarm.ring()
+        self._wakeup.soon()
         if task.crashes >= ALONE_AFTER:
             self._alone = False
-            commit.ring()
+            commit.soon()
         elif self.busy or (
             (own := scheduler.domains.get(scheduler.domain_name(task))) and own.head
         ):
-            commit.ring_in(COMMIT_EVERY)
+            commit.within(COMMIT_EVERY)
         else:
-            commit.ring()  # the crawl may be waiting for this page's links
+            commit.soon()  # the crawl may be waiting for this page's links

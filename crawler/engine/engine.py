@@ -13,7 +13,6 @@ from typing import Any, Literal
 
 from crawler.config import reloading
 from crawler.config.settings import Settings
-from crawler.engine.alarm import Alarm
 from crawler.engine.calls.callbacks import Callbacks
 from crawler.engine.calls.counters import Counters
 from crawler.engine.calls.guard import LONG_CALL, Guard
@@ -28,6 +27,7 @@ from crawler.engine.journal.journal import Journal
 from crawler.engine.journal.state import SpiderState
 from crawler.engine.leases import Leases
 from crawler.engine.options import RunOptions
+from crawler.engine.wakeup import Wakeup
 from crawler.engine.worker import Worker
 from crawler.extensions.cache.answers import Cache
 from crawler.extensions.changes.records import START
@@ -81,10 +81,10 @@ class Engine:
         journal = self.journal = Journal(store, facts, pages, options.max_items, on_stop)
         self._early_stop, self._counters = early_stop, Counters(journal.count_own)
         guard = self.guard = Guard(self._counters)
-        alarm = self._alarm = Alarm(self._dispatch)
+        wakeup = self._wakeup = Wakeup(self._dispatch)
         scope = options.scope
         scheduler = self._scheduler = Scheduler(options.settings, scope, journal, Random(), process)
-        self._host_sync = HostSync(hosts, process, scheduler, store.now, alarm)
+        self._host_sync = HostSync(hosts, process, scheduler, store.now, wakeup)
         new_buffer = functools.partial(OutputBuffer, options, scope, journal)
         callbacks = self._callbacks = Callbacks(spider, guard, journal, new_buffer)
         decisions = Decisions(options, scheduler, journal, callbacks)
@@ -95,18 +95,18 @@ class Engine:
             options.settings.config.concurrency, jar, store.now, wants_body, options.logins
         )
         exporters: list[Exporter] = [
-            OutputExporter(store, alarm, output) for output in options.outputs if output.streams
+            OutputExporter(store, wakeup, output) for output in options.outputs if output.streams
         ]
         if spider.sinks:
-            exporters.append(SinkExporter(store, alarm, options, journal, callbacks, facts))
+            exporters.append(SinkExporter(store, wakeup, options, journal, callbacks, facts))
         self._exporters = exporters
         # fmt: off
         self._rendering = Rendering(process, scope, scheduler, journal, guard, callbacks, jar,
                                     self._fetch_for_page)
         self._worker = Worker(options, store, scheduler, journal, leases, fetcher, cache, guard,
-                              callbacks, decisions, self._rendering, alarm)
+                              callbacks, decisions, self._rendering, wakeup)
         self._dispatcher = Dispatcher(options, store, scope, scheduler, journal, guard,
-                                      self._worker, decisions, alarm,
+                                      self._worker, decisions, wakeup,
                                       lambda: any(one.behind for one in exporters), self._check)
         self._frontier = Frontier(store, scheduler, journal, leases, self._dispatcher, jar,
                                   self._save_state, self._after_round)
@@ -159,7 +159,7 @@ class Engine:
         if not self._ending.done():
             self.has_started = True
             self._dispatcher.set_open(True)
-            self.journal.alarm.ring()
+            self.journal.wakeup.soon()
             starting = self._spawn(self._run_start())
             await self._until(self._ending)
             self.guard.cancel(starting)
@@ -213,7 +213,7 @@ class Engine:
             buffer.note_page(START)
             journal.add(buffer)
             if number % _START_OUTPUTS_A_COMMIT:
-                journal.alarm.ring_in(0.005)
+                journal.wakeup.within(0.005)
             else:
                 await journal.committed()
 
@@ -272,8 +272,8 @@ class Engine:
                 await self._store.leave()
                 await self._host_sync.exchange()
         finally:
-            self.journal.alarm.cancel()
-            self._host_sync.alarm.cancel()
+            self.journal.wakeup.cancel()
+            self._host_sync.wakeup.cancel()
             await self._worker.close()
 
     def _dispatch(self) -> None:
@@ -282,7 +282,7 @@ class Engine:
         except Exception as error:
             self._fail(error)
         if self._scheduler.sharing.is_urgent:
-            self._host_sync.alarm.ring()
+            self._host_sync.wakeup.soon()
 
     def _save_state(self) -> None:
         if mistake := self._state.save(self.journal):
@@ -297,7 +297,7 @@ class Engine:
                 self._idling = self._spawn(self._idle())
         elif max_pages is not None and self.journal.pages >= max_pages:
             self.stop("max_pages")
-        self._alarm.ring()
+        self._wakeup.soon()
         for exporter in self._exporters:
             exporter.notify()
 
@@ -307,7 +307,7 @@ class Engine:
         self._scheduler.reconfigure(settings, self._store.now())
         source = str(self._options.sources.file or "proxies")
         self.journal.announce("config", source, "new settings apply")
-        self._alarm.ring()
+        self._wakeup.soon()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Run something beside the crawl, until the engine leaves."""

@@ -9,10 +9,10 @@ from abc import ABC, abstractmethod
 
 import msgspec
 
-from crawler.engine.alarm import Alarm
 from crawler.engine.calls.callbacks import Callbacks
 from crawler.engine.journal.journal import Journal
 from crawler.engine.options import RunOptions
+from crawler.engine.wakeup import Wakeup
 from crawler.output.export.outputs import Output
 from crawler.store.protocol import Namespace, Store, is_full
 
@@ -25,7 +25,7 @@ _FLEET_LAG = 5000  # items, beyond which other processes wait for the one that h
 class Exporter(ABC):
     """Follows the job's items. While it is `behind`, fetching waits."""
 
-    def __init__(self, store: Store, dispatch: Alarm) -> None:
+    def __init__(self, store: Store, dispatch: Wakeup) -> None:
         self.behind = False
         self._store, self._dispatch = store, dispatch
         self._committed = asyncio.Event()
@@ -55,7 +55,7 @@ class Exporter(ABC):
 
     def _set_behind(self, behind: bool) -> None:
         if self.behind and not behind:
-            self._dispatch.ring()
+            self._dispatch.soon()
         self.behind = behind
 
     @abstractmethod
@@ -64,7 +64,7 @@ class Exporter(ABC):
 
 
 class OutputExporter(Exporter):
-    def __init__(self, store: Store, dispatch: Alarm, output: Output) -> None:
+    def __init__(self, store: Store, dispatch: Wakeup, output: Output) -> None:
         super().__init__(store, dispatch)
         self._output = output
 
@@ -85,7 +85,7 @@ class SinkExporter(Exporter):
     def __init__(
         self,
         store: Store,
-        dispatch: Alarm,
+        dispatch: Wakeup,
         options: RunOptions,
         journal: Journal,
         callbacks: Callbacks,

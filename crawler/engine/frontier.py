@@ -9,10 +9,11 @@ from crawler.engine.journal.journal import COMMIT_EVERY, Journal
 from crawler.engine.leases import Leases
 from crawler.engine.page_limits import limit_claims
 from crawler.fetch.cookies.jar import Jar
-from crawler.model.task import Task, decode_task, encode
+from crawler.model.encoding import encode
+from crawler.model.task import Task
 from crawler.scheduler.scheduler import Scheduler
 from crawler.store.history import ProxyState
-from crawler.store.protocol import Claim, Store, Work
+from crawler.store.protocol import Store, Work
 
 _POLL = 0.5  # for replays, and for what other processes do
 _POLL_IN_FLEET = 0.25
@@ -43,9 +44,9 @@ class Frontier:
         journal = self._journal
         await self._read_sessions()
         while not self._stopping:
-            journal.alarm.cancel()
+            journal.wakeup.cancel()
             journal.due.clear()
-            journal.alarm.ring_in(await self._round())
+            journal.wakeup.within(await self._round())
             await journal.due.wait()
 
     def stop(self) -> None:
@@ -115,7 +116,7 @@ class Frontier:
             sizes, full = await limit_claims(self._store, self._scheduler.settings, sizes)
         claims = await self._store.claim(sizes) if sizes else {}
         for name, found in claims.items():
-            tasks = [_task(claim) for claim in found]
+            tasks = [Task.claimed(name, *claim) for claim in found]
             domain = self._leases.claimed(name, sizes[name], tasks)
             self._dispatcher.load(domain, tasks, is_full=name in full)
         return any(claims.values())
@@ -123,9 +124,3 @@ class Frontier:
     async def _read_sessions(self) -> None:
         if self._scheduler.settings.proxies:
             self._scheduler.restore_sessions((await self._store.namespaces("sessions"))[0])
-
-
-def _task(claim: Claim) -> Task:
-    task = decode_task(claim.data)
-    task.id, task.crashes, task.maybe_sent = claim.id, claim.crashes, bool(claim.maybe_sent)
-    return task

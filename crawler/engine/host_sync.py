@@ -9,8 +9,8 @@ from collections.abc import Callable
 import msgspec
 from msgspec.structs import replace
 
-from crawler.engine.alarm import Alarm
-from crawler.model.task import encode
+from crawler.engine.wakeup import Wakeup
+from crawler.model.encoding import encode
 from crawler.scheduler.pace.sharing import LEASE, Usage
 from crawler.scheduler.scheduler import Scheduler
 from crawler.store.protocol import HostChange, HostTable
@@ -32,12 +32,12 @@ class HostSync:
         process: str,
         scheduler: Scheduler,
         now: Callable[[], float],
-        dispatch: Alarm,
+        dispatch: Wakeup,
     ) -> None:
         self._table, self._process, self._scheduler = table, process, scheduler
         self._now, self._dispatch = now, dispatch
         self._due = asyncio.Event()
-        self.alarm = Alarm(self._due.set)
+        self.wakeup = Wakeup(self._due.set)
         self._unsent: dict[str, HostChange] = {}
         self._stopping = False
         self._skew = 0.0  # of the table's clock against ours, as after a laptop has slept
@@ -45,7 +45,7 @@ class HostSync:
     async def run(self) -> None:
         sharing, heard_at = self._scheduler.sharing, self._now()
         while not self._stopping:
-            self.alarm.cancel()
+            self.wakeup.cancel()
             self._due.clear()
             if await self.exchange():
                 heard_at = self._now()
@@ -53,11 +53,11 @@ class HostSync:
                 heard_at = self._now()
                 log.warning("nothing is sent while a stopped process locks the store's hosts")
             if sharing.is_urgent or self._unsent:
-                self.alarm.ring_in(0.001)
+                self.wakeup.within(0.001)
             elif sharing.is_contested(self._now()):
-                self.alarm.ring_in(_POLL_CONTESTED + _POLL_FOR_EACH_DOMAIN * len(sharing.watched))
+                self.wakeup.within(_POLL_CONTESTED + _POLL_FOR_EACH_DOMAIN * len(sharing.watched))
             else:
-                self.alarm.ring_in(_POLL)
+                self.wakeup.within(_POLL)
             await self._due.wait()
 
     def stop(self) -> None:
@@ -83,7 +83,7 @@ class HostSync:
             for host, others in view.hosts.items()
         }
         if self._scheduler.hear_others(hosts, view.silences, asked_at, now):
-            self._dispatch.ring()
+            self._dispatch.soon()
         return True
 
 

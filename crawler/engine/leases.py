@@ -8,8 +8,8 @@ from collections.abc import Awaitable
 
 from msgspec import Struct, field
 
-from crawler.engine.alarm import Alarm
 from crawler.engine.journal.journal import Journal
+from crawler.engine.wakeup import Wakeup
 from crawler.model.task import Task
 from crawler.scheduler.domain import Domain
 from crawler.scheduler.permit import Permit
@@ -52,7 +52,7 @@ class Leases:
         self._held: dict[str, Lease] = {}
         self._work = Work()
         self._released_callbacks: list[asyncio.Future[None]] = []
-        self._spare_time = Alarm(self._run_one_callback)
+        self._spare_time = Wakeup(self._run_one_callback)
 
     def __len__(self) -> int:
         return len(self._held)
@@ -121,9 +121,9 @@ class Leases:
             return None
         lease.waiting_callbacks.append(waiter := asyncio.get_running_loop().create_future())
         if not domain.in_flight:
-            self._journal.alarm.ring_in(0.002)
+            self._journal.wakeup.within(0.002)
         if self._work.fair_share > self._batch_size(domain):  # a short queue is split at once
-            self._spare_time.ring_in(_FOR_IO)
+            self._spare_time.within(_FOR_IO)
         return waiter
 
     def review(self, now: float, unfinished: int) -> None:
@@ -173,7 +173,7 @@ class Leases:
         for name, lease in self._held.items():
             if lease.waiting_callbacks and name not in self._work.contested:
                 _wake(lease.waiting_callbacks.pop(0))
-                self._spare_time.ring_in(_FOR_IO)
+                self._spare_time.within(_FOR_IO)
 
     def _release_callbacks(self, lease: Lease) -> None:
         self._released_callbacks += lease.waiting_callbacks

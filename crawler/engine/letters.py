@@ -11,8 +11,10 @@ from msgspec.structs import replace
 
 from crawler.config.settings import Settings
 from crawler.fetch.transport.protocol import RawResponse
+from crawler.model.encoding import encode
 from crawler.model.masking import mask_text
-from crawler.model.task import Attempt, Task, encode, storable
+from crawler.model.stored_request import FailedAttempt
+from crawler.model.task import Task
 from crawler.scheduler.diversions import diverted_to
 from crawler.scheduler.outcomes import Dead, Skip
 from crawler.scheduler.scheduler import Scheduler
@@ -50,7 +52,7 @@ class Letters:
         if task.keep_items or task.links_only or not (url := diverted_to(task, strip)):
             return None
         why = f"Like several others, it was redirected to {url}, likely a login or consent page"
-        attempt = Attempt(self._now(), task.hops[-1].status, None, task.via or "direct")
+        attempt = FailedAttempt(self._now(), task.hops[-1].status, None, task.via or "direct")
         task = replace(task, attempts=(*task.attempts, attempt))
         letter = self._letter(task, Dead("diverted", why))
         letter.diverted_to = url
@@ -62,7 +64,7 @@ class Letters:
 
     def _letter(self, task: Task, dead: Dead) -> Letter:
         domain = self._scheduler.domain_name(task)
-        stored = replace(storable(task), pause_until=None)
+        stored = task.stored(pause_until=None)
         why = dead.explanation.encode(errors="replace").decode()
         letter = Letter(stored, domain, dead.reason, why, self._now(), self._policy(domain))
         if task.hops and (own := self._scheduler.domain_name(replace(task, hops=()))) != domain:

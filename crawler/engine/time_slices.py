@@ -7,7 +7,7 @@ import itertools
 import time
 from heapq import heappop, heappush
 
-from crawler.engine.alarm import Alarm
+from crawler.engine.wakeup import Wakeup
 
 _SLICE = 0.02
 
@@ -15,7 +15,7 @@ _SLICE = 0.02
 class TimeSlices:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._alarm = Alarm(self._begin_next)
+        self._wakeup = Wakeup(self._begin_next)
         self._tickets = itertools.count()
         self._waiting: list[tuple[int, asyncio.Future[None]]] = []  # a heap
         self._ends_at = 0.0
@@ -37,13 +37,13 @@ class TimeSlices:
         now = time.monotonic()
         if not self._ends_at:
             self._ends_at = now + _SLICE
-            self._alarm.ring()
+            self._wakeup.soon()
         return now > self._ends_at
 
     def _wait(self, ticket: int) -> asyncio.Future[None]:
         turn: asyncio.Future[None] = self._loop.create_future()
         heappush(self._waiting, (ticket, turn))
-        self._alarm.ring()
+        self._wakeup.soon()
         return turn
 
     def _begin_next(self) -> None:
@@ -53,4 +53,4 @@ class TimeSlices:
             if not (turn := heappop(self._waiting)[1]).done():
                 turn.set_result(None)
         if self._waiting:
-            self._alarm.ring()
+            self._wakeup.soon()

@@ -10,7 +10,6 @@ from msgspec import Struct
 
 from crawler.config.settings import Settings
 from crawler.config.units import format_duration
-from crawler.engine.alarm import Alarm
 from crawler.engine.calls.callbacks import Callbacks
 from crawler.engine.calls.guard import Call, Guard, Raised, StopInFetch
 from crawler.engine.decisions import Decisions
@@ -20,13 +19,14 @@ from crawler.engine.memory import LARGE_BODY, MemoryBudget
 from crawler.engine.options import RunOptions
 from crawler.engine.parsing import PARSE_TIMEOUT, Parsers, is_large_page
 from crawler.engine.time_slices import TimeSlices
+from crawler.engine.wakeup import Wakeup
 from crawler.extensions.cache.answers import Cache, Stored
 from crawler.extensions.render.rendering import Rendering
 from crawler.fetch.fetcher import Fetcher
 from crawler.fetch.transport.protocol import RawResponse
 from crawler.model.errors import Retry, Stop, one_line, user_traceback
 from crawler.model.masking import mask_text
-from crawler.model.task import ROBOTS, Attempt, Task
+from crawler.model.task import ROBOTS, Task
 from crawler.scheduler.outcomes import (
     AGAIN,
     DELIVER,
@@ -75,7 +75,7 @@ class Worker:
         callbacks: Callbacks,
         decisions: Decisions,
         rendering: Rendering,
-        dispatch: Alarm,
+        dispatch: Wakeup,
     ) -> None:
         self._options, self._store, self._now = options, store, store.now
         self._scheduler, self._journal, self._leases = scheduler, journal, leases
@@ -242,7 +242,7 @@ class Worker:
                 return None
             had_to_wait = permit.waiting
             if not (wait := scheduler.acquire(permit, self._now())) and had_to_wait:
-                self._dispatch.ring()
+                self._dispatch.soon()
             if wait == 0 and asked:
                 asked.is_on_wire = True
             return wait
@@ -323,7 +323,7 @@ class Worker:
         task, now = permit.task, self._now()
         self._journal.count_attempt(permit, outcome, now)
         self._scheduler.release(permit, outcome, now)
-        self._dispatch.ring()
+        self._dispatch.soon()
         if log.isEnabledFor(logging.DEBUG):
             log.debug("%s %s: %s", task.method, mask_text(task.url), mask_text(outcome.words))
 
@@ -362,7 +362,7 @@ class Worker:
         identity, status = permit.identity.name if permit else "cache", raw.status if raw else None
         what = one_line(error)
         if not isinstance(error, Retry):
-            task.attempts += (Attempt(self._now(), status, f"callback: {what}", identity),)
+            task.note_failure(self._now(), status, f"callback: {what}", identity)
             return Dead("callback_error", f"The spider raised {what}", user_traceback(error))
         self._forget(task)
         words = f"rejected: {what.partition(': ')[2]}"

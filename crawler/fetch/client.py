@@ -20,7 +20,7 @@ from crawler.fetch.transport.protocol import (
     RawResponse,
     Transport,
 )
-from crawler.model.task import SAFE_METHODS
+from crawler.model.spec import SAFE_METHODS
 from crawler.scheduler import scope
 from crawler.scheduler.outcomes import REDIRECTS, Kind, Outcome
 

@@ -16,7 +16,7 @@ from crawler.fetch.transport.protocol import Fault
 from crawler.model.errors import CrawlError
 from crawler.model.file_names import name_in_disposition, name_in_url, visible
 from crawler.model.keys import request_key
-from crawler.model.task import Spec
+from crawler.model.spec import Spec
 from crawler.scheduler.outcomes import Kind
 
 _REMEMBERED = 20_000

@@ -18,7 +18,8 @@ from crawler.fetch.headers import build_headers
 from crawler.fetch.logins import Logins
 from crawler.fetch.transport.protocol import RawRequest, RawResponse
 from crawler.model import urls
-from crawler.model.task import READ_SITEMAP, ROBOTS, SITEMAP_MAX_SIZE, Task
+from crawler.model.spec import READ_SITEMAP, SITEMAP_MAX_SIZE
+from crawler.model.task import ROBOTS, Task
 from crawler.scheduler.domain import Domain
 from crawler.scheduler.outcomes import Kind, Outcome
 from crawler.scheduler.permit import Permit
@@ -161,7 +162,7 @@ class Fetcher:
         if spec.cookies and not task.hops and task.role.for_spider:
             for name, value in spec.restored("cookies").items():
                 held_cookies.put(Cookie(name, value, permit.host), now)
-        if task.resource and task.resource.is_third_party:
+        if task.anonymous:
             # The browser knows which cookies may go from one site to another.
             cookies = (domain.limits.cookies if domain.name in settings.entries else {}) | cookies
             _add_cookies(headers, "; ".join(f"{name}={value}" for name, value in cookies.items()))

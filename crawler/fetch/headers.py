@@ -36,7 +36,7 @@ def _configured_headers(permit: Permit, settings: Settings) -> dict[str, str]:
     """An entry's credentials are for all of its hosts, but a redirect takes no others along."""
     task, headers = permit.task, permit.domain.limits.headers
     has_entry = permit.domain.name in settings.entries
-    if task.resource and task.resource.is_third_party and not has_entry:
+    if task.anonymous and not has_entry:
         return {name: value for name, value in headers.items() if not is_secret(name)}
     is_downgrade = task.spec.url.startswith("https:") and task.url.startswith("http:")
     return headers_for_hop(task, headers) if is_downgrade or not has_entry else headers

@@ -5,7 +5,8 @@ from __future__ import annotations
 from random import Random
 
 from crawler.config.units import format_duration
-from crawler.model.task import ROBOTS, Attempt, Task
+from crawler.model.stored_request import FailedAttempt
+from crawler.model.task import ROBOTS, Task
 from crawler.scheduler.health.health import Health
 from crawler.scheduler.outcomes import (
     AGAIN,
@@ -62,7 +63,7 @@ class Decider:
             return DELIVER
         if outcome.kind is Kind.REDIRECT:
             return self._follow(task, outcome)
-        task.attempts += (Attempt(now, outcome.status, None, "cache"),)
+        task.note_failure(now, outcome.status, None, "cache")
         return Dead("terminal", f"{outcome.words}, from the cache")
 
     def _decide_robots(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
@@ -76,7 +77,7 @@ class Decider:
             task.refused_by = (permit.identity.name,)
             if self._pool.has_other(permit.domain, task.refused_by, now):
                 return AGAIN
-        attempt = Attempt(now, outcome.status, outcome.error, permit.identity.name)
+        attempt = FailedAttempt(now, outcome.status, outcome.error, permit.identity.name)
         self._robots.finish(task, outcome, attempt, permit.origin.state.answered)
         return None
 
@@ -110,7 +111,7 @@ class Decider:
                 decision = Dead("forbidden", why)
             case _:
                 return self.resend(task, outcome, name, permit, now)
-        task.attempts += (Attempt(now, outcome.status, outcome.error, name),)
+        task.note_failure(now, outcome.status, outcome.error, name)
         return decision
 
     def resend(
@@ -118,7 +119,6 @@ class Decider:
     ) -> Decision | None:
         """The only way back into a queue for a request that failed. `reject` has no permit."""
         kind, allowed = outcome.kind, may_resend(task, outcome)
-        attempt = Attempt(now, outcome.status, outcome.error, identity)
         if permit and kind is Kind.BLOCKED and (permit.free or not allowed):
             self._bans.blocked(permit, outcome, now)
         is_free = permit and (
@@ -128,7 +128,7 @@ class Decider:
             plan_retry(task)
         if allowed and is_free:
             return Requeue(now + OUT_OF_SOCKETS_WAIT) if kind is Kind.LOCAL_FAULT else AGAIN
-        task.attempts += (attempt,)
+        task.note_failure(now, outcome.status, outcome.error, identity)
         if permit and not is_free:
             if task.failed_at is None or task.failed_elsewhere(permit.domain.name):
                 task.failed_at = now
@@ -136,7 +136,7 @@ class Decider:
             if kind in UNREACHED and permit.identity.proxy:
                 self._bans.missed(permit)
             if kind in UNREACHED and not permit.origin.state.answered:
-                self._robots.failed(permit.domain, permit.origin, attempt, answered=False)
+                self._robots.failed(permit.domain, permit.origin, task.attempts[-1], answered=False)
         if not allowed:
             why = f"The {task.method} may have been acted on ({outcome.words})"
             return Dead("unsafe", f"{why}, so it was not resent")

@@ -10,7 +10,10 @@ from msgspec import Struct, field
 
 from crawler.config.models import DomainSettings
 from crawler.config.settings import Route
-from crawler.model.task import Attempt, Spec, Task, encode
+from crawler.model.encoding import encode
+from crawler.model.spec import Spec
+from crawler.model.stored_request import FailedAttempt
+from crawler.model.task import Task
 from crawler.scheduler.health.breaker import Breaker
 from crawler.scheduler.pace.adaptive import Pace
 from crawler.scheduler.pace.bucket import Bucket
@@ -27,7 +30,7 @@ class Down(Struct, omit_defaults=True):
     until: float
     why: str
     reason: str = "host_down"
-    attempts: tuple[Attempt, ...] = ()
+    attempts: tuple[FailedAttempt, ...] = ()
 
     def covers(self, task: Task, now: float) -> bool:
         if self.reason == "private" and task.trusted:
@@ -41,7 +44,7 @@ class OriginState(Struct, omit_defaults=True):
     robots_at: float = 0.0
     crawl_delay: float = 0.0
     # Failures of robots.txt, or of any request while the origin has never answered.
-    failures: tuple[Attempt, ...] = ()
+    failures: tuple[FailedAttempt, ...] = ()
     tries: int = 0
     failing_since: float = 0.0
     last_wait: float = 0.0
@@ -182,7 +185,7 @@ class Domain(Struct, eq=False):
     @property
     def has_transient(self) -> bool:
         waiting = (*self.awaiting_probe, *(check.task for check in self.ban_checks))
-        return bool(self.transient) or any(not task.id for task in waiting)
+        return bool(self.transient) or any(task.is_transient for task in waiting)
 
     @property
     def latency(self) -> float:

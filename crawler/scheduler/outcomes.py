@@ -9,7 +9,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from crawler.model.task import Hop
+from crawler.model.stored_request import Hop
 from crawler.scheduler.retry.backoff import parse_retry_after
 
 TEMPORARY_REDIRECTS = frozenset({302, 303, 307})

@@ -10,7 +10,7 @@ from heapq import heapify, heappop, heappush
 
 from crawler.config.settings import Settings
 from crawler.model import urls
-from crawler.model.task import Task
+from crawler.model.task import NO_DOMAIN, Task
 from crawler.scheduler.domain import Domain
 from crawler.scheduler.outcomes import AGAIN, Decision, Requeue
 from crawler.scheduler.redirects import start_over
@@ -31,7 +31,7 @@ class Queues:
         self._order = itertools.count()
 
     def domain_name(self, task: Task) -> str:
-        return "" if task.invalid else self.settings.domain_of(urls.locate(task.url)[1])
+        return NO_DOMAIN if task.is_invalid else self.settings.domain_of(urls.locate(task.url)[1])
 
     def add(self, domain: Domain, now: float) -> None:
         self.domains[domain.name] = domain
@@ -111,14 +111,14 @@ class Queues:
         return self._delayed[0][0] if self._delayed else math.inf
 
     def put(self, domain: Domain, task: Task) -> None:
-        if task.id:
-            insort(domain.head, task, key=_queue_order)
-        else:
+        if task.is_transient:
             domain.transient.append(task)
             self._with_transient.add(domain)
+        else:
+            insort(domain.head, task, key=_queue_order)
 
     def take(self, domain: Domain, task: Task) -> None:
-        (domain.head if task.id else domain.transient).remove(task)
+        (domain.transient if task.is_transient else domain.head).remove(task)
 
     def take_all(self, domain: Domain) -> list[Task]:
         tasks = [*domain.transient, *domain.head]
@@ -136,7 +136,7 @@ class Queues:
             return decision
         if task.starts_over and not task.pause_until:  # a pause must first reach the hop's domain
             start_over(task)
-        if not task.id:
+        if task.is_transient:
             if decision.due > now:
                 heappush(self._delayed, (decision.due, next(self._order), task))
             else:

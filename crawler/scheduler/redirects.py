@@ -9,7 +9,8 @@ import can_ada
 from crawler.model import urls
 from crawler.model.keys import request_key
 from crawler.model.masking import is_secret
-from crawler.model.task import Hop, Task
+from crawler.model.stored_request import Hop
+from crawler.model.task import Task
 from crawler.scheduler.outcomes import AGAIN, Dead, Decision, Outcome, Skip
 from crawler.scheduler.scope import Scope
 
@@ -69,8 +70,7 @@ def final_key(task: Task, strip: urls.Strip = str) -> str | None:
     spec = task.spec
     if not task.hops or spec.save_as is not None:
         return None
-    body = spec.body if task.method == spec.method else b""
-    key = request_key(strip(task.url), task.method, body, spec.session)
+    key = request_key(strip(task.url), task.method, task.body, spec.session)
     own = request_key(strip(spec.url), spec.method, spec.body, spec.session)
     return None if key == own else key
 

@@ -9,15 +9,15 @@ from random import Random
 from msgspec.structs import replace
 
 from crawler.config.settings import Settings
-from crawler.config.units import format_duration
 from crawler.model import urls
-from crawler.model.task import PROBE, ROBOTS, Attempt, Task
+from crawler.model.stored_request import FailedAttempt
+from crawler.model.task import PROBE, ROBOTS, Task
 from crawler.scheduler.decider import Decider
 from crawler.scheduler.domain import Domain, Down
+from crawler.scheduler.feedback import Feedback
 from crawler.scheduler.health.health import Health
 from crawler.scheduler.outcomes import (
     AGAIN,
-    FAILURES,
     OUR_FAULTS,
     UNREACHED,
     Dead,
@@ -60,6 +60,7 @@ class Scheduler:
         self._limiter = Limiter(listener)
         self._pool = Pool(listener)
         self._health = Health(queues, listener)
+        self._feedback = Feedback(queues, self._limiter, self._health, self.sharing.watch)
         self._bans = Bans(queues, self._pool, self._health, listener)
         self._robots = Robots(queues, self._limiter, listener, chance)
         self._decider = Decider(
@@ -83,8 +84,8 @@ class Scheduler:
         return self._limiter.in_flight
 
     @property
-    def hopeless(self) -> str | None:
-        return self._pool.hopeless
+    def fatal_error(self) -> str | None:
+        return self._pool.fatal_error
 
     @property
     def has_free_slots(self) -> bool:
@@ -112,13 +113,11 @@ class Scheduler:
         """Put requests from the job at the head of a domain's queue."""
         self._now = now
         for task in tasks:
-            if task.invalid:
-                self._resolve(task, Dead("terminal", "It is not an http or https URL"), now)
-            elif self.domain_name(task) != domain.name:
+            if self.domain_name(task) != domain.name:
                 self._queues.move(domain, task, now)
             else:
                 if task.pause_until:
-                    self._pause(domain, task.pause_until, now)
+                    self._feedback.pause(domain, task.pause_until, now)
                     task.pause_until = None
                 if task.starts_over:
                     self._resolve(task, AGAIN, now)
@@ -149,7 +148,9 @@ class Scheduler:
         self._now, shares = now, self.sharing.hear(hosts, silences, asked_at)
         for share in shares:
             if share.others_paused_until > max(now, share.domain.state.paused_until):
-                self._pause(share.domain, share.others_paused_until, now, "another job was told to")
+                self._feedback.pause(
+                    share.domain, share.others_paused_until, now, "another job was told to"
+                )
             self._queues.wake(share.domain, now)
         return bool(shares)
 
@@ -230,10 +231,10 @@ class Scheduler:
             self._health.ignore(permit)
             task.probed &= not permit.free
         elif outcome.status is not None or (permit.origin.state.answered and kind in UNREACHED):
-            self._record(permit, outcome, now)
+            self._feedback.record(permit, outcome, now)
         elif task.role is PROBE:
             # Whatever went wrong, it did not show that the site is up.
-            self._record(permit, Outcome(Kind.TRANSIENT, error=outcome.error), now)
+            self._feedback.record(permit, Outcome(Kind.TRANSIENT, error=outcome.error), now)
         else:
             self._health.ignore(permit)
             self._robots.unanswered(domain, outcome)
@@ -242,7 +243,7 @@ class Scheduler:
             self._bans.finish_check(domain, permit.ban_check, outcome, now)
         elif task.role is PROBE and kind is Kind.BLOCKED:
             self._bans.blocked(permit, outcome, now)
-        self._queues.touch(domain, now, not task.id)
+        self._queues.touch(domain, now, task.is_transient)
 
     def decide(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
         """What the caller is to do with a released request; None if the scheduler keeps it."""
@@ -251,7 +252,7 @@ class Scheduler:
             return None
         decision = self._decider.decide(permit, outcome, now)
         if self.domains.get(domain.name) is domain:
-            self._queues.touch(domain, now, not task.id)
+            self._queues.touch(domain, now, task.is_transient)
         else:
             self._hand_back(domain, now)  # it was let go while a hook ran
         return decision and self.place(task, decision, now)
@@ -265,8 +266,8 @@ class Scheduler:
             wait = outcome.retry_after or 0
             until = decision.due if isinstance(decision, Requeue) else now + wait
             if domain := self.domains.get(self.domain_name(task)):
-                self._pause(domain, until, now)
-            elif task.id:
+                self._feedback.pause(domain, until, now)
+            elif not task.is_transient:
                 task.pause_until = until
         return self.place(task, decision, now)
 
@@ -352,14 +353,9 @@ class Scheduler:
                     "robots" if self.settings.config.robots else "contact"
                 )
             return task
-        if task is not queued and (own := queued.resource) and not domain.route.proxies:
-            task.resource = replace(
-                own, asked=None, headers={}, cookies={}
-            )  # nor may robots.txt go direct
-        pool = self._pool
-        identity = (
-            pool.assign(domain, task, now) if domain.route.proxies or task.resource else pool.direct
-        )
+        if task is not queued and not domain.route.proxies:
+            task.proxy = queued.proxy  # nor may its robots.txt go direct
+        identity = self._pool.assign(domain, task, now)
         if not isinstance(identity, Identity):
             return identity
         if task is queued:
@@ -402,39 +398,6 @@ class Scheduler:
         ):
             permit.timeout = min(permit.timeout, FIRST_TRY_TIMEOUT)
 
-    def _record(self, permit: Permit, outcome: Outcome, now: float) -> None:
-        """Tell the limiter and the breaker of an answer or a failure that is the site's own."""
-        task, state = permit.task, permit.domain.state
-        failed = outcome.kind in FAILURES
-        # A page that always fails says nothing new the second time, and nor do the redirects on
-        # its way. robots.txt has its own rule.
-        is_retry = task.failed_at is not None and not task.failed_elsewhere(permit.domain.name)
-        is_repeat = is_retry and (failed or outcome.kind is Kind.REDIRECT)
-        counts = task.role.for_spider and not is_repeat
-        if outcome.retry_after is not None:
-            why = f"{outcome.words} with Retry-After" if outcome.error is None else outcome.words
-            self._pause(permit.domain, now + outcome.retry_after, now, why)
-            failed, counts = True, False
-        if outcome.status in (429, 503):
-            state.figures.refusals += 1
-            if counts and not permit.probe:
-                self._limiter.slow_down(permit, outcome, now)
-        elif not (failed or is_repeat) and task.role is not ROBOTS:
-            self._health.served(permit, outcome, now)
-            if not (state.pace.is_at_rest or permit.probe):
-                self._limiter.speed_up(permit, now)
-        self._health.record(permit, outcome, failed, counts, now)
-
-    def _pause(
-        self, domain: Domain, until: float, now: float, why: str = "the spider asked for it"
-    ) -> None:
-        if self._limiter.pause(domain, until, why, now) and until - now > domain.limits.max_pause:
-            wait = format_duration(until - now)
-            why = f"The site asked for a wait of {wait}, more than max_pause ({why})"
-            self._health.give_up(domain, Down(now, until, why))
-        self.sharing.watch(domain)
-        self._queues.touch(domain, now)
-
     def _revive_or_empty(self, domain: Domain, down: Down, now: float) -> None:
         """Give up the domain's requests, unless a replay or the time has earned it a new try."""
         waiting = self._take_all(domain)
@@ -461,7 +424,7 @@ class Scheduler:
         if task.role is ROBOTS and isinstance(decision, Dead):
             # It was redirected to a domain that is given up, or has no identity left to try.
             kind = Kind.BLOCKED if decision.reason == "forbidden" else Kind.TRANSIENT
-            attempt = Attempt(now, None, f"{decision.reason}: {decision.explanation}", "")
+            attempt = FailedAttempt(now, None, f"{decision.reason}: {decision.explanation}", "")
             self._robots.finish(task, Outcome(kind), attempt, answered=False)
         else:
             self._queues.resolve(task, decision, now)

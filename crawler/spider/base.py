@@ -14,7 +14,7 @@ from collections.abc import (
 from typing import TYPE_CHECKING, Any, Protocol
 
 from crawler.model.errors import UsageError
-from crawler.model.task import Spec
+from crawler.model.spec import Spec
 from crawler.spider.request import Request
 from crawler.spider.response import Response
 

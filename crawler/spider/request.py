@@ -19,7 +19,7 @@ from crawler.model.file_names import file_name, name_in_url
 from crawler.model.keys import digest
 from crawler.model.lazy import lazy
 from crawler.model.masking import mask_text
-from crawler.model.task import RenderSpec, Spec
+from crawler.model.spec import RenderSpec, Spec
 from crawler.model.values import NotRestored, copied
 
 Callback = Callable[..., Any] | str

@@ -11,7 +11,7 @@ from typing import Any
 
 from crawler.model.errors import UsageError
 from crawler.model.masking import mask_text
-from crawler.model.task import READ_SITEMAP
+from crawler.model.spec import READ_SITEMAP
 from crawler.scheduler.robots import robots_txt
 from crawler.spider.base import Spider
 from crawler.spider.mixins import prefer_mixins

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from crawler.model.task import SITEMAP_MAX_SIZE
+from crawler.model.spec import SITEMAP_MAX_SIZE
 from crawler.spider.selector.xml_repair import repaired
 
 Entry = dict[str, Any]

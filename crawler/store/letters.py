@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from crawler.model.encoding import encode
 from crawler.model.masking import MASK, mask_body, mask_data, mask_text
-from crawler.model.task import Task, encode
+from crawler.model.stored_request import StoredRequest
 from crawler.store.catalog import pages
 from crawler.store.protocol import Row, Store
 
@@ -34,7 +35,7 @@ MAX_PAGE_SIZE = 4 * 2**20
 class Letter(Struct, omit_defaults=True):
     """Part of the job format."""
 
-    task: Task
+    task: StoredRequest
     domain: str
     reason: str
     explanation: str
@@ -55,10 +56,18 @@ class Letter(Struct, omit_defaults=True):
     def replay(self, now: float) -> Row:
         """The request, starting afresh."""
         old = self.task
-        task = Task(old.spec, old.depth, old.referer, old.start, old.trusted, old.invalid)
-        task.replayed_at, task.keep_items = now, old.keep_items
-        task.links_only = old.links_only
-        task.skips_cache = is_diverted = self.reason == "diverted"
+        is_diverted = self.reason == "diverted"
+        task = StoredRequest(
+            spec=old.spec,
+            depth=old.depth,
+            referer=old.referer,
+            start=old.start,
+            trusted=old.trusted,
+            replayed_at=now,
+            keep_items=old.keep_items,
+            links_only=old.links_only,
+            skips_cache=is_diverted,
+        )
         if old.hops and not (old.spec.repeatable or is_diverted):
             task.hops, domain = old.hops, self.domain  # the POST itself went through
         else:

@@ -12,7 +12,8 @@ from sites import HANG, Reply, numbered, page, wait_until
 
 from crawler import CrawlError, Request, Spider
 from crawler.config.settings import Sources
-from crawler.model.task import Spec, Task
+from crawler.model.spec import Spec
+from crawler.model.task import Task
 from crawler.scheduler.outcomes import Requeue, classify
 from crawler.scheduler.scheduler import Scheduler
 from crawler.scheduler.scope import Scope
@@ -38,7 +39,7 @@ class Driver:
 
     def fetch(self, *paths):
         for path in paths:
-            task = Task(Spec(f"http://{HOST}{path}"), id=next(self._ids))
+            task = Task(spec=Spec(f"http://{HOST}{path}"), id=next(self._ids))
             while isinstance(decision := self._send(task), Requeue):
                 self.now = max(self.now, decision.due)
 

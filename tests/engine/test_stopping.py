@@ -191,7 +191,7 @@ def test_max_time_cancels_a_call_that_never_returns(project, site, monkeypatch):
         async def parse(self, response):
             await asyncio.Event().wait()
 
-    for module in "engine.engine", "calls.guard":
+    for module in "engine.engine", "engine.calls.guard":
         monkeypatch.setattr(f"crawler.{module}.LONG_CALL", 0.1)
     result = project.run(starting_with(site.url(), base=Hung), job="j", max_time=0.5)
     assert (result.finished, result.stop_reason) == (False, "reached --max-time")

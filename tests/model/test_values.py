@@ -11,14 +11,22 @@ from sites import Reply
 from stored_values import VALUES, Login
 
 from crawler import Request, Spider
-from crawler.model.task import Spec, Task, decode_task, encode
+from crawler.model.encoding import encode
+from crawler.model.spec import Spec
+from crawler.model.task import Task
 from crawler.spider.request import from_spec, to_spec
 
 URL = "http://shop.test/"
 
 
 def through_a_job(**options):
-    return decode_task(encode(Task(to_spec(Request(URL, **options), URL, None, None)))).spec
+    return Task.claimed(
+        "d",
+        1,
+        encode(Task(spec=to_spec(Request(URL, **options), URL, None, None)).stored()),
+        0,
+        False,
+    ).spec
 
 
 @pytest.mark.parametrize("name", VALUES)

@@ -173,7 +173,7 @@ def test_a_failed_export_leaves_the_old_table(shop):
 def test_an_export_killed_before_its_commit_leaves_the_old_table(shop):
     program = """if True:
         import os, pathlib, sys
-        from crawler.export import database
+        from crawler.output.export import database
 
         def connect(*arguments, real=database._connect):
             db = real(*arguments)

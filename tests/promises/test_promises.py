@@ -15,7 +15,7 @@ from stored_values import VALUES
 from surface import surface
 
 from crawler import CrawlError, Render, Spider
-from crawler.model.task import decode_task
+from crawler.model.task import Task
 from crawler.spider.request import from_spec
 from crawler.store.catalog import open_job
 from crawler.store.sql import schema as sqlite_schema
@@ -159,7 +159,9 @@ def test_a_job_of_format_2_keeps_how_its_requests_are_rendered(project, stored):
     status = project.status()
     assert (format_of(stored), status["items"], status["queued"]) == (2, 1, 4)
     assert [one["reason"] for one in project.letters()] == ["terminal"]
-    requests = [from_spec(decode_task(one.data).spec, None) for one in asyncio.run(queued())]
+    requests = [
+        from_spec(Task.claimed("shop.test", *one).spec, None) for one in asyncio.run(queued())
+    ]
     assert {request.url.removeprefix(SHOP): request.render for request in requests} == {
         "/plain": None,
         "/never": False,

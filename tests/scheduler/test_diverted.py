@@ -7,7 +7,9 @@ from project import Walker, paths_of, starting_with
 from sites import HANG, Reply, numbered, page, redirect, wait_until
 
 from crawler import Download, Request
-from crawler.model.task import Hop, Spec, Task
+from crawler.model.spec import Spec
+from crawler.model.stored_request import Hop
+from crawler.model.task import Task
 from crawler.scheduler.diversions import diverted_to
 
 HOME = "http://a.example"
@@ -21,7 +23,7 @@ SPIDER = """
 
 def after(path, *hops, method="GET"):
     hops = tuple(Hop(status, HOME + to, "GET") for status, to in hops)
-    url = diverted_to(Task(Spec(HOME + path, method=method), hops=hops))
+    url = diverted_to(Task(spec=Spec(HOME + path, method=method), hops=hops))
     return url and url.removeprefix(HOME)
 
 

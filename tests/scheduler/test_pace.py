@@ -8,7 +8,7 @@ from pacing import HOST, PATIENT, Crawl, above, at_random, between, quota
 from sites import Reply, numbered, page
 
 from crawler.engine.journal.cpu import CpuMeter
-from crawler.model.task import encode
+from crawler.model.encoding import encode
 from crawler.output.observe.advice import advise
 from crawler.output.observe.status import Status, _domain
 from crawler.scheduler.domain import decode_state

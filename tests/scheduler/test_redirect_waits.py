@@ -8,7 +8,8 @@ import pytest
 from sites import Reply, page, wait_until
 
 from crawler.config.settings import Sources
-from crawler.model.task import Spec, Task
+from crawler.model.spec import Spec
+from crawler.model.task import Task
 from crawler.scheduler.outcomes import Requeue, classify
 from crawler.scheduler.permit import Permit
 from crawler.scheduler.scheduler import Scheduler
@@ -21,7 +22,7 @@ def redirected(wait, status=302, robots=False):
     """A scheduler whose first request has been redirected, the request, and the decision."""
     config = {"robots": robots, "defaults": {"rate": "unlimited", "max_pause": 100}}
     scheduler = Scheduler(Sources(given=config).load(), Scope(None), Mock(), Random(1))
-    tasks = [Task(Spec(f"http://shop.example/{number}"), id=number) for number in (1, 2)]
+    tasks = [Task(spec=Spec(f"http://shop.example/{number}"), id=number) for number in (1, 2)]
     scheduler.load(scheduler.hold("shop.example", {}, NOW), tasks, NOW)
     permit = scheduler.next(NOW)
     assert scheduler.acquire(permit, NOW) == 0

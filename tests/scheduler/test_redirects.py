@@ -1,5 +1,6 @@
 """A redirected request that is tried again."""
 
+import json
 from random import Random
 
 import pytest
@@ -8,7 +9,8 @@ from sites import DROP, Reply, page, redirect
 
 from crawler import Request, Retry
 from crawler.config.settings import Sources
-from crawler.model.task import Spec, Task, decode_task
+from crawler.model.spec import Spec
+from crawler.model.task import Task
 from crawler.scheduler.outcomes import DELIVER, Dead, Kind, Outcome, Requeue
 from crawler.scheduler.permit import Permit
 from crawler.scheduler.scheduler import Scheduler
@@ -105,7 +107,7 @@ class Chain:
         settings = Sources(given={"robots": False, "defaults": {"rate": 100}} | config).load()
         self.scheduler, self.now = Scheduler(settings, Scope(None), self, Random(1)), 1e6
         self.a, self.b = (self.scheduler.hold(f"{n}.example", {}, self.now) for n in "ab")
-        self.task = self.load(Task(Spec(PAGE), id=1, trusted=trusted))
+        self.task = self.load(Task(spec=Spec(PAGE), id=1, trusted=trusted))
 
     def count(self, *_, **__):
         pass
@@ -158,12 +160,12 @@ def test_the_redirects_of_a_retry_do_not_pass_for_a_recovery():
 
 def test_a_page_is_spared_when_only_its_own_redirects_got_through():
     chain = Chain(defaults={"rate": 100, "retry": {"max_attempts": 2}})
-    other = chain.load(Task(Spec("http://a.example/other", priority=1), id=2))
+    other = chain.load(Task(spec=Spec("http://a.example/other", priority=1), id=2))
     chain.answer(other.url, OK)
     for _ in range(2):
         chain.through("http://a.example/app", BROKEN)
     chain.answer(other.url, BROKEN)  # the probe
-    assert (chain.a.state.breaker.state, chain.task.spared, chain.task.url) == ("open", 1, PAGE)
+    assert (chain.a.state.breaker.state, chain.task.refunded, chain.task.url) == ("open", 1, PAGE)
 
 
 def test_a_blocked_hop_starts_over_through_another_identity():
@@ -177,7 +179,7 @@ def test_a_blocked_hop_starts_over_through_another_identity():
 
 def test_an_identity_that_only_the_second_host_refused_still_serves_the_first():
     chain = Chain(proxies=TWO_PROXIES)
-    other = chain.load(Task(Spec("http://a.example/other", priority=1), id=2))
+    other = chain.load(Task(spec=Spec("http://a.example/other", priority=1), id=2))
     chain.answer(other.url, BLOCKED)
     chain.answer(other.url, OK)
     chain.through("http://b.example/1", BLOCKED)
@@ -212,4 +214,5 @@ def test_a_retry_or_a_replay_is_trusted_as_the_request_first_was():
     assert chain.task.trusted
     chain.through("http://b.example/2", Outcome(Kind.TERMINAL, 404))
     assert not chain.task.trusted
-    assert decode_task(Letter(chain.task, "", "terminal", "", 0, {}).replay(0).data).trusted
+    row = Letter(chain.task.stored(), "", "terminal", "", 0, {}).replay(0)
+    assert json.loads(row.data)["trusted"]

@@ -5,7 +5,8 @@ from unittest.mock import Mock
 import pytest
 
 from crawler.config.settings import Sources
-from crawler.model.task import Spec, Task
+from crawler.model.spec import Spec
+from crawler.model.task import Task
 from crawler.scheduler.domain import Domain
 from crawler.scheduler.outcomes import Dead, Kind, Outcome
 from crawler.scheduler.permit import Permit
@@ -32,7 +33,7 @@ def post_through_a_proxy(outcome):
     """The decision on a POST's first attempt, and whether the scheduler still holds the POST."""
     scheduler = new_scheduler(proxies={"urls": ["127.0.0.1:1", "127.0.0.1:2"]})
     domain = scheduler.hold("shop.example", {}, NOW)
-    scheduler.load(domain, [Task(Spec("http://shop.example/", method="POST"), id=1)], NOW)
+    scheduler.load(domain, [Task(spec=Spec("http://shop.example/", method="POST"), id=1)], NOW)
     permit = scheduler.next(NOW)
     assert scheduler.acquire(permit, NOW) == 0
     scheduler.release(permit, outcome, NOW)
@@ -58,7 +59,7 @@ def test_a_released_domain_leaves_nothing_behind_however_long_it_was_to_wait():
 
     def hold_paused(name, seconds):
         domain = scheduler.hold(name, {}, NOW)
-        task = Task(Spec(f"http://{name}/"), id=1, pause_until=NOW + seconds)
+        task = Task(spec=Spec(f"http://{name}/"), id=1, pause_until=NOW + seconds)
         scheduler.load(domain, [task], NOW)
         assert scheduler.next(NOW) == NOW + 60
         return domain

@@ -14,7 +14,8 @@ from sites import Reply, most_in_any, numbered, page, wait_until
 
 from crawler import crawl
 from crawler.config.settings import Sources
-from crawler.model.task import Spec, Task
+from crawler.model.spec import Spec
+from crawler.model.task import Task
 from crawler.scheduler.outcomes import NOT_SENT, Requeue, classify
 from crawler.scheduler.pace import sharing
 from crawler.scheduler.pace.bucket import TIMER_SLACK
@@ -58,7 +59,7 @@ class Job:
         now = self.world.now
         while True:
             if not self.domain.head:
-                task = Task(Spec(f"http://{HOST}/"), id=next(self.ids))
+                task = Task(spec=Spec(f"http://{HOST}/"), id=next(self.ids))
                 self.scheduler.load(self.domain, [task], now)
             if not isinstance(picked := self.scheduler.next(now), Permit):
                 break

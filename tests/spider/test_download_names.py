@@ -9,7 +9,7 @@ from sites import Reply
 from crawler import Download
 from crawler.fetch.download import Downloads
 from crawler.model.file_names import name_in_disposition
-from crawler.model.task import Spec
+from crawler.model.spec import Spec
 
 
 @pytest.mark.parametrize(

@@ -144,7 +144,6 @@ def test_a_page_that_failed_in_the_browser(job, site):
     job.check_that_a_replay_is_whole()
 
 
-@pytest.mark.xfail(strict=True, reason="the replay of an invalid URL wedges the job")
 def test_an_invalid_url_becomes_the_same_letter_again_and_the_job_ends(job):
     job.ask_for({"http://": POST})
     job.run()

@@ -7,7 +7,8 @@ from collections import Counter
 from random import Random
 
 from crawler.config.settings import Sources
-from crawler.model.task import Spec, Task
+from crawler.model.spec import Spec
+from crawler.model.task import Task
 from crawler.scheduler.outcomes import NOT_SENT, Requeue, classify
 from crawler.scheduler.permit import Permit
 from crawler.scheduler.scheduler import Scheduler
@@ -73,7 +74,7 @@ class Crawl:
         while self.now < BEGINNING + seconds and len(self.hits) < requests:
             while len(self.domain.head) < 20:
                 number = next(self.order)
-                self.load(Task(Spec(f"http://{HOST}/{number}"), id=number))
+                self.load(Task(spec=Spec(f"http://{HOST}/{number}"), id=number))
             while isinstance(picked := self.scheduler.next(self.now), Permit):
                 self.send(picked)
             self.scheduler.decisions.clear()

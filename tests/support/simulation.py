@@ -10,7 +10,8 @@ from random import Random
 from pacing import PATIENT, Crawl, above, at_random
 
 from crawler.config.settings import Sources
-from crawler.model.task import Spec, Task
+from crawler.model.spec import Spec
+from crawler.model.task import Task
 from crawler.scheduler.outcomes import Kind, Outcome, Requeue, classify
 from crawler.scheduler.pace.bucket import TIMER_SLACK
 from crawler.scheduler.permit import Permit
@@ -121,7 +122,9 @@ class Simulation:
             self.scheduler.hold(host, {}, self.now)
             for number in range(chance.randint(1, 20)):
                 method = "POST" if chance.random() < 0.1 else "GET"
-                task = Task(Spec(f"http://{host}/{number}", method=method), id=len(self.tasks) + 1)
+                task = Task(
+                    spec=Spec(f"http://{host}/{number}", method=method), id=len(self.tasks) + 1
+                )
                 self.tasks.append(task)
                 self.plan(self.now + chance.choice([0, 0, chance.uniform(0, 30)]), self.load, task)
 

@@ -187,7 +187,7 @@ class Callbacks:
         buffer.add_request(request)
         buffer.note_page(START, Doubt.ALWAYS)  # what it led to last time may not come this time
         self._journal.add(buffer)
-        self._journal.alarm.ring_in(0.005)
+        self._journal.wakeup.within(0.005)
 
     async def on_idle(self) -> bool:
         """True if the spider keeps the run open."""

@@ -12,8 +12,9 @@ from crawler.engine.journal.journal import Journal
 from crawler.engine.options import RunOptions
 from crawler.extensions.changes.records import Doubt, PageRecord, page_id
 from crawler.model import urls
+from crawler.model.encoding import encode
 from crawler.model.keys import request_key
-from crawler.model.task import Task, encode
+from crawler.model.stored_request import StoredRequest
 from crawler.scheduler.retry.attempts import mark_safe_post
 from crawler.scheduler.scope import Scope
 from crawler.spider.items import InvalidItem, encode_item
@@ -146,7 +147,13 @@ class OutputBuffer(Entry):
         spec = to_spec(request, url, session, options.spider)
         if spec.method == "POST":
             mark_safe_post(spec, options.settings)
-        task = Task(spec, depth, call.referer, start is not None, call.trusted)
+        task = StoredRequest(
+            spec=spec,
+            depth=depth,
+            referer=call.referer,
+            start=start is not None,
+            trusted=call.trusted,
+        )
         due = spec.delay and self._journal.now() + spec.delay
         row = Row(options.settings.domain_of(host), spec.priority, due, encode(task))
         self.output.rows.append((key, row))
@@ -163,6 +170,6 @@ class OutputBuffer(Entry):
         # The spider itself asked for it, so it is kept as a dead letter.
         url = request.url[: urls.MAX_LENGTH].encode(errors="replace").decode()
         spec = to_spec(request, url, None, self._options.spider)
-        task = Task(spec, self._call.depth, self._call.referer, invalid=True)
+        task = StoredRequest(spec=spec, depth=self._call.depth, referer=self._call.referer)
         key = f"{start_key or ''}invalid:{url}" if start_key or not request.dont_filter else None
         return self.output.rows.append((key, Row("", 0, 0, encode(task))))

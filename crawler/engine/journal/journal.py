@@ -8,11 +8,12 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
-from crawler.engine.alarm import Alarm
 from crawler.engine.journal.cpu import CpuMeter
 from crawler.engine.journal.entry import Entry, RecentKeys
+from crawler.engine.wakeup import Wakeup
+from crawler.model.encoding import encode
 from crawler.model.masking import mask_text, printable
-from crawler.model.task import Task, encode, storable
+from crawler.model.task import Task
 from crawler.scheduler.domain import Domain
 from crawler.scheduler.outcomes import Kind, Outcome
 from crawler.scheduler.permit import Permit
@@ -57,7 +58,7 @@ class Journal:
         self._seen_at: dict[int, RecentKeys] = {}
         self.skipped = defaultdict[str, RecentKeys](lambda: RecentKeys(10_000))  # URLs, by reason
         self.due = asyncio.Event()  # it is time to commit
-        self.alarm = Alarm(self.due.set)
+        self.wakeup = Wakeup(self.due.set)
         self._store = store
         self._batch = Batch()
         self._waiters: list[asyncio.Future[None]] = []
@@ -135,14 +136,14 @@ class Journal:
             totals.update(entry.counts)
         self._size += len(output.rows) + len(output.items)
         if self._size > _BIG_BATCH:
-            self.alarm.ring()
+            self.wakeup.soon()
 
     def stop(self, reason: str) -> None:
         """End the run early. Other processes learn of it from the job."""
         if not self._has_stopped:
             self._has_stopped = True
             self.save("job", "stopped", printable(mask_text(reason)))
-            self.alarm.ring()
+            self.wakeup.soon()
             self._on_stop()
 
     def count_own(self, counts: Mapping[str, int] | None, key: str | None = None) -> None:
@@ -163,7 +164,7 @@ class Journal:
         # A request that carries a pause must reach its domain's holder before any other.
         priority = _URGENT if task.pause_until else task.spec.priority
         due = due if due > self.now() and not task.pause_until else 0
-        self._batch.requeued.append((task.id, Row(domain, priority, due, encode(storable(task)))))
+        self._batch.requeued.append((task.id, Row(domain, priority, due, encode(task.stored()))))
 
     def mark_maybe_sent(self, task: Task) -> None:
         task.maybe_sent = True
@@ -213,7 +214,7 @@ class Journal:
         """Wait until all that has been noted so far is in the job."""
         self._batch.durable |= durable
         self._waiters.append(waiter := asyncio.get_running_loop().create_future())
-        self.alarm.ring()
+        self.wakeup.soon()
         await waiter
 
     async def commit(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import msgspec
 
 from crawler.engine.journal.journal import Journal
-from crawler.model.task import encode
+from crawler.model.encoding import encode
 from crawler.spider.base import Spider
 from crawler.store.protocol import Namespace
 

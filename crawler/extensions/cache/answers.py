@@ -157,7 +157,6 @@ class Cache:
 def _fits(task: Task) -> bool:
     return (
         task.role.uses_cache
-        and not task.invalid
         and task.spec.save_as is None
         and (task.safe or (task.method == "POST" and task.spec.idempotent is True))
     )

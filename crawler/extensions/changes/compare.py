@@ -17,9 +17,9 @@ from crawler.config.settings import Settings
 from crawler.extensions.changes.lineage import Lineage
 from crawler.extensions.changes.records import page_id
 from crawler.model import urls
+from crawler.model.encoding import encode
 from crawler.model.errors import CrawlError
 from crawler.model.masking import mask_body
-from crawler.model.task import encode
 from crawler.store.catalog import pages
 from crawler.store.history import RunSummary
 from crawler.store.letters import read_letters

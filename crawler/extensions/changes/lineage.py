@@ -20,7 +20,7 @@ from crawler.extensions.changes.records import (
     requested_page,
     was_redirected_temporarily,
 )
-from crawler.model.task import encode
+from crawler.model.encoding import encode
 from crawler.model.urls import Strip
 from crawler.store.letters import Letter
 

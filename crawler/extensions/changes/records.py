@@ -8,8 +8,10 @@ from enum import IntEnum
 
 from msgspec import Struct
 
+from crawler.model.encoding import encode
 from crawler.model.keys import request_key
-from crawler.model.task import Spec, Task, encode
+from crawler.model.spec import Spec
+from crawler.model.stored_request import StoredRequest
 from crawler.model.urls import Strip
 from crawler.scheduler.outcomes import TEMPORARY_REDIRECTS
 
@@ -44,16 +46,15 @@ def requested_page(spec: Spec, strip: Strip) -> str:
     return page_id(strip(spec.url), spec.method, spec.body, spec.session)
 
 
-def final_page(task: Task, strip: Strip) -> str:
-    body = task.spec.body if task.method == task.spec.method else b""
-    return page_id(strip(task.url), task.method, body, task.spec.session)
+def final_page(task: StoredRequest, strip: Strip) -> str:
+    return page_id(strip(task.url), task.method, task.body, task.spec.session)
 
 
-def was_redirected_temporarily(task: Task) -> bool:
+def was_redirected_temporarily(task: StoredRequest) -> bool:
     return any(hop.status in TEMPORARY_REDIRECTS for hop in task.hops)
 
 
-def redirect_record(task: Task, strip: Strip) -> str | None:
+def redirect_record(task: StoredRequest, strip: Strip) -> str | None:
     """A redirect is a page with one link. A temporary one may hide the page that was asked for."""
     doubt = Doubt.ALWAYS if was_redirected_temporarily(task) else Doubt.WITH_TARGET
     requested, final = requested_page(task.spec, strip), final_page(task, strip)

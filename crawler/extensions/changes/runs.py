@@ -11,8 +11,8 @@ import secrets
 
 from crawler.config.settings import Settings
 from crawler.extensions.changes.compare import compare
+from crawler.model.encoding import encode
 from crawler.model.errors import CrawlError, MissedExpectation, UsageError
-from crawler.model.task import encode
 from crawler.output.export.outputs import Output, for_each_output
 from crawler.store.history import RunSummary, read_runs
 from crawler.store.protocol import NamespaceChanges, Store

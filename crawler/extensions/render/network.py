@@ -6,6 +6,8 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
+from msgspec import Struct
+
 from crawler.extensions.render.cookies import CookieSync
 from crawler.extensions.render.http_cache import CALLS, HttpCache
 from crawler.extensions.render.visit import BrowserCookies, RenderFailed, SubRequest
@@ -15,7 +17,8 @@ from crawler.fetch.transport.protocol import RawResponse
 from crawler.model import urls
 from crawler.model.errors import Failure
 from crawler.model.masking import mask_text
-from crawler.model.task import RESOURCE, SAFE_METHODS, Resource, Spec, Task
+from crawler.model.spec import SAFE_METHODS, Spec
+from crawler.model.task import Role, Task
 from crawler.scheduler.outcomes import REDIRECTS
 from crawler.scheduler.proxies.identities import IDENTITY_LOST
 from crawler.scheduler.redirects import next_hop
@@ -34,7 +37,18 @@ _ESSENTIAL = (*CALLS, "script", "preflight")
 # Our client sets these itself.
 _NOT_PASSED_ON = ("cookie", "user-agent", "accept-encoding", "host", "connection", "content-length")
 
+# For the spider, with none of its hooks.
+RESOURCE = Role("a page's own", True, False, False, False, uses_cache=True, is_raw=True)
+
 log = logging.getLogger("crawler")
+
+
+class Resource(Struct):
+    """What a rendered page adds to a request of its own."""
+
+    asked: SubRequest
+    headers: dict[str, str]
+    cookies: dict[str, str]
 
 
 class Gateway:
@@ -124,15 +138,16 @@ class PageNetwork:
             request,
             headers,
             {name: value for name, _, value in pairs},
-            None if self._identity == "direct" else self._identity,
-            is_third_party=not is_same_site(urls.locate(url)[1], self._host),
         )
         # What is in the spec tells the answers in `--cache` apart.
         spec = Spec(url, method=request.method, body=request.body, session=page.spec.session)
         if "authorization" in sent:
             spec.headers = {"Authorization": sent["authorization"]}
         trusted = self.trusted and url not in self._led_to_by_public
-        return Task(spec, page.depth, trusted=trusted, role=RESOURCE, resource=resource)
+        task = Task(spec=spec, depth=page.depth, trusted=trusted, role=RESOURCE, resource=resource)
+        task.proxy = None if self._identity == "direct" else self._identity
+        task.anonymous = not is_same_site(urls.locate(url)[1], self._host)
+        return task
 
     async def _answer(self, task: Task, request: SubRequest) -> Response | None:
         gateway, url = self._gateway, task.url

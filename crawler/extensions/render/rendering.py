@@ -19,7 +19,9 @@ from crawler.engine.parsing import is_large_page
 from crawler.fetch.cookies.jar import Jar, owner_name
 from crawler.fetch.transport.protocol import RawResponse
 from crawler.model import urls
-from crawler.model.task import READ_SITEMAP, RESOURCE, Attempt, Hop, RenderSpec, Task
+from crawler.model.spec import READ_SITEMAP, RenderSpec
+from crawler.model.stored_request import Hop
+from crawler.model.task import Task
 from crawler.scheduler.outcomes import AGAIN, Dead, Decision, Kind, Outcome
 from crawler.scheduler.permit import Permit
 from crawler.scheduler.scheduler import Scheduler
@@ -80,11 +82,7 @@ class Rendering:
     async def wants(self, task: Task, response: Response) -> bool:
         spec, scheduler = task.spec, self._scheduler
         is_page = media_type(response.headers) in HTML_TYPES and not 300 <= response.status < 400
-        if (
-            not (is_page and response.body)
-            or task.role is RESOURCE
-            or spec.callback == READ_SITEMAP
-        ):
+        if not (is_page and response.body) or task.role.is_raw or spec.callback == READ_SITEMAP:
             return False
         if spec.render is not None:
             return bool(spec.render)
@@ -130,7 +128,7 @@ class Rendering:
                     self._journal.count("render:requests", network.requests)
         except BadOptions as mistake:
             now = self._journal.now()
-            task.attempts += (Attempt(now, raw.status, f"render: {mistake}", identity),)
+            task.note_failure(now, raw.status, f"render: {mistake}", identity)
             return Dead("render", f"{mistake}; trying again would not help")
         except RenderFailed as failure:
             if network.is_postponed:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from crawler.fetch.transport.protocol import RawResponse
-from crawler.model.task import RenderSpec
+from crawler.model.spec import RenderSpec
 
 
 class RenderFailed(Exception):

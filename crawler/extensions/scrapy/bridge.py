@@ -34,7 +34,8 @@ from crawler.extensions.scrapy.responses import after_redirects, exception_for, 
 from crawler.model import urls
 from crawler.model.errors import CrawlError, Failure, Retry, Stop, one_line
 from crawler.model.keys import request_key
-from crawler.model.task import Spec, Task
+from crawler.model.spec import Spec
+from crawler.model.task import Task
 from crawler.spider.base import Spider
 from crawler.spider.items import InvalidItem
 from crawler.spider.request import Request, from_spec, link

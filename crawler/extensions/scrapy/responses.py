@@ -11,7 +11,7 @@ from scrapy.http import Headers
 from scrapy.responsetypes import responsetypes
 
 from crawler.model.errors import Failure
-from crawler.model.task import Hop
+from crawler.model.stored_request import Hop
 from crawler.spider.response import Response
 
 _BY_REASON = {

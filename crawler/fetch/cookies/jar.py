@@ -12,7 +12,7 @@ import msgspec
 
 from crawler.fetch.cookies.rfc6265 import Cookie, cookies_for, parse_set_cookie
 from crawler.model import urls
-from crawler.model.task import encode
+from crawler.model.encoding import encode
 from crawler.store.protocol import Namespace
 
 _MAX_COOKIES = 180  # for one owner on one domain

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from crawler.model.task import encode
+from crawler.model.encoding import encode
 from crawler.store.catalog import pages
 from crawler.store.protocol import ItemSource
 

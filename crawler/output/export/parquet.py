@@ -12,7 +12,7 @@ import msgspec
 import pyarrow
 import pyarrow.parquet
 
-from crawler.model.task import encode
+from crawler.model.encoding import encode
 from crawler.output.export.formats import decoded_items
 from crawler.store.catalog import pages
 from crawler.store.protocol import ItemSource

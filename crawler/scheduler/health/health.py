@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from crawler.config.units import format_duration
-from crawler.model.task import PROBE, Attempt, Task
+from crawler.model.stored_request import FailedAttempt
+from crawler.model.task import PROBE, Task
 from crawler.scheduler.domain import DOWN_FOR, Domain, Down
 from crawler.scheduler.health.breaker import RAMP
 from crawler.scheduler.outcomes import AGAIN, Decision, Kind, Listener, Outcome
@@ -16,7 +17,7 @@ from crawler.scheduler.permit import Permit
 from crawler.scheduler.queues import Queues
 from crawler.scheduler.retry.attempts import exhausted, refund
 
-_MAX_SPARED = 3  # or a page that brings its site down would be tried for ever
+_MAX_REFUNDS = 3  # or a page that brings its site down would be tried for ever
 
 
 class Health:
@@ -40,7 +41,7 @@ class Health:
     def good_page(self, domain: Domain) -> Task:
         """A probe for a page that worked lately, a different one each time."""
         domain.good_pages.rotate()
-        return Task(domain.good_pages[0], trusted=domain.state.private, role=PROBE)
+        return Task(spec=domain.good_pages[0], trusted=domain.state.private, role=PROBE)
 
     def record(
         self, permit: Permit, outcome: Outcome, failed: bool, counts: bool, now: float
@@ -73,7 +74,7 @@ class Health:
         """Call a request exhausted, unless the site may be down. None if it awaits a probe."""
         state = domain.state
         served_since = task.failed_at is not None and state.served_sent_at > task.failed_at
-        if served_since or not domain.good_pages or task.spared >= _MAX_SPARED:
+        if served_since or not domain.good_pages or task.refunded >= _MAX_REFUNDS:
             return exhausted(task)
         if state.breaker.state in ("open", "half_open"):
             refund(task, outage=True)
@@ -95,7 +96,7 @@ class Health:
         if is_clean:
             figures.clean_seconds += max(gap, 0.0)
             figures.clean_served += 1
-        if outcome.kind is Kind.OK and task.role.for_spider and task.safe and not task.resource:
+        if outcome.kind is Kind.OK and task.role.for_spider and task.safe and not task.role.is_raw:
             page = task.spec
             if task.hops:
                 page = replace(page, url=task.url, method=task.method, body=b"")
@@ -120,7 +121,7 @@ class Health:
         if breaker.state == "half_open" and down_for >= domain.limits.give_up_after:
             breaker.open(now, domain.limits.breaker, math.inf)
             why = f"The site stayed down for {format_duration(down_for)}; the last probe got: "
-            attempt = Attempt(now, outcome.status, outcome.error, permit.identity.name)
+            attempt = FailedAttempt(now, outcome.status, outcome.error, permit.identity.name)
             down = Down(now, now + DOWN_FOR, why + outcome.words, attempts=(attempt,))
             self.give_up(domain, down)
         else:

@@ -58,7 +58,7 @@ class Bans:
                 continue
             pages = [page for page in domain.good_pages if page.session == check.task.spec.session]
             page, check.sent = (pages or domain.good_pages)[-1], True
-            return check, Task(page, trusted=domain.state.private, role=PROBE), identity
+            return check, Task(spec=page, trusted=domain.state.private, role=PROBE), identity
         return None
 
     def finish_check(self, domain: Domain, check: BanCheck, outcome: Outcome, now: float) -> None:
@@ -83,13 +83,7 @@ class Bans:
     def reroute(self, permit: Permit, now: float) -> None:
         """Give a request one free move, to tell a proxy with no route from an outage."""
         task, name = permit.task, permit.identity.name
-        if (
-            task.rerouted
-            or task.spec.session
-            or task.resource
-            or task.role is PROBE
-            or permit.probe
-        ):
+        if task.rerouted or task.spec.session or task.proxy or task.role is PROBE or permit.probe:
             return
         if self._pool.has_other(permit.domain, (name, *task.refused_by), now):
             task.rerouted = permit.rerouted = True

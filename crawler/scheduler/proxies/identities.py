@@ -33,7 +33,7 @@ class Identity(Struct, eq=False):
 class Pool:
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
-        self.hopeless: str | None = None  # why no proxy will ever work, once that is certain
+        self.fatal_error: str | None = None  # why no proxy will ever work, once that is certain
         self.direct = Identity("direct", worked=True)
         self._known: dict[str, Identity] = {}
         self.sessions: dict[str, str] = {}  # the identity that each is pinned to
@@ -89,7 +89,7 @@ class Pool:
 
     def assign(self, domain: Domain, task: Task, now: float) -> Identity | Decision:
         """The identity for a request, or what becomes of it if there is none."""
-        if task.resource and (own := self._known.get(task.resource.proxy or "")):
+        if task.proxy and (own := self._known.get(task.proxy)):
             is_free = self.free_at(domain, own) <= now
             return own if is_free else Dead(IDENTITY_LOST, f"{own.name} is resting or dead")
         if not domain.route.proxies:
@@ -98,7 +98,7 @@ class Pool:
             chosen = self.choose(domain, task, now)
             if chosen is None and task.failed_elsewhere(domain.name):
                 # It was another host in its chain of redirects that refused them.
-                chosen = self.choose(domain, Task(task.spec), now)
+                chosen = self.choose(domain, Task(spec=task.spec), now)
             return chosen or no_identity_left(task)
         if (free_at := self.free_at(domain, pinned)) <= now:
             return pinned
@@ -185,7 +185,7 @@ class Pool:
             self._listener.announce("proxy", domain.name, text, until)
         elif all(member.faults > 1 for member in members):
             causes = "; ".join(f"{member.name}: {member.last_fault}" for member in members[:5])
-            self.hopeless = f"no proxy works ({causes}). Try them with `crawl proxies check URL`"
+            self.fatal_error = f"no proxy works ({causes}). Try them with `crawl proxies check URL`"
 
 
 def await_session(domain: Domain, task: Task, identity: str, until: float, now: float) -> Decision:

@@ -8,7 +8,9 @@ from crawler.config.models import RetrySettings
 from crawler.config.settings import Settings
 from crawler.config.units import format_duration
 from crawler.model import urls
-from crawler.model.task import Attempt, Spec, Task
+from crawler.model.spec import Spec
+from crawler.model.stored_request import FailedAttempt
+from crawler.model.task import Task
 from crawler.scheduler.outcomes import Dead, Outcome, Requeue, describe
 from crawler.scheduler.retry.backoff import backoff, retry_settings
 
@@ -41,10 +43,10 @@ def charge(
 
 def refund(task: Task, outage: bool) -> None:
     task.used -= 1
-    task.spared += outage
+    task.refunded += outage
 
 
-def gave_up(attempts: tuple[Attempt, ...], count: int, since: float) -> str:
+def gave_up(attempts: tuple[FailedAttempt, ...], count: int, since: float) -> str:
     last = attempts[-1]
     words = describe(last.status, last.error)
     if count == 1:

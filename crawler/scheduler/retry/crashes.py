@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from crawler.model.task import Attempt, Task
+from crawler.model.task import Task
 from crawler.scheduler.outcomes import Dead
 
 ALONE_AFTER = 3  # crashes, after which a request is tried with nothing else in flight
@@ -11,7 +11,7 @@ ALONE_AFTER = 3  # crashes, after which a request is tried with nothing else in 
 def after_crash(task: Task, now: float) -> Dead | None:
     """Why a request that was claimed from the job must not be tried again, if it must not."""
     if task.maybe_sent and not task.repeatable:
-        task.attempts += (Attempt(now, None, "crash: no answer was recorded", "unknown"),)
+        task.note_failure(now, None, "crash: no answer was recorded", "unknown")
         why = f"The crawler stopped while the {task.method} was in flight; it was not resent"
         return Dead("unsafe", why)
     if task.crashes > ALONE_AFTER:

@@ -6,7 +6,9 @@ from random import Random
 
 from crawler.config.units import format_duration
 from crawler.model import urls
-from crawler.model.task import ROBOTS, Attempt, Spec, Task
+from crawler.model.spec import Spec
+from crawler.model.stored_request import FailedAttempt
+from crawler.model.task import ROBOTS, Task
 from crawler.scheduler.domain import DOWN_FOR, Domain, Down, Origin, OriginState
 from crawler.scheduler.outcomes import (
     DISALLOWED,
@@ -56,7 +58,9 @@ class Robots:
         if state.robots is None or now - state.robots_at >= ROBOTS_LIFETIME:
             missed_by = state.failures[-1].identity if state.failures else None
             spec = Spec(f"{origin.name}/robots.txt")
-            return Task(spec, trusted=page.trusted, missed_by=missed_by, role=ROBOTS)
+            task = Task(spec=spec, trusted=page.trusted, missed_by=missed_by, role=ROBOTS)
+            task.anonymous = page.anonymous
+            return task
         return page if allows(origin, url, settings.agent_token) else DISALLOWED
 
     def reserve(self, permit: Permit) -> None:
@@ -80,7 +84,7 @@ class Robots:
     def unanswered(self, domain: Domain, outcome: Outcome) -> None:
         domain.state.silent = not domain.state.answered and outcome.cause == "timeout"
 
-    def finish(self, task: Task, outcome: Outcome, attempt: Attempt, answered: bool) -> None:
+    def finish(self, task: Task, outcome: Outcome, attempt: FailedAttempt, answered: bool) -> None:
         """Take the last answer to a request for robots.txt, wherever its redirects led."""
         name, host = urls.locate(task.spec.url)
         if (domain := self._queues.domains.get(self._queues.settings.domain_of(host))) is None:
@@ -99,7 +103,9 @@ class Robots:
         else:
             self._learn(domain, origin, outcome.body if outcome.kind is Kind.OK else b"", now)
 
-    def failed(self, domain: Domain, origin: Origin, attempt: Attempt, answered: bool) -> None:
+    def failed(
+        self, domain: Domain, origin: Origin, attempt: FailedAttempt, answered: bool
+    ) -> None:
         """Make an origin's pages wait, or give them up."""
         state, limits, now = origin.state, domain.limits, attempt.at
         domain.save_origin(origin.name)

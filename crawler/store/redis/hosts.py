@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from crawler.model.task import encode
+from crawler.model.encoding import encode
 from crawler.scheduler.pace.sharing import LEASE
 from crawler.store.protocol import HostChange, HostView
 from crawler.store.redis.store import explained, key_prefix

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from redis import Redis, exceptions
 
-from crawler.model.task import encode
+from crawler.model.encoding import encode
 from crawler.store.heartbeat import INTERVAL
 from crawler.store.protocol import OF_ONE_RUN, NamespaceChanges
 

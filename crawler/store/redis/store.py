@@ -15,8 +15,8 @@ import msgspec
 from msgspec.structs import replace
 from redis import Redis, exceptions
 
+from crawler.model.encoding import encode
 from crawler.model.errors import CrawlError, UsageError
-from crawler.model.task import encode
 from crawler.store.heartbeat import SILENT_TOO_LONG, SURE_FOR, Heartbeat
 from crawler.store.protocol import (
     PAGE_BYTES,

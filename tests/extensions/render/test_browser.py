@@ -223,7 +223,7 @@ def test_no_frame_sends_a_packet_by_webrtc(project, new_site, browser, hidden_fr
             <script>fetch("/slow").then(() => document.body.innerHTML = "<h1>over</h1>")</script>"""
         )
         setting = f"""
-    from crawler.render import tabs
+    from crawler.extensions.render import tabs
     tabs.MIN_VERSION_FOR_HIDDEN_TABS = {hidden_from}
 """
         project.configure(defaults={"rate": "unlimited"})

@@ -3,7 +3,8 @@
 import pytest
 
 from crawler import Download, Render, Request, Response, Spider
-from crawler.model.task import Task, decode_task, encode
+from crawler.model.encoding import encode
+from crawler.model.task import Task
 from crawler.spider.empty_shell import is_empty_shell
 from crawler.spider.request import from_spec, to_spec
 
@@ -22,7 +23,9 @@ SPIDER = Clicking()
 
 
 def stored(request):
-    return decode_task(encode(Task(to_spec(request, request.url, None, SPIDER)))).spec
+    return Task.claimed(
+        "d", 1, encode(Task(spec=to_spec(request, request.url, None, SPIDER)).stored()), 0, False
+    ).spec
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from crawler.config.models import BrowserSettings
 from crawler.fetch.transport.protocol import RawResponse
-from crawler.model.task import RenderSpec
+from crawler.model.spec import RenderSpec
 
 pytest.importorskip("playwright")
 

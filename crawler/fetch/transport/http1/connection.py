@@ -17,7 +17,7 @@ from crawler.fetch.transport.http1.errors import exchange_fault, invalid
 from crawler.fetch.transport.http1.parser import ResponseParser
 from crawler.fetch.transport.http1.receiver import Receiver
 from crawler.fetch.transport.protocol import Fault, RawRequest, RawResponse
-from crawler.model.task import SAFE_METHODS
+from crawler.model.spec import SAFE_METHODS
 
 _CONTROL = bytes([*range(9), *range(10, 32), 127])
 
