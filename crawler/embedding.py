@@ -19,6 +19,7 @@ from crawler.config.units import parse_duration
 from crawler.engine.crawl import open_crawl
 from crawler.engine.loop import run_on_fastest_loop
 from crawler.engine.options import RunOptions
+from crawler.extensions.needed import needed
 from crawler.extensions.scrapy.signs import (
     class_name,
     is_bridge,
@@ -146,7 +147,7 @@ async def _let_abandoned_crawls_end() -> None:
 
 async def _run(run_options: RunOptions, items: list[Item], keep_job: bool) -> Result:
     warn_once(run_options.settings.unused_proxy_notice)
-    async with open_crawl(run_options) as job:
+    async with open_crawl(run_options, needed) as job:
         ending = await job.run()
         error = await job.conclude(ending)
         status = await read_status(job.store)

@@ -16,6 +16,7 @@ from crawler.cli.terminal import say
 from crawler.config.settings import Sources
 from crawler.engine.crawl import open_crawl
 from crawler.engine.options import RunOptions
+from crawler.extensions.needed import needed
 from crawler.output.export.outputs import open_outputs
 
 # Short waits, so that everything happens within a few seconds.
@@ -50,4 +51,6 @@ async def demo(options: Namespace) -> int:
             f"Crawling a practice shop at {shop}/ through three proxies.\n"
             "It bans one, asks for a pause, goes down, and has a page that never works."
         )
-        return await attend(await stack.enter_async_context(open_crawl(run_options)), options)
+        return await attend(
+            await stack.enter_async_context(open_crawl(run_options, needed)), options
+        )

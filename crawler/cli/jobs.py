@@ -15,7 +15,7 @@ import msgspec
 from crawler.cli.options import chosen_job, from_here, job_flags, sources_of
 from crawler.cli.terminal import confirm, console, print_table, say
 from crawler.config.units import format_size, parse_duration
-from crawler.extensions.changes.runs import Changes
+from crawler.extensions.changes.runs import ChangeLog
 from crawler.model.errors import CrawlError, UsageError, suggestion
 from crawler.model.masking import printable_lines
 from crawler.output.export.names import Placeholders
@@ -24,6 +24,7 @@ from crawler.output.observe import summary
 from crawler.output.observe.report import render_report
 from crawler.output.observe.status import read_status
 from crawler.store.catalog import open_catalog
+from crawler.store.facts import read_facts
 from crawler.store.history import read_runs
 from crawler.store.letters import iso_time
 from crawler.store.protocol import Catalog, ItemSource, Store
@@ -71,7 +72,7 @@ async def changes(options: Namespace) -> None:
             )
         if run.rejected:
             raise CrawlError(f"run {run.run} wrote no changes: {run.rejected}")
-        await _write(outputs, Changes(store, run), await _placeholders(store, run.run))
+        await _write(outputs, ChangeLog(store, run), await _placeholders(store, run.run))
     say(f"Run {run.run}: " + ", ".join(f"{count:,} {name}" for name, count in run.changes.items()))
 
 
@@ -81,7 +82,7 @@ def _outputs(names: list[str], options: Namespace) -> list[Output]:
 
 
 async def _placeholders(store: Store, run: int | None = None) -> Placeholders:
-    return Placeholders.of(store.name, (await store.namespaces("job"))[0], run)
+    return Placeholders.of(store.name, await read_facts(store), run)
 
 
 async def _write(outputs: list[Output], source: ItemSource, values: Placeholders) -> None:

@@ -15,8 +15,10 @@ from crawler.model.masking import mask_text, printable, printable_lines
 from crawler.model.task import NO_DOMAIN
 from crawler.output.observe.summary import plural
 from crawler.scheduler.outcomes import describe
+from crawler.store.batch import Row
+from crawler.store.facts import read_facts
 from crawler.store.letters import REASONS, Letter, decode_letter, read_letters
-from crawler.store.protocol import Row, Store
+from crawler.store.protocol import Store
 
 _AT_ONCE = 500
 
@@ -63,7 +65,7 @@ async def replay_letters(options: Namespace) -> None:
         count += await store.remove_letters(replays)
         is_running, command = (
             await store.processes(),
-            (await store.namespaces("job"))[0].get("command"),
+            (await read_facts(store)).command,
         )
     then = (
         "; the running crawl takes them"

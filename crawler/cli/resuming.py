@@ -20,6 +20,7 @@ from crawler.model.errors import CrawlError, UsageError
 from crawler.model.masking import mask_value, printable
 from crawler.spider.base import Spider
 from crawler.store.catalog import open_catalog, open_job
+from crawler.store.facts import Facts, read_facts
 from crawler.store.protocol import Lost
 
 
@@ -33,9 +34,11 @@ class Invocation(Struct):
     kept_site: SiteFlags | None = None
 
     @property
-    def facts(self) -> dict[str, str]:
-        facts = {"target": json.dumps(self.target), "arguments": json.dumps(self.arguments)}
-        return facts | ({"site": encode(self.site)} if self.site else {})
+    def facts(self) -> Facts:
+        site = encode(self.site) if self.site else None
+        return Facts(
+            target=json.dumps(self.target), arguments=json.dumps(self.arguments), site=site
+        )
 
     def point_out_changes(self) -> None:
         for note in self.site.changes_from(self.kept_site) if self.site and self.kept_site else ():
@@ -94,41 +97,41 @@ async def _read_invocation(
             "give a TARGET: a spider's name, a .py file or a URL. Only a resume, with --job NAME, "
             "needs none"
         )
-    facts = {} if options.job is None or options.fresh else await _facts(options, spider)
+    facts = Facts() if options.job is None or options.fresh else await _facts(options, spider)
     target = _kept_target(options.job, facts) if options.target is None else options.target
-    kept = json.loads(facts["arguments"]) if "arguments" in facts else None
-    kept_site = msgspec.json.decode(facts["site"], type=SiteFlags) if "site" in facts else None
+    kept = json.loads(facts.arguments) if facts.arguments else None
+    kept_site = msgspec.json.decode(facts.site, type=SiteFlags) if facts.site else None
     site = site_flags(options, target, kept_site)
     return Invocation(target, (kept or {}) | given, kept, site, kept_site)
 
 
-async def _facts(options: Namespace, spider: Spider | None) -> dict[str, str]:
+async def _facts(options: Namespace, spider: Spider | None) -> Facts:
     location = sources_of(options, spider).store()
     if options.target is None:
         async with open_job(location, options.job) as store:
-            return (await store.namespaces("job"))[0]
+            return await read_facts(store)
     async with open_catalog(location) as catalog:
         if options.job not in await catalog.names():
-            return {}
+            return Facts()
         try:
             store = await catalog.open(options.job)
         except Lost:
             raise
         except CrawlError:  # the run creates a job that is empty, and reports any other fault
-            return {}
+            return Facts()
         try:
-            return (await store.namespaces("job"))[0]
+            return await read_facts(store)
         finally:
             await store.close()
 
 
-def _kept_target(job: str, facts: dict[str, str]) -> str:
-    if "target" not in facts:
+def _kept_target(job: str, facts: Facts) -> str:
+    if facts.target is None:
         raise UsageError(
-            f'job "{job}" has kept no TARGET; name its spider "{facts.get("spider")}" this once, '
+            f'job "{job}" has kept no TARGET; name its spider "{facts.spider}" this once, '
             "with its -a arguments"
         )
-    target: str = json.loads(facts["target"])
+    target: str = json.loads(facts.target)
     # Whoever can write to a store must not be able to choose any file of this machine to be run.
     if "://" not in target and not Path(target).resolve().is_relative_to(Path.cwd().resolve()):
         raise UsageError(f'job "{job}" ran {target}, outside this folder; give that as TARGET')

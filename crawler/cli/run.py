@@ -22,8 +22,9 @@ from crawler.cli.workers import Supervisor, obey_supervisor
 from crawler.config.environment import warn_once
 from crawler.config.units import format_duration
 from crawler.engine.crawl import Crawl, open_crawl
-from crawler.engine.engine import Ending
+from crawler.engine.extension import Ending
 from crawler.engine.options import RunOptions
+from crawler.extensions.needed import needed
 from crawler.model.errors import CrawlError, UsageError
 from crawler.model.extras import need_extra
 from crawler.output.export.outputs import Stdout, open_outputs
@@ -53,7 +54,7 @@ async def run(options: Namespace) -> int:
     )
     run_options.max_items, run_options.max_time = options.max_items, options.max_time
     run_options.worker, run_options.facts = options.worker, invocation.facts
-    run_options.facts |= {"workers": str(options.workers or 1), "cores": str(usable_cores())}
+    run_options.facts.workers, run_options.facts.cores = options.workers or 1, usable_cores()
     config = run_options.settings.config
     run_options.outputs = open_outputs(options.output, config.store, config.csv_formula_guard)
     if not options.worker:
@@ -61,7 +62,7 @@ async def run(options: Namespace) -> int:
         run_options.changes = open_outputs(options.changes, config.store, config.csv_formula_guard)
         run_options.command = functools.partial(resume_command, options)
     apply_project(run_options)
-    async with open_crawl(run_options) as crawl:
+    async with open_crawl(run_options, needed) as crawl:
         if options.worker:
             with stopping_on_signals(crawl, crawl.stop, "") as stop:
                 obey_supervisor(stop, may_outlive=is_redis(config.store))

@@ -26,6 +26,7 @@ from crawler.config.environment import warn_once
 from crawler.engine.crawl import open_crawl
 from crawler.engine.loop import run_on_fastest_loop
 from crawler.engine.options import RunOptions
+from crawler.extensions.needed import needed
 from crawler.extensions.scrapy.signs import is_bridge
 from crawler.model.errors import CrawlError, Failure, one_line
 from crawler.spider.base import Spider
@@ -68,7 +69,7 @@ class _Host(Spider):
         async def run() -> None:
             self.running = asyncio.current_task()
             warn_once(run_options.settings.unused_proxy_notice)
-            async with open_crawl(run_options) as crawl:
+            async with open_crawl(run_options, needed) as crawl:
                 await crawl.run()
 
         try:

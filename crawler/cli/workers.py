@@ -21,8 +21,9 @@ from crawler.cli.main import INTERRUPTED
 from crawler.cli.options import run_arguments
 from crawler.cli.terminal import log
 from crawler.engine.crawl import Crawl
-from crawler.engine.engine import Ending
+from crawler.engine.extension import Ending
 from crawler.model.errors import CrawlError, UsageError
+from crawler.store.facts import Facts, is_finished, note_facts, read_facts
 from crawler.store.protocol import Lost
 
 _MOST_RESTARTS = 10  # of one worker, each after a short life
@@ -54,8 +55,7 @@ class Supervisor:
 
     async def run(self) -> Ending:
         store, limit = self._crawl.store, self._crawl.options.max_pages
-        with self._crawl.open_cache():  # workers that all created it would find it locked
-            await store.expect_workers(self._options.workers)
+        await store.expect_workers(self._options.workers)
         workers = asyncio.create_task(self._run_all(limit))
         async with self._crawl.sparing_other_outputs():
             try:
@@ -72,12 +72,11 @@ class Supervisor:
                 "a worker failed; its error is above"
             )
         await store.expect_workers(0)  # the last to die has had no successor
-        (facts,) = await store.namespaces("job")
-        is_done = "started" in facts and not (await store.counts()).get("queued")
+        is_done, facts = await is_finished(store), await read_facts(store)
         # With no limit a worker ends only on an empty queue. What is replayed after that can wait.
-        is_done |= not (limit or facts.get("stopped") or was_stopped)
+        is_done |= not (limit or facts.stopped or was_stopped)
         ending: Ending = "finished" if is_done and 0 in codes else "max_pages"
-        if ending == "max_pages" and facts.get("stopped") and not was_stopped:
+        if ending == "max_pages" and facts.stopped and not was_stopped:
             ending = "stopped"
         if ending == "max_pages" and (was_stopped or not limit):
             ending = "interrupted"
@@ -87,7 +86,7 @@ class Supervisor:
     async def _pass_on_limits(self) -> None:
         with contextlib.suppress(Lost):
             if reason := await self._crawl.early_stop.reason():
-                await self._crawl.store.note("stopped", reason)
+                await note_facts(self._crawl.store, Facts(stopped=reason))
 
     async def _export(self) -> None:
         for output in self._crawl.options.outputs:

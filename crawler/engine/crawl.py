@@ -10,11 +10,13 @@ import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from crawler.engine.early_stop import EarlyStop
-from crawler.engine.engine import Ending, Engine
+from crawler.engine.engine import Engine
+from crawler.engine.extension import Ending, Extensions, Needed
 from crawler.engine.journal.state import SpiderState
 from crawler.engine.options import RunOptions
-from crawler.extensions.cache.answers import Cache
 from crawler.model.errors import CrawlError, UsageError
 from crawler.output.export.names import Placeholders, note_run_date
 from crawler.output.export.outputs import Output, OutputError, for_each_output, prepare_outputs
@@ -23,7 +25,8 @@ from crawler.output.observe.status import read_status
 from crawler.spider.base import spider_name
 from crawler.spider.checking import check_spider
 from crawler.store.catalog import checked_name, is_redis, new_name, open_catalog
-from crawler.store.protocol import Catalog, HostTable, Lost, Namespace, Store
+from crawler.store.facts import Facts, note_facts, read_facts
+from crawler.store.protocol import Catalog, HostTable, Lost, Store
 
 _REJOIN_EVERY = 0.5
 
@@ -36,7 +39,8 @@ class Crawl:
         options: RunOptions,
         store: Store,
         hosts: HostTable,
-        facts: Namespace,
+        facts: Facts,
+        extensions: Extensions,
         is_new: bool,
         items: int,
     ) -> None:
@@ -44,7 +48,7 @@ class Crawl:
         self.store = store
         self.is_new = is_new
         self.early_stop = EarlyStop(options, store, items)
-        self._hosts, self._facts = hosts, facts
+        self._hosts, self._facts, self._extensions = hosts, facts, extensions
         self._engine: Engine | None = None
         self._stopped = False
 
@@ -62,18 +66,10 @@ class Crawl:
         return next(map(str, calls.values()), None)
 
     async def run(self) -> Ending:
-        with self.open_cache() as cache:
-            async with self.sparing_other_outputs():
-                ending = await self._work(cache)
+        async with self.sparing_other_outputs():
+            ending = await self._work()
         await self.finish_outputs(ending)
         return ending
-
-    def open_cache(self) -> contextlib.AbstractContextManager[Cache | None]:
-        if not self.options.cache:
-            return contextlib.nullcontext()
-        location = self.options.settings.config.store
-        folder = Path(".crawl" if is_redis(location) else location).expanduser()
-        return contextlib.closing(Cache(folder, self.options.logins))
 
     @contextlib.asynccontextmanager
     async def sparing_other_outputs(self) -> AsyncIterator[None]:
@@ -101,27 +97,29 @@ class Crawl:
             await for_each_output(outputs, lambda output: output.finish_if_new(self.store))
 
     async def conclude(self, ending: Ending) -> CrawlError | None:
-        """Say what was wrong with a run whose outputs are written. One that repeats is ended."""
+        """Say what was wrong with a run whose outputs are written."""
         if ending == "interrupted":
             return None
         store, config = self.store, self.options.settings.config
-        status = await read_status(store, 0)
-        error = await verdict(store, status, config.expect)
-        if "run" not in self._facts or (ending != "finished" and status.processes):
-            return error  # the last process to leave ends the run
-        if self._facts.get("over") == self._facts["run"]:
-            return error  # this was a replay, whose items the next run reports
-        from crawler.extensions.changes.runs import end_run
+        error = await verdict(store, await read_status(store, 0), config.expect)
+        for extension in self._extensions:
+            error = await extension.conclude(store, ending, error)
+        return error
 
-        return await end_run(store, self.options.settings, self.options.changes, error)
-
-    async def _work(self, cache: Cache | None) -> Ending:
+    async def _work(self) -> Ending:
         options, store = self.options, self.store
         state = SpiderState(options.spider, (await store.namespaces("state"))[0])
         is_first, pages = True, 0
         while not self._stopped:
             engine = self._engine = Engine(
-                options, store, self._hosts, self._facts, state, cache, pages, self.early_stop
+                options,
+                store,
+                self._hosts,
+                self._facts,
+                state,
+                self._extensions,
+                pages,
+                self.early_stop,
             )
             try:
                 return await engine.run(is_first)
@@ -148,14 +146,14 @@ class Crawl:
 
 
 @contextlib.asynccontextmanager
-async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
+async def open_crawl(options: RunOptions, needed: Needed) -> AsyncIterator[Crawl]:
     """Create the run's job, or open it to be resumed."""
     _check(options)
+    extensions = Extensions(options, needed)
     spider = options.spider.name or spider_name(type(options.spider))
     name = checked_name(options.job) if options.job is not None else new_name(spider)
     location = options.scratch or options.settings.config.store
-    new_facts = {"spider": spider, "id": secrets.token_hex(6), "created": str(time.time())}
-    new_facts |= options.facts
+    new_facts = replace(options.facts, spider=spider, id=secrets.token_hex(6), created=time.time())
     async with contextlib.AsyncExitStack() as stack:
         # Before the job is touched, with today's date. Only the job knows the date of a resume.
         expected = Placeholders.of(name, new_facts)
@@ -165,49 +163,41 @@ async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
         catalog = await stack.enter_async_context(open_catalog(location, options.worker))
         if options.fresh:
             await catalog.remove(name)
-        store = await catalog.open(name, new_facts)
+        store = await catalog.open(name, new_facts.stored())
         stack.push_async_callback(store.close)
-        totals = await store.counts()  # first, as another process may be starting too
-        (facts,) = await store.namespaces("job")
-        if facts["spider"] != spider:
-            raise UsageError(
-                f'job "{name}" belongs to the spider "{facts["spider"]}", not to "{spider}"; '
-                "name another job, or start it over with --fresh"
-            )
-        if "plain_ids" not in facts:
-            # Sinks know the items from version 0.1 by ids without a digest.
-            facts["plain_ids"] = str(totals.get("items", 0))
-            await store.note("plain_ids", facts["plain_ids"])
-        is_new = facts["id"] == new_facts["id"]
-        if not options.worker:
-            await _take_up(store, facts, options)
-        if options.again:
-            from crawler.extensions.changes.runs import begin_run
-
-            is_new |= await begin_run(store, options.settings)
-            (facts,) = await store.namespaces("job")
-        elif "run" in facts:
-            await store.runs.enter(0, [])
-            (facts,) = await store.namespaces("job")
+        found = await _take_up(store, spider, options)
+        await extensions.open(store, found)
+        facts = await read_facts(store)
+        is_new = facts.id == new_facts.id or (facts.run or 1) > (found.run or 1)
         await note_run_date(store, facts, options.settings.config.changes.keep)
         if (placeholders := Placeholders.of(name, facts)) != expected:
             prepare_outputs(options.outputs, options.changes, placeholders)
         if options.command:
-            await store.note("command", options.command(name))
+            await note_facts(store, Facts(command=options.command(name)))
         hosts = (await _shared_catalog(options, stack) or catalog).host_table(name)
         stack.push_async_callback(hosts.close)
-        yield Crawl(options, store, hosts, facts, is_new, (await store.counts()).get("items", 0))
+        items = (await store.counts()).get("items", 0)
+        yield Crawl(options, store, hosts, facts, extensions, is_new, items)
 
 
-async def _take_up(store: Store, facts: Namespace, options: RunOptions) -> None:
+async def _take_up(store: Store, spider: str, options: RunOptions) -> Facts:
     """Have the job keep this run's facts, and lift the stop that ended the run before it."""
-    for name, value in options.facts.items():
-        if facts.get(name) != value:
-            await store.note(name, value)
-    # Under --again a stopped run is not resumed. If it was cut off, it is still to be compared.
-    is_final = options.again and "run" in facts
-    if facts.get("stopped") and not is_final and not (store.shared and await store.processes()):
-        await store.note("stopped", "")
+    totals = await store.counts()  # first, as another process may be starting too
+    facts = await read_facts(store)
+    if facts.spider != spider:
+        raise UsageError(
+            f'job "{store.name}" belongs to the spider "{facts.spider}", not to "{spider}"; '
+            "name another job, or start it over with --fresh"
+        )
+    if facts.plain_ids is None:
+        await note_facts(store, Facts(plain_ids=totals.get("items", 0)))
+    if not options.worker:
+        await note_facts(store, options.facts)
+        # Under --again a stopped run is not resumed. If it was cut off, it is still to be compared.
+        is_final = options.again and facts.run
+        if facts.stopped and not is_final and not (store.shared and await store.processes()):
+            await note_facts(store, Facts(stopped=""))
+    return facts
 
 
 async def _shared_catalog(options: RunOptions, stack: contextlib.AsyncExitStack) -> Catalog | None:
@@ -222,16 +212,10 @@ async def _shared_catalog(options: RunOptions, stack: contextlib.AsyncExitStack)
 def _check(options: RunOptions) -> None:
     check_spider(options.spider)
     config = options.settings.config
-    if options.again and (options.job is None or not config.keep_items):
-        raise UsageError(
-            "--again compares the runs of one job, so it needs --job NAME and `keep_items`"
-        )
     if options.max_items is not None and options.max_items < 1:
         raise UsageError("--max-items must be 1 or more")
     if options.max_time is not None and options.max_time <= 0:
         raise UsageError("--max-time must be above 0")
-    if options.changes and not options.again:
-        raise UsageError("--changes needs --again, which makes the runs that are compared")
     if not config.keep_items and (
         options.outputs or config.expect.fields or not options.spider.sinks
     ):

@@ -9,7 +9,8 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from crawler.engine.calls.guard import Guard
-from crawler.engine.decisions import Decisions, needs_errback
+from crawler.engine.completions import Completions, needs_errback
+from crawler.engine.extension import Extensions
 from crawler.engine.journal.journal import COMMIT_EVERY, Journal
 from crawler.engine.options import RunOptions
 from crawler.engine.page_limits import OVER_THE_LIMIT
@@ -19,7 +20,7 @@ from crawler.model import urls
 from crawler.model.errors import CrawlError, Failure
 from crawler.model.task import Task
 from crawler.scheduler.domain import Domain
-from crawler.scheduler.outcomes import NOT_SENT, Dead, Decision, Requeue, Skip
+from crawler.scheduler.outcomes import NOT_SENT, Dead, Decision, Requeue
 from crawler.scheduler.permit import Permit
 from crawler.scheduler.retry.attempts import mark_safe_post
 from crawler.scheduler.retry.crashes import ALONE_AFTER, after_crash
@@ -31,8 +32,6 @@ from crawler.store.protocol import Store
 
 # In one pass of the loop. A thousand handshakes at once would stall it for seconds.
 _MAX_STARTS = 64
-# Answers that wait for long hold back their links, and meanwhile their sites hang up on us.
-_MAX_AWAITING_CPU = 128
 
 
 class Dispatcher:
@@ -45,7 +44,8 @@ class Dispatcher:
         journal: Journal,
         guard: Guard,
         worker: Worker,
-        decisions: Decisions,
+        completions: Completions,
+        extensions: Extensions,
         wakeup: Wakeup,
         is_held_back: Callable[[], bool],
         on_end: Callable[[asyncio.Task[None]], None],
@@ -54,10 +54,11 @@ class Dispatcher:
         self.busy: dict[asyncio.Task[None], Task] = {}
         self._options, self._store, self._scope = options, store, scope
         self._scheduler, self._journal, self._guard = scheduler, journal, guard
-        self._worker, self._decisions, self._wakeup = worker, decisions, wakeup
+        self._worker, self._completions, self._wakeup = worker, completions, wakeup
+        self._extensions = extensions
         self._is_held_back, self._on_end = is_held_back, on_end
         self._loop = asyncio.get_running_loop()
-        self._cached: deque[Task] = deque()
+        self._answered: deque[Task] = deque()  # by an extension
         self._for_errbacks: deque[tuple[Task, Decision]] = deque()
         self._suspect: tuple[Task, Permit | None] | None = None  # waits to be tried alone
         self._alone = self._closed = False
@@ -70,17 +71,17 @@ class Dispatcher:
     @property
     def backlog(self) -> int:
         """Requests that need no permit, and wait for the spider."""
-        return len(self._cached) + len(self._for_errbacks)
+        return len(self._answered) + len(self._for_errbacks)
 
     def set_open(self, is_open: bool) -> None:
         self.is_open = is_open
 
     def load(self, domain: Domain, claimed: list[Task], is_full: bool) -> None:
-        """Take requests from the job. Those that no crash has ended go to the cache or the site."""
+        """Take requests from the job. Those that no crash has ended go on to be answered."""
         now, to_send = self._store.now(), []
         for task in claimed:
-            if task.spec.render:
-                self._worker.rendering.require_browser()
+            if task.spec.needs_extension:
+                self._extensions.load(task.spec)
             if task.is_invalid:
                 self._take_decision(task, Dead("terminal", "It is not an http or https URL"))
             elif task.spec.shapes and (why := task.spec.why_not_restored()):
@@ -89,10 +90,10 @@ class Dispatcher:
                 self._take_decision(task, dead)
             elif is_full and not task.keep_items:
                 self._take_decision(task, OVER_THE_LIMIT)
-            elif self._scope.leaves_out(task):
-                self._take_decision(task, Skip("pattern", "--allow or --deny leaves it out"))
-            elif self._options.cache and self._worker.is_cached(task):
-                self._cached.append(task)
+            elif left_out := self._scope.leaves_out(task):
+                self._take_decision(task, left_out)
+            elif self._extensions and self._worker.has_answer(task):
+                self._answered.append(task)
             else:
                 to_send.append(task)
         self._scheduler.load(domain, to_send, now)
@@ -114,15 +115,19 @@ class Dispatcher:
                 trusted=call.trusted,
                 role=call.role,
             )
-            return await self.fetch_task(task)
+            return await self._fetch(task)
 
     async def fetch_task(self, task: Task) -> Response:
         """Make a transient request, and wait for its answer."""
-        if task.spec.render:
-            self._worker.rendering.require_browser()
+        with self._guard.fetching():
+            return await self._fetch(task)
+
+    async def _fetch(self, task: Task) -> Response:
+        if task.spec.needs_extension:
+            self._extensions.load(task.spec)
         reply: asyncio.Future[Response] = self._loop.create_future()
         task.reply = reply
-        if self._worker.is_cached(task):
+        if self._worker.has_answer(task):
             self._start(task, self._worker.work(task, None))
         else:
             await asyncio.sleep(task.spec.delay)
@@ -131,7 +136,7 @@ class Dispatcher:
         return await reply
 
     def dispatch(self) -> None:
-        """Start all that may start now. The wakeup calls this whenever something has changed."""
+        """Start all that may start now. It is woken whenever something has changed."""
         scheduler = self._scheduler
         if self._closed:
             return
@@ -153,9 +158,9 @@ class Dispatcher:
         while waiting and (self._closed or len(self.busy) < self.capacity):
             task, decision = waiting.popleft()
             if self._closed:
-                self._decisions.give_back(task)
+                self._completions.give_back(task)
             else:
-                self._start(task, self._decisions.carry_out(task, decision))
+                self._start(task, self._completions.carry_out(task, decision))
 
     async def close(self) -> None:
         """Stop all workers, and give their requests back to the job."""
@@ -165,14 +170,14 @@ class Dispatcher:
             self._guard.cancel(running)
         if self.busy:
             await asyncio.wait(self.busy)
-        for task in (*self._cached, *(self._suspect[:1] if self._suspect else ())):
-            self._decisions.give_back(task)
+        for task in (*self._answered, *(self._suspect[:1] if self._suspect else ())):
+            self._completions.give_back(task)
 
     def _take_decision(self, task: Task, decision: Decision) -> None:
         if needs_errback(task, decision):
             self._for_errbacks.append((task, decision))
         else:
-            self._decisions.record(task, decision)
+            self._completions.record(task, decision)
 
     def _start_workers(self) -> float:
         """Says when to look again."""
@@ -183,10 +188,10 @@ class Dispatcher:
         elif self._suspect and (permit := self._suspect[1]) and self._guard.fetches:
             self._suspect = None  # an inline fetch may need its slot, so it comes back later
             scheduler.release(permit, NOT_SENT, now)
-            self._decisions.record(permit.task, Requeue(now + 1))
+            self._completions.record(permit.task, Requeue(now + 1))
         room = self._room()
-        while self._cached and room > 0:
-            room = self._start_or_isolate(self._cached.popleft(), None, room)
+        while self._answered and room > 0:
+            room = self._start_or_isolate(self._answered.popleft(), None, room)
         for _ in range(_MAX_STARTS):
             if not isinstance(picked := scheduler.next(now, transient_only=room <= 0), Permit):
                 return picked
@@ -206,10 +211,9 @@ class Dispatcher:
         """How many more of the job's requests may start."""
         if not self.is_open or self._suspect or self._alone or self._is_held_back():
             return 0
-        worker = self._worker
-        if worker.memory.is_crowded or worker.rendering.is_behind:
-            return 0
-        if worker.awaiting_cpu > _MAX_AWAITING_CPU:
+        if self._worker.is_behind or (
+            self._extensions and any(one.is_behind() for one in self._extensions)
+        ):
             return 0
         most, max_pages = self.capacity, self._options.max_pages
         if max_pages is not None:
@@ -225,7 +229,7 @@ class Dispatcher:
         task, scheduler, commit = self.busy.pop(running), self._scheduler, self._journal.wakeup
         if running.cancelled() or running.exception():
             self._on_end(running)
-            self._decisions.give_back(task)
+            self._completions.give_back(task)
         self._wakeup.soon()
         if task.crashes >= ALONE_AFTER:
             self._alone = False

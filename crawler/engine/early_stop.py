@@ -8,6 +8,7 @@ import time
 
 from crawler.engine.journal.journal import MAX_ITEMS
 from crawler.engine.options import RunOptions
+from crawler.store.facts import read_facts
 from crawler.store.protocol import Store
 
 MAX_TIME = "reached --max-time"
@@ -28,7 +29,7 @@ class EarlyStop:
     async def reason(self) -> str | None:
         """Why the run is to stop now, if it is."""
         store, enough = self._store, self._enough_items
-        if reason := (await store.namespaces("job"))[0].get("stopped"):
+        if reason := (await read_facts(store)).stopped:
             return reason
         if enough and (await store.counts()).get("items", 0) >= enough:
             return MAX_ITEMS

@@ -9,51 +9,43 @@ import secrets
 import socket
 from collections.abc import Container, Coroutine
 from random import Random
-from typing import Any, Literal
+from typing import Any
 
 from crawler.config import reloading
 from crawler.config.settings import Settings
 from crawler.engine.calls.callbacks import Callbacks
 from crawler.engine.calls.counters import Counters
 from crawler.engine.calls.guard import LONG_CALL, Guard
-from crawler.engine.calls.output import OutputBuffer
-from crawler.engine.decisions import Decisions
+from crawler.engine.calls.output import Output
+from crawler.engine.completions import Completions
 from crawler.engine.dispatcher import Dispatcher
+from crawler.engine.diversions import Diversions
 from crawler.engine.early_stop import EarlyStop
 from crawler.engine.exporters import Exporter, OutputExporter, SinkExporter
+from crawler.engine.extension import Ending, Extensions
 from crawler.engine.frontier import Frontier
+from crawler.engine.hints import Hints
 from crawler.engine.host_sync import HostSync
-from crawler.engine.journal.journal import Journal
+from crawler.engine.journal.journal import COMMIT_EVERY, Journal
 from crawler.engine.journal.state import SpiderState
 from crawler.engine.leases import Leases
 from crawler.engine.options import RunOptions
+from crawler.engine.services import Services
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.worker import Worker
-from crawler.extensions.cache.answers import Cache
-from crawler.extensions.changes.records import START
-from crawler.extensions.render.rendering import Rendering
 from crawler.fetch.cookies.jar import Jar
 from crawler.fetch.fetcher import Fetcher
+from crawler.fetch.outgoing import Outgoing
 from crawler.model.errors import CrawlError, UsageError
 from crawler.model.task import Task
 from crawler.scheduler.scheduler import Scheduler
 from crawler.spider.base import overrides
-from crawler.spider.response import Response
-from crawler.store.protocol import (
-    OWN_COUNTER,
-    HostTable,
-    Lost,
-    Namespace,
-    NamespaceChanges,
-    Store,
-    Work,
-    domain_namespace,
-)
-
-Ending = Literal["finished", "max_pages", "stopped", "interrupted"]
+from crawler.store.batch import OWN_COUNTER, NamespaceChanges
+from crawler.store.facts import Facts, is_finished, read_facts
+from crawler.store.protocol import HostTable, Lost, Store, Work, domain_namespace
 
 _INLINE_GRACE = 3.0  # for callbacks that wait on a domain which is paused
-_START_OUTPUTS_A_COMMIT = 2000
+_ASK_AGAIN = 1.0  # an extension that has more to come, and has queued none of it
 
 
 class Engine:
@@ -62,15 +54,17 @@ class Engine:
         options: RunOptions,
         store: Store,
         hosts: HostTable,
-        facts: Namespace,
+        facts: Facts,
         state: SpiderState,
-        cache: Cache | None,
+        extensions: Extensions,
         pages: int,
         early_stop: EarlyStop,
     ) -> None:
         spider, loop = options.spider, asyncio.get_running_loop()
         self.has_started = False
         self._options, self._store, self._state = options, store, state
+        self._extensions = extensions
+        self._queue_emptied = asyncio.Event()
         self._ending: asyncio.Future[Ending] = loop.create_future()
         self._interruption: asyncio.Future[None] = loop.create_future()
         self._failure: asyncio.Future[BaseException] = loop.create_future()
@@ -78,22 +72,23 @@ class Engine:
 
         process = self._process = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(4)}"
         on_stop = functools.partial(self.stop, "stopped")
-        journal = self.journal = Journal(store, facts, pages, options.max_items, on_stop)
+        journal = self.journal = Journal(store, facts.created, pages, options.max_items, on_stop)
         self._early_stop, self._counters = early_stop, Counters(journal.count_own)
         guard = self.guard = Guard(self._counters)
         wakeup = self._wakeup = Wakeup(self._dispatch)
-        scope = options.scope
+        scope = extensions.scope
         scheduler = self._scheduler = Scheduler(options.settings, scope, journal, Random(), process)
         self._host_sync = HostSync(hosts, process, scheduler, store.now, wakeup)
-        new_buffer = functools.partial(OutputBuffer, options, scope, journal)
-        callbacks = self._callbacks = Callbacks(spider, guard, journal, new_buffer)
-        decisions = Decisions(options, scheduler, journal, callbacks)
-        leases = Leases(scheduler, journal, store.shared)
+        new_output = functools.partial(Output, options, scope, journal, extensions)
+        callbacks = self._callbacks = Callbacks(spider, guard, journal, new_output)
+        hints, self._diversions = (
+            Hints(scope, scheduler, journal, guard),
+            Diversions(store, journal),
+        )
+        leases = Leases(scheduler, journal, store.shared, facts.created if facts.run else 0)
         jar = Jar(lambda names: store.namespaces(*names), journal.save)
         wants_body = spider._wants_body if overrides(spider, "_wants_body") else None
-        fetcher = Fetcher(
-            options.settings.config.concurrency, jar, store.now, wants_body, options.logins
-        )
+        fetcher = Fetcher(jar, store.now, wants_body, self._prepare)
         exporters: list[Exporter] = [
             OutputExporter(store, wakeup, output) for output in options.outputs if output.streams
         ]
@@ -101,21 +96,19 @@ class Engine:
             exporters.append(SinkExporter(store, wakeup, options, journal, callbacks, facts))
         self._exporters = exporters
         # fmt: off
-        self._rendering = Rendering(process, scope, scheduler, journal, guard, callbacks, jar,
-                                    self._fetch_for_page)
-        self._worker = Worker(options, store, scheduler, journal, leases, fetcher, cache, guard,
-                              callbacks, decisions, self._rendering, wakeup)
+        completions = Completions(spider, scheduler, journal, callbacks, extensions,
+                                  self._diversions, hints)
+        self._worker = Worker(spider, store, scheduler, journal, leases, fetcher, guard, callbacks,
+                              completions, extensions, hints, wakeup)
         self._dispatcher = Dispatcher(options, store, scope, scheduler, journal, guard,
-                                      self._worker, decisions, wakeup,
+                                      self._worker, completions, extensions, wakeup,
                                       lambda: any(one.behind for one in exporters), self._check)
         self._frontier = Frontier(store, scheduler, journal, leases, self._dispatcher, jar,
                                   self._save_state, self._after_round)
+        extensions.start(Services(process, store, scope, scheduler, jar, fetcher, journal,
+                                  callbacks, self._dispatcher))
         # fmt: on
-        self._idling: asyncio.Task[None] | None = None
-        spider._fetch, spider._enqueue = self._dispatcher.fetch, callbacks.enqueue
-        spider._stop, spider._has_seen = journal.stop, journal.has_seen
-        # Under --max-depth a known link is queued again if it is a shorter way.
-        spider._is_recent = journal.seen.__contains__ if options.max_depth is None else None
+        spider._fetch, spider._run_settings = self._dispatcher.fetch, lambda: options.settings
 
     def stop(self, ending: Ending = "interrupted") -> None:
         if ending == "interrupted" and not self._interruption.done():
@@ -142,6 +135,10 @@ class Engine:
         now, domains = self._store.now(), self._scheduler.domains
         return {domain_namespace(name): domain.changes(now) for name, domain in domains.items()}
 
+    @property
+    def _has_reached_max_pages(self) -> bool:
+        return self._options.max_pages is not None and self.journal.pages >= self._options.max_pages
+
     async def _crawl(self, is_first: bool) -> Ending:
         own = [name for name in await self._store.counts() if name.startswith(OWN_COUNTER)]
         self._counters.restore(name.removeprefix(OWN_COUNTER) for name in own)
@@ -154,13 +151,16 @@ class Engine:
             reloading.watch(self._options.sources, self._options.settings, self._reconfigure)
         )
         self._spawn(self._bound_the_stop(self._interruption))
+        self._spawn(self._diversions.run())
         if is_first and not self._ending.done():
-            await self._until(self._spawn(self._callbacks.lifecycle("on_start")), self._ending)
+            on_start = self._callbacks.lifecycle("on_start", self._options.spider.on_start)
+            await self._until(self._spawn(on_start), self._ending)
         if not self._ending.done():
             self.has_started = True
             self._dispatcher.set_open(True)
             self.journal.wakeup.soon()
             starting = self._spawn(self._run_start())
+            self._spawn(self._finish_when_idle())
             await self._until(self._ending)
             self.guard.cancel(starting)
         if (ending := self._ending.result()) == "stopped":
@@ -168,27 +168,37 @@ class Engine:
         else:
             await self._until(self._spawn(self._let_workers_finish()))
         if ending == "finished":
-            finishing = self._spawn(self._callbacks.lifecycle("on_finish"))
-            await self._until(finishing, self._interruption)
-        await self._until(self._spawn(self._callbacks.lifecycle("_on_close", ending)))
-        await self._until(self._spawn(self.journal.committed()))
+            on_finish = self._callbacks.lifecycle("on_finish", self._options.spider.on_finish)
+            await self._until(self._spawn(on_finish), self._interruption)
+        for extension in self._extensions:
+            await self._until(self._spawn(extension.finish(ending)))
+        await self._until(self._spawn(self._diversions.take_in()))
         for exporter, export in zip(self._exporters, exports, strict=True):
             exporter.finish()
             await self._until(export)
         return "interrupted" if any(one.cancelled() for one in exports) else ending
 
-    async def _idle(self) -> None:
-        """Let the spider add work to a queue that is empty, and finish if it adds none."""
-        while self._dispatcher.is_open:
-            keeps_open = await self._callbacks.on_idle()
-            await self.journal.committed()
-            if (await self._store.counts()).get("queued"):
-                break
-            if not keeps_open:
-                return self.stop("finished")
-            await asyncio.sleep(1)
-        self._idling = None
+    async def _finish_when_idle(self) -> None:
+        """Each time that the queue is empty, the extensions may fill it again."""
+        store = self._store
+        while await self._queue_emptied.wait() and self._dispatcher.is_open:
+            self._queue_emptied.clear()
+            if (await read_facts(store)).started and not (await store.counts()).get("queued"):
+                has_more = await self._has_more()
+                await self._diversions.take_in()
+                if not has_more and await is_finished(store):
+                    return self.stop("finished")
+                if not (await store.counts()).get("queued"):
+                    await asyncio.sleep(_ASK_AGAIN if has_more else COMMIT_EVERY)
+            if self._has_reached_max_pages:
+                self.stop("max_pages")
         return None
+
+    async def _has_more(self) -> bool:
+        for extension in self._extensions:
+            if await extension.on_idle():
+                return True
+        return False
 
     async def _watch_for_stop(self) -> None:
         reason = await self._early_stop.wait()
@@ -197,46 +207,31 @@ class Engine:
 
     async def _wind_down(self, exports: list[asyncio.Task[None]]) -> Ending:
         """After an early stop. If that has left no work, the job is finished all the same."""
-        bound = self._spawn(self._bound_the_stop(self._ending, spared=exports))
+        bound = self._spawn(self._bound_the_stop(self._ending, exempt=exports))
         await self._until(self._spawn(self._let_workers_finish()))
         self.guard.cancel(bound)
-        await self._until(self._spawn(self.journal.committed()))
-        (facts,), totals = await self._store.namespaces("job"), await self._store.counts()
-        is_done = self.has_started and "started" in facts and not totals.get("queued")
-        return "finished" if is_done else "stopped"
+        await self._until(self._spawn(self._diversions.take_in()))
+        return "finished" if self.has_started and await is_finished(self._store) else "stopped"
 
     async def _run_start(self) -> None:
         """Run the spider's `start()` in one process, until it has once reached its end."""
         store, journal = self._store, self.journal
-
-        async def keep(buffer: OutputBuffer, number: int) -> None:
-            buffer.note_page(START)
-            journal.add(buffer)
-            if number % _START_OUTPUTS_A_COMMIT:
-                journal.wakeup.within(0.005)
-            else:
-                await journal.committed()
-
-        while "started" not in (await store.namespaces("job"))[0]:
+        while not (await read_facts(store)).started:
             if await store.take_role("start"):
-                if await self._callbacks.start(keep):
-                    journal.save("job", "started", "yes")
+                if await self._callbacks.start():
+                    journal.note(Facts(started="yes"))
                 return await journal.committed()
             await asyncio.sleep(1)
         return None
 
-    async def _bound_the_stop(self, stop: asyncio.Future[Any], spared: Container[Any] = ()) -> None:
+    async def _bound_the_stop(self, stop: asyncio.Future[Any], exempt: Container[Any] = ()) -> None:
         """Once the crawl is stopped, what takes long is cancelled."""
         await asyncio.wait([stop])
         await asyncio.sleep(LONG_CALL)
         while True:
-            self.guard.cancel_long_calls(spared)
-            self._rendering.cancel()
+            self.guard.cancel_long_calls(exempt)
+            self._worker.cancel_transforms()
             await asyncio.sleep(0.25)
-
-    async def _fetch_for_page(self, task: Task) -> Response:
-        with self.guard.fetching():
-            return await self._dispatcher.fetch_task(task)
 
     async def _until(self, *events: asyncio.Future[Any]) -> None:
         """Wait for the first of some events, unless the run fails."""
@@ -274,6 +269,8 @@ class Engine:
         finally:
             self.journal.wakeup.cancel()
             self._host_sync.wakeup.cancel()
+            for extension in self._extensions:
+                await extension.close()
             await self._worker.close()
 
     def _dispatch(self) -> None:
@@ -284,32 +281,32 @@ class Engine:
         if self._scheduler.sharing.is_urgent:
             self._host_sync.wakeup.soon()
 
+    def _prepare(self, task: Task, outgoing: Outgoing) -> None:
+        for extension in self._extensions:
+            extension.prepare(task, outgoing)
+
     def _save_state(self) -> None:
         if mistake := self._state.save(self.journal):
             self._fail(UsageError(mistake))
 
     def _after_round(self, work: Work) -> None:
-        max_pages = self._options.max_pages
-        if work.finished and self._dispatcher.is_open:
-            if not self._callbacks.has_on_idle:
-                self.stop("finished")
-            elif self._idling is None:
-                self._idling = self._spawn(self._idle())
-        elif max_pages is not None and self.journal.pages >= max_pages:
+        if work.is_empty:
+            self._queue_emptied.set()
+        elif self._has_reached_max_pages:
             self.stop("max_pages")
         self._wakeup.soon()
         for exporter in self._exporters:
             exporter.notify()
 
     def _reconfigure(self, settings: Settings) -> None:
-        self._rendering.reconfigure(settings)
+        self._extensions.load(settings=settings)
         self._options.settings = settings
         self._scheduler.reconfigure(settings, self._store.now())
         source = str(self._options.sources.file or "proxies")
         self.journal.announce("config", source, "new settings apply")
         self._wakeup.soon()
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[None]:
         """Run something beside the crawl, until the engine leaves."""
         self._tasks.append(running := asyncio.create_task(work))
         running.add_done_callback(self._check)

@@ -14,7 +14,8 @@ from crawler.engine.journal.journal import Journal
 from crawler.engine.options import RunOptions
 from crawler.engine.wakeup import Wakeup
 from crawler.output.export.outputs import Output
-from crawler.store.protocol import Namespace, Store, is_full
+from crawler.store.facts import Facts, read_facts
+from crawler.store.protocol import Store, is_full
 
 PAGE = 500
 
@@ -89,18 +90,18 @@ class SinkExporter(Exporter):
         options: RunOptions,
         journal: Journal,
         callbacks: Callbacks,
-        facts: Namespace,
+        facts: Facts,
     ) -> None:
         super().__init__(store, dispatch)
         self._options, self._journal, self._callbacks = options, journal, callbacks
-        self._job_id, self._plain_ids = facts["id"], int(facts["plain_ids"])
+        self._job_id, self._plain_ids = facts.id, facts.plain_ids or 0
         self._position: int | None = None  # None while another process has the sinks
 
     async def _step(self) -> bool:
         store = self._store
         if self._position is None:
             is_ours = await store.take_role("sinks")
-            position = int((await store.namespaces("job"))[0].get("sunk", 0))
+            position = (await read_facts(store)).sunk
             if not is_ours:
                 return await self._watch(position)
             self._position = position
@@ -110,13 +111,13 @@ class SinkExporter(Exporter):
             return False
         # Sync the job, so that no power cut takes back an item that a sink has. A commit has to
         # write something for that.
-        self._journal.save("job", "offered", str(page[-1][0]))
+        self._journal.note(Facts(offered=page[-1][0]))
         await self._journal.committed(durable=True)
         for sink in self._options.spider.sinks:
             items = [(self._id(id, text), msgspec.json.decode(text)) for id, text in page]
             await self._callbacks.sink(sink, items)
         self._position = page[-1][0]
-        self._journal.save("job", "sunk", str(self._position))
+        self._journal.note(Facts(sunk=self._position))
         await self._journal.committed()
         if not self._options.settings.config.keep_items:
             await store.drop_items(self._position)

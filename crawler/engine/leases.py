@@ -47,8 +47,11 @@ class Lease(Struct):
 
 
 class Leases:
-    def __init__(self, scheduler: Scheduler, journal: Journal, shared: bool) -> None:
+    def __init__(
+        self, scheduler: Scheduler, journal: Journal, shared: bool, run_began: float
+    ) -> None:
         self._scheduler, self._journal, self._shared = scheduler, journal, shared
+        self._run_began = run_began  # in a job that repeats; a domain's older figures are dropped
         self._held: dict[str, Lease] = {}
         self._work = Work()
         self._released_callbacks: list[asyncio.Future[None]] = []
@@ -70,8 +73,8 @@ class Leases:
         self._work = work
         for name, namespace in work.leases.items():
             domain = self._scheduler.hold(name, namespace, now)
-            if self._journal.repeats:
-                domain.forget_figures(before=self._journal.created)
+            if self._run_began:
+                domain.forget_figures(before=self._run_began)
             self._held[name] = Lease(domain, now, now)
         for name, top in work.new_priorities.items():
             if lease := self._held.get(name):

@@ -20,7 +20,6 @@ from crawler.scheduler.outcomes import Dead, Skip
 from crawler.scheduler.scheduler import Scheduler
 from crawler.spider.response import Response
 from crawler.store.letters import MAX_PAGE_SIZE, Letter
-from crawler.store.protocol import Diversion
 
 _LOGGED = 10  # for each reason; the rest are logged with -v
 
@@ -45,18 +44,18 @@ class Letters:
         self._log(task, dead)
         return dead.reason, encode(letter)
 
-    def diversion(self, task: Task) -> Diversion | None:
-        """The letter that a page becomes if enough others were redirected to the same URL."""
+    def diversion(self, task: Task) -> tuple[str, str] | None:
+        """Where a page was diverted to, and the letter that it becomes if enough others were."""
         # A replay for one invalid item is a request that has been counted already.
         strip = self._scheduler.settings.without_ignored
-        if task.keep_items or task.links_only or not (url := diverted_to(task, strip)):
+        if task.keep_items or not (url := diverted_to(task, strip)):
             return None
         why = f"Like several others, it was redirected to {url}, likely a login or consent page"
         attempt = FailedAttempt(self._now(), task.hops[-1].status, None, task.via or "direct")
         task = replace(task, attempts=(*task.attempts, attempt))
         letter = self._letter(task, Dead("diverted", why))
         letter.diverted_to = url
-        return Diversion(url, encode(letter))
+        return url, encode(letter)
 
     def log_skip(self, task: Task, skip: Skip) -> None:
         level = logging.INFO if task.start and self._is_among_first(skip.reason) else logging.DEBUG

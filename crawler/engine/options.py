@@ -8,11 +8,9 @@ from typing import Literal
 from msgspec import Struct, field
 
 from crawler.config.settings import Settings, Sources
-from crawler.extensions.site.spider import SiteSpider
-from crawler.fetch.logins import Logins
 from crawler.output.export.outputs import Output
-from crawler.scheduler.scope import Scope
 from crawler.spider.base import Spider
+from crawler.store.facts import Facts
 
 
 class RunOptions(Struct):
@@ -29,19 +27,7 @@ class RunOptions(Struct):
     max_items: int | None = None
     max_time: float | None = None
     worker: int = 0  # under --workers, the number that the supervisor gave this process
-    facts: dict[str, str] = field(default_factory=dict)  # for the job to keep
+    facts: Facts = field(default_factory=Facts)  # for the job to keep
     again: bool = False
     changes: list[Output] = field(default_factory=list)
     command: Callable[[str], str] | None = None  # what a person types to resume the named job
-
-    def __post_init__(self) -> None:
-        self.spider._run_settings = lambda: self.settings
-
-    @property
-    def scope(self) -> Scope:
-        spider = self.spider
-        return spider.scope if isinstance(spider, SiteSpider) else Scope(spider.allowed_domains)
-
-    @property
-    def logins(self) -> Logins:
-        return self.spider.logins if isinstance(self.spider, SiteSpider) else {}

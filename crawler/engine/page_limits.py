@@ -3,10 +3,21 @@
 from __future__ import annotations
 
 from crawler.config.settings import Settings
+from crawler.engine.calls.output import Output
+from crawler.model.task import Task
 from crawler.scheduler.outcomes import Skip
+from crawler.scheduler.scheduler import Scheduler
 from crawler.store.protocol import Store
 
+_PAGES = "pages"  # the group of counts, by domain
 OVER_THE_LIMIT = Skip("max_pages", "Its domain has had its `max_pages`")
+
+
+def count_page(output: Output, task: Task, scheduler: Scheduler) -> None:
+    output.count("pages")
+    settings = scheduler.settings
+    if settings.limits_pages and settings.limits(domain := scheduler.domain_name(task)).max_pages:
+        output.count(domain, _PAGES)
 
 
 async def limit_claims(
@@ -18,9 +29,11 @@ async def limit_claims(
     """
     limits = {name: most for name in sizes if (most := settings.limits(name).max_pages)}
     sizes, full = dict(sizes), set()
-    for name, (pages, pending) in (await store.domain_pages(list(limits))).items():
-        if pages >= limits[name]:
+    # In this order, a page that another process finishes meanwhile counts twice, and not never.
+    claimed, pages = await store.claimed(list(limits)), await store.counts(_PAGES, list(limits))
+    for name, most in limits.items():
+        if (room := most - pages.get(name, 0)) <= 0:
             full.add(name)
         else:
-            sizes[name] = min(sizes[name], limits[name] - pages - pending)
+            sizes[name] = min(sizes[name], room - claimed[name])
     return {name: size for name, size in sizes.items() if size > 0}, full

@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import logging
 from collections.abc import Awaitable
+from typing import Any, cast
 
-from msgspec import Struct
-
-from crawler.config.settings import Settings
 from crawler.config.units import format_duration
+from crawler.engine.attempt import Attempt
 from crawler.engine.calls.callbacks import Callbacks
 from crawler.engine.calls.guard import Call, Guard, Raised, StopInFetch
-from crawler.engine.decisions import Decisions
+from crawler.engine.calls.output import Output
+from crawler.engine.completions import DUPLICATE, Completions
+from crawler.engine.extension import Extensions
+from crawler.engine.hints import Hints
 from crawler.engine.journal.journal import Journal
 from crawler.engine.leases import Leases
 from crawler.engine.memory import LARGE_BODY, MemoryBudget
-from crawler.engine.options import RunOptions
-from crawler.engine.parsing import PARSE_TIMEOUT, Parsers, is_large_page
+from crawler.engine.parsing import PARSE_TIMEOUT, Parsers
 from crawler.engine.time_slices import TimeSlices
 from crawler.engine.wakeup import Wakeup
-from crawler.extensions.cache.answers import Cache, Stored
-from crawler.extensions.render.rendering import Rendering
+from crawler.fetch.client import Client
 from crawler.fetch.fetcher import Fetcher
-from crawler.fetch.transport.protocol import RawResponse
+from crawler.fetch.transport.protocol import RawResponse, Send
 from crawler.model.errors import Retry, Stop, one_line, user_traceback
 from crawler.model.masking import mask_text
 from crawler.model.task import ROBOTS, Task
@@ -44,87 +45,100 @@ from crawler.scheduler.permit import Permit
 from crawler.scheduler.redirects import history
 from crawler.scheduler.retry.backoff import retry_settings
 from crawler.scheduler.scheduler import Scheduler
+from crawler.spider.base import Spider
+from crawler.spider.large_pages import is_large_page
 from crawler.spider.request import Request, from_spec
 from crawler.spider.response import Response
 from crawler.store.protocol import Store
 
 _SLOW_RATE = 1.0  # requests a second
 _HOOK_PATIENCE = 0.02
+# Answers that wait for long hold back their links, and meanwhile their sites hang up on us.
+_MAX_AWAITING_CPU = 128
 
 log = logging.getLogger("crawler")
-
-
-class _Answer(Struct):
-    """The latest that came for a request. If any step fails, its dead letter keeps this."""
-
-    raw: RawResponse | None = None
-    response: Response | None = None
 
 
 class Worker:
     def __init__(
         self,
-        options: RunOptions,
+        spider: Spider,
         store: Store,
         scheduler: Scheduler,
         journal: Journal,
         leases: Leases,
         fetcher: Fetcher,
-        cache: Cache | None,
         guard: Guard,
         callbacks: Callbacks,
-        decisions: Decisions,
-        rendering: Rendering,
+        completions: Completions,
+        extensions: Extensions,
+        hints: Hints,
         dispatch: Wakeup,
     ) -> None:
-        self._options, self._store, self._now = options, store, store.now
+        self._spider, self._store, self._now = spider, store, store.now
         self._scheduler, self._journal, self._leases = scheduler, journal, leases
-        self._fetcher, self._cache, self._dispatch = fetcher, cache, dispatch
-        self._guard, self._callbacks, self._decisions = guard, callbacks, decisions
-        self.rendering = rendering
+        self._fetcher, self._extensions, self._hints = fetcher, extensions, hints
+        self._guard, self._callbacks, self._completions = guard, callbacks, completions
+        self._dispatch = dispatch
+        self._client = Client(scheduler.settings.config.concurrency)
         self._parsers = Parsers()
-        self.memory = MemoryBudget(self._parsers.is_parsing)
+        self._memory = MemoryBudget(self._parsers.is_parsing)
         self._slices = TimeSlices()
+        self._transforming: set[Any] = set()  # asyncio tasks
 
     @property
-    def awaiting_cpu(self) -> int:
-        """Answers for which the callbacks have had no time yet."""
-        return self._slices.waiting
+    def is_behind(self) -> bool:
+        """Whether so many answers wait for their callbacks that no more should be fetched."""
+        return self._memory.is_crowded or self._slices.waiting > _MAX_AWAITING_CPU
+
+    def has_answer(self, task: Task) -> bool:
+        return any(extension.has_answer(task) for extension in self._extensions)
+
+    def cancel_transforms(self) -> None:
+        """Their requests go back to the job."""
+        for running in self._transforming:
+            if not self._guard.has_cancelled(running):
+                self._guard.cancel(running)
 
     async def close(self) -> None:
         self._parsers.close()
-        await self.rendering.close()
-        await self._fetcher.close()
-
-    def is_cached(self, task: Task) -> bool:
-        replays = self._options.cache == "replay" and not task.skips_cache
-        return bool(self._cache and replays and self._cache.has(task, self._scheduler.settings))
+        await self._client.close()
 
     async def work(self, task: Task, permit: Permit | None) -> None:
-        """Take a request to its end. One that the cache answers needs no permit."""
-        answer = _Answer()
+        """Take a request to its end. One that an extension answers needs no permit."""
+        attempt = Attempt(task, permit, self._scheduler.settings)
+        result: Output | Decision | None  # None if the scheduler keeps the request
         try:
-            decision = await self._steps(task, permit, answer)
+            result = await (self._exchange(attempt, permit) if permit else self._recall(attempt))
+            if result is DELIVER:
+                result = await self._hand_over(attempt)
         except Raised as raised:
-            decision = self._after_error(raised.error, task, permit, answer.raw)
+            result = self._after_error(raised.error, attempt)
 
-        # 10. The journal completes it: in `_deliver` if it was handled, and otherwise here.
-        if decision:
-            await self._decisions.carry_out(task, decision, answer.raw, answer.response)
+        # 10. The request and all that came of it go to the journal, or to whoever awaits it.
+        if isinstance(result, Output):
+            self._completions.handled(task, result)
+        elif result is DELIVER:
+            if not task.reply.done():
+                task.reply.set_result(attempt.response)
+        elif result:
+            await self._completions.carry_out(task, result, attempt.raw, attempt.response)
 
-    async def _steps(self, task: Task, permit: Permit | None, answer: _Answer) -> Decision | None:
-        """What is left to do. None means that it is completed, or that the scheduler keeps it."""
-        scheduler, changed = self._scheduler, None
+    async def _exchange(self, attempt: Attempt, permit: Permit) -> Decision | None:
+        task, callbacks, changed = attempt.task, self._callbacks, None
 
         # 3. on_request runs.
-        if permit and self._callbacks.has_on_request and task.role.runs_on_request:
+        if callbacks.has_on_request and task.role.runs_on_request:
             result = await self._on_request(permit)
             if isinstance(result, Requeue | Skip):
-                return scheduler.place(task, result, self._now())
+                return self._scheduler.place(task, result, self._now())
             if isinstance(result, Response):
-                raw = RawResponse(result.status, result.headers, result.body, None, task.trusted)
-                answer.raw, answer.response = raw, self._response(task, raw)
-                return await self._deliver(task, raw, answer.response)
+                attempt.is_from_hook = True
+                self._take(
+                    attempt,
+                    RawResponse(result.status, result.headers, result.body, None, task.trusted),
+                )
+                return DELIVER
             changed = result
 
         # 4. Commit first, if a crash just after sending would matter.
@@ -132,65 +146,96 @@ class Worker:
             await committed
 
         # 5 and 6. Connect, acquire, write and read.
-        settings = scheduler.settings  # the answer is cached under these, even after a reload
-        outcome = await (self._send(permit, changed) if permit else self._read_cache(task))
+        outgoing, send = self._fetcher.outgoing(task, changed), self._sender(attempt, permit)
+        outcome = await self._fetcher.fetch(permit, attempt.settings, outgoing, send)
 
-        # 7 and 8. Classify, release the permit, and decide.
-        if isinstance(outcome, RawResponse):
-            answer.raw = raw = outcome
-            answer.response = None if task.role is ROBOTS else self._response(task, raw)
+        # 7. Classify, and release the permit.
+        if isinstance(raw := outcome, RawResponse):
+            self._take(attempt, raw)
             outcome = self._classify(task, raw, raw.private)
-        if permit:
-            decision = await self._release_and_decide(permit, outcome, answer, settings)
-        else:
-            cached = scheduler.decide_cached(task, outcome, self._now()) if answer.raw else AGAIN
-            if answer.raw and cached is AGAIN and self.is_cached(task):
-                answer.raw = answer.response = None
-                return await self._steps(task, None, answer)  # the next hop of a redirect
-            decision = scheduler.place(task, cached, self._now())
-
-        # 9. The page is rendered if it is to be, and the callback fills a buffer.
-        return await self._hand_over(task, permit, answer) if decision is DELIVER else decision
-
-    async def _release_and_decide(
-        self, permit: Permit, outcome: Outcome, answer: _Answer, settings: Settings
-    ) -> Decision | None:
-        task, callbacks, raw, response = permit.task, self._callbacks, answer.raw, answer.response
+        assert isinstance(outcome, Outcome)
+        response = attempt.response
         try:
             if response and callbacks.has_is_blocked:
                 await self._look_for_block(task, response, outcome)
-            if raw and self._cache:
-                self._cache.put(task, settings, raw, outcome, self._now())
+            for extension in self._extensions if attempt.raw else ():
+                extension.on_exchange(attempt, outcome)
         finally:
             self._release(permit, outcome)
         if outcome.kind is Kind.BLOCKED and permit.domain.route.rotating:
             await self._fetcher.forget_cookies(permit)  # the next exit is a new identity
-        if callbacks.has_on_response and raw and response and task.role.runs_on_response:
-            await callbacks.on_response(task, response, raw.private)
-            if response.status != raw.status:
-                self._forget(task)
-                outcome = self._classify(task, response, raw.private)
+
+        # 8. on_response runs, and the scheduler decides.
+        if callbacks.has_on_response and response and task.role.runs_on_response:
+            await callbacks.on_response(task, response, outcome.private)
+            if response.status != outcome.status:
+                self._rejected(task)
+                outcome = self._classify(task, response, outcome.private)
         return self._scheduler.decide(permit, outcome, self._now())
 
-    async def _hand_over(
-        self, task: Task, permit: Permit | None, answer: _Answer
-    ) -> Decision | None:
-        raw, response, rendering = answer.raw, answer.response, self.rendering
-        assert raw and response
-        if task.hops and task.id and await self._decisions.drop_duplicate(task):
-            return None
-        may_render = rendering.looks_at_pages or task.spec.render
-        if may_render and await rendering.wants(task, response):
-            rendered = await rendering.render(task, permit, raw, response)
-            if not isinstance(rendered, tuple):
-                return rendered
-            answer.raw, answer.response = raw, response = rendered
-        elif permit and task.id and (turn := self._leases.end_of_turn(permit)):
+    async def _recall(self, attempt: Attempt) -> Decision | None:
+        """In place of steps 3 to 8, for as many hops as the extensions have answers to."""
+        task, decision = attempt.task, cast(Decision, AGAIN)
+        while decision is AGAIN:
+            attempt.raw = attempt.response = None
+            if not (
+                source := next((one for one in self._extensions if one.has_answer(task)), None)
+            ):
+                break
+            if committed := self._commit_first(task, None):
+                await committed
+            if not (raw := await source.answer(task)):
+                break
+            self._take(attempt, raw)
+            outcome = self._classify(task, raw, raw.private)
+            decision = self._scheduler.decide_cached(task, outcome, self._now())
+        return self._scheduler.place(task, decision, self._now())
+
+    async def _hand_over(self, attempt: Attempt) -> Output | Decision | None:
+        """9. The extensions transform the answer, and the callback turns it into its output."""
+        task, permit, fetched = attempt.task, attempt.permit, attempt.response
+        assert fetched
+        if attempt.is_from_hook:
+            return await self._deliver(attempt)
+        is_page = not task.is_transient
+        if task.hops and is_page and await self._completions.is_duplicate(task):
+            return DUPLICATE
+        if self._hints.pages_to_check > 0 and is_page:
+            await self._hints.look_for_shell(task, fetched)
+        if self._extensions and (decision := await self._transform(attempt)) is not DELIVER:
+            return decision
+        if not is_page:  # an inline fetch never waits for room
+            return await self._deliver(attempt)
+        response = attempt.response
+        if permit and response is fetched and (turn := self._leases.end_of_turn(permit)):
             await turn
-        if len(raw.body) > LARGE_BODY and task.id:  # an inline fetch never waits for room
-            async with self.memory.room_for(response):
-                return await self._deliver(task, raw, response)
-        return await self._deliver(task, raw, response)
+        if response and attempt.raw and len(attempt.raw.body) > LARGE_BODY:
+            async with self._memory.room_for(response):
+                return await self._deliver(attempt)
+        return await self._deliver(attempt)
+
+    async def _transform(self, attempt: Attempt) -> Decision | None:
+        self._transforming.add(running := asyncio.current_task())
+        try:
+            for extension in self._extensions:
+                if (decision := await extension.transform(attempt)) is not DELIVER:
+                    return decision
+            return DELIVER
+        finally:
+            self._transforming.discard(running)
+
+    async def _deliver(self, attempt: Attempt) -> Output | Decision:
+        task, raw, response = attempt.task, attempt.raw, attempt.response
+        assert raw and response
+        if not task.role.is_raw and is_large_page(raw.body, raw.headers):
+            parsing = self._parsers.parse(response, PARSE_TIMEOUT)
+            if not await self._guard.run(Call("parse_html", task.url), parsing):
+                limit = format_duration(PARSE_TIMEOUT)
+                return Dead("too_large", f"The page is too deeply nested to parse in {limit}")
+        if task.is_transient:
+            return DELIVER
+        await self._slices.take_turn()
+        return await self._callbacks.callback(task, response, raw.private)
 
     async def _on_request(self, permit: Permit) -> Request | Response | Requeue | Skip | None:
         """The request as the hook left it. With an answer or a decision, the permit is given up."""
@@ -226,58 +271,31 @@ class Worker:
         return changed if is_answer else DISALLOWED
 
     def _commit_first(self, task: Task, permit: Permit | None) -> Awaitable[None] | None:
-        if task.id and (task.crashes or not task.repeatable):
+        if (task.crashes or not task.repeatable) and not task.is_transient:
             self._journal.mark_maybe_sent(task)
             return self._journal.committed(durable=not task.repeatable)
         if permit and (permit.probe or permit.domain.rate(permit.sent_at) < _SLOW_RATE):
             return self._journal.committed()  # or a restart loop would beat the pace
         return None
 
-    async def _send(self, permit: Permit, changed: Request | None) -> RawResponse | Outcome:
-        task, scheduler = permit.task, self._scheduler
-        asked = task.resource and task.resource.asked
-
+    def _sender(self, attempt: Attempt, permit: Permit) -> Send:
         def acquire() -> float | None:
-            if not self._store.may_send() or task.is_abandoned:
+            if not self._store.may_send() or attempt.task.is_abandoned:
                 return None
             had_to_wait = permit.waiting
-            if not (wait := scheduler.acquire(permit, self._now())) and had_to_wait:
+            if not (wait := self._scheduler.acquire(permit, self._now())) and had_to_wait:
                 self._dispatch.soon()
-            if wait == 0 and asked:
-                asked.is_on_wire = True
+            attempt.is_on_wire = wait == 0
             return wait
 
-        stored = self._to_revalidate(task) if self._options.cache == "revalidate" else None
-        raw = await self._fetcher.fetch(permit, scheduler.settings, changed, stored, acquire)
-        if asked:
-            asked.is_on_wire = False
-        if stored and isinstance(raw, RawResponse) and (unchanged := stored.refreshed(raw)):
-            self._journal.count("cache:unchanged")
-            return unchanged
-        return raw
+        send: Send = functools.partial(self._client.fetch, acquire=acquire)
+        for extension in reversed(self._extensions):
+            send = functools.partial(extension.send, attempt, send=send)
+        return send
 
-    def _to_revalidate(self, task: Task) -> Stored | None:
-        # On other methods a condition means "act only if", and the answer is a 412.
-        if not self._cache or task.method not in ("GET", "HEAD"):
-            return None
-        stored = self._cache.get(task, self._scheduler.settings)
-        return None if stored and self._fetcher.misses_body(stored, task) else stored
-
-    async def _read_cache(self, task: Task) -> RawResponse | Outcome:
-        cache, settings = self._cache, self._scheduler.settings
-        if not (cache and (stored := cache.get(task, settings))):
-            return NOT_SENT  # another job has just dropped it
-        if not await self._fetcher.can_replay(stored, task, settings):
-            cache.pass_over(task, settings)
-            return NOT_SENT  # so it goes to the site
-        self._journal.count("cache:hits")
-        self._journal.count("cache:age", int(self._now() - stored.at))
-        stored.answer.private = stored.private
-        return stored.answer
-
-    def _forget(self, task: Task) -> None:
-        if self._cache:
-            self._cache.forget(task, self._scheduler.settings)
+    def _rejected(self, task: Task) -> None:
+        for extension in self._extensions:
+            extension.on_rejected(task)
 
     def _classify(self, task: Task, raw: RawResponse | Response, private: bool) -> Outcome:
         status = raw.status
@@ -286,8 +304,8 @@ class Worker:
             outcome.body = raw.body
         elif 200 <= status < 300:
             outcome = Outcome(Kind.OK, status)
-        elif task.resource:
-            # The page deals with any answer that is not worth another try. A 403 is no block.
+        elif task.role.is_raw:
+            # Its caller deals with any answer that is not worth another try. A 403 is no block.
             outcome = classify(status, raw.headers, None, self._now())
             outcome.wanted = outcome.kind is not Kind.TRANSIENT
             outcome.kind = Kind.TERMINAL if outcome.kind is Kind.BLOCKED else outcome.kind
@@ -295,24 +313,26 @@ class Worker:
             limits = self._scheduler.settings.limits(self._scheduler.domain_name(task))
             retried, meta = retry_settings(task, limits.retry).statuses, task.spec.meta or {}
             outcome = classify(status, raw.headers, retried, self._now())
-            named = meta.get("handle_httpstatus_list", self._options.spider.handle_httpstatus_list)
+            named = meta.get("handle_httpstatus_list", self._spider.handle_httpstatus_list)
             outcome.wanted = bool(meta.get("handle_httpstatus_all")) or status in named
         outcome.private = private
         return outcome
 
-    def _response(self, task: Task, raw: RawResponse) -> Response:
-        response = Response(
+    def _take(self, attempt: Attempt, raw: RawResponse) -> None:
+        attempt.raw, task = raw, attempt.task
+        if task.role is ROBOTS:
+            return
+        response = attempt.response = Response(
             task.url,
             status=raw.status,
             headers=raw.headers,
             body=raw.body,
-            request=from_spec(task.spec, self._options.spider),
+            request=from_spec(task.spec, self._spider),
             history=history(task) if task.hops else (),
             depth=task.depth,
             path=raw.path,
         )
         response._private, response._task = raw.private, task
-        return response
 
     async def _look_for_block(self, task: Task, response: Response, outcome: Outcome) -> None:
         if await self._callbacks.is_blocked(task, response):
@@ -327,44 +347,29 @@ class Worker:
         if log.isEnabledFor(logging.DEBUG):
             log.debug("%s %s: %s", task.method, mask_text(task.url), mask_text(outcome.words))
 
-    async def _deliver(self, task: Task, raw: RawResponse, response: Response) -> Decision | None:
-        """Hand an answer to the spider. None means that the request has been completed."""
-        if not task.resource and is_large_page(raw.body, raw.headers):
-            parsing = self._parsers.parse(response, PARSE_TIMEOUT)
-            if not await self._guard.run(Call("parse_html", task.url), parsing):
-                limit = format_duration(PARSE_TIMEOUT)
-                return Dead("too_large", f"The page is too deeply nested to parse in {limit}")
-        if not task.id:
-            return None if task.reply.done() else task.reply.set_result(response)
-        await self._slices.take_turn()
-        buffer = await self._callbacks.callback(task, response, raw.private)
-        self._decisions.handled(task, buffer)
-        return None
-
-    def _after_stop(self, stop: Stop, task: Task, was_sent: bool) -> Decision | None:
-        """A hook stopped the crawl before this request was handled, so a resume is to do that."""
-        self._journal.stop(stop.reason)
-        self._forget(task)
-        if not task.id:
-            if task.reply and not task.reply.done():
-                task.reply.set_exception(StopInFetch(stop.reason))
-            return None
-        if was_sent and not task.repeatable:
-            return Dead("unsafe", "It was sent, and a hook stopped the crawl before it was handled")
-        return AGAIN
-
-    def _after_error(
-        self, error: BaseException, task: Task, permit: Permit | None, raw: RawResponse | None
-    ) -> Decision | None:
+    def _after_error(self, error: BaseException, attempt: Attempt) -> Decision | None:
         """What becomes of a request for which a hook, its callback or a parser raised."""
+        task, permit, raw, now = attempt.task, attempt.permit, attempt.raw, self._now()
+        if isinstance(error, Stop | Retry):
+            self._rejected(task)
         if isinstance(error, Stop):
             return self._after_stop(error, task, was_sent=raw is not None)
         identity, status = permit.identity.name if permit else "cache", raw.status if raw else None
         what = one_line(error)
         if not isinstance(error, Retry):
-            task.note_failure(self._now(), status, f"callback: {what}", identity)
+            task.note_failure(now, status, f"callback: {what}", identity)
             return Dead("callback_error", f"The spider raised {what}", user_traceback(error))
-        self._forget(task)
         words = f"rejected: {what.partition(': ')[2]}"
         outcome = Outcome(Kind.REJECTED, status, words, raw is not None, error.after)
-        return self._scheduler.reject(task, outcome, identity, error.pause_domain, self._now())
+        return self._scheduler.reject(task, outcome, identity, error.pause_domain, now)
+
+    def _after_stop(self, stop: Stop, task: Task, was_sent: bool) -> Decision:
+        """A hook stopped the crawl before this request was handled, so a resume is to do that."""
+        self._journal.stop(stop.reason)
+        if task.is_transient:
+            if task.reply and not task.reply.done():
+                task.reply.set_exception(StopInFetch(stop.reason))
+            return Skip("stopped", stop.reason)
+        if was_sent and not task.repeatable:
+            return Dead("unsafe", "It was sent, and a hook stopped the crawl before it was handled")
+        return AGAIN

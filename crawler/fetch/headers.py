@@ -8,18 +8,17 @@ from multidict import CIMultiDict
 
 from crawler.config.settings import Settings
 from crawler.fetch.decoding import ACCEPT_ENCODING
+from crawler.fetch.outgoing import Outgoing
 from crawler.model.masking import is_secret
 from crawler.scheduler.permit import Permit
 from crawler.scheduler.redirects import headers_for_hop, referer
 
 
-def build_headers(
-    permit: Permit, settings: Settings, own: dict[str, str] | None, adds_referer: bool = True
-) -> CIMultiDict[str]:
-    """Later sources win: ours, the domain's, the proxy's, and then the request's `own`."""
+def build_headers(permit: Permit, settings: Settings, outgoing: Outgoing) -> CIMultiDict[str]:
+    """Later sources win: ours, the domain's, the proxy's, and then the request's own."""
     task, spec, proxy = permit.task, permit.task.spec, permit.identity.proxy
     headers = _usual_headers(settings.config.user_agent).copy()
-    if adds_referer and task.referer and (source := referer(task.referer, permit.origin.name)):
+    if outgoing.referer and (source := referer(outgoing.referer, permit.origin.name)):
         headers["Referer"] = source
     if permit.domain.limits.headers:
         headers.update(_configured_headers(permit, settings))
@@ -27,8 +26,10 @@ def build_headers(
         headers.update(proxy.headers)
     if spec.idempotency_key:
         headers["Idempotency-Key"] = spec.idempotency_key
-    if own:
+    if own := outgoing.headers:
         headers.update(headers_for_hop(task, own) if task.hops else own)
+    if outgoing.login:
+        headers.setdefault("Authorization", outgoing.login)
     return headers
 
 

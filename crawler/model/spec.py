@@ -74,6 +74,10 @@ class Spec(Struct, omit_defaults=True, gc=False):
         return None
 
     @property
+    def needs_extension(self) -> bool:
+        return bool(self.render)
+
+    @property
     def acts(self) -> bool:
         return isinstance(self.render, RenderSpec) and self.render.act is not None
 

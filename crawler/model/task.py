@@ -45,8 +45,6 @@ class Task(StoredRequest, kw_only=True, weakref=True):
     proxy: str | None = None  # the name of the one that it must go through
     anonymous: bool = False  # it takes only the credentials of its own domain's entry along
     prepared: Any = None  # the request hook's result, when that came too late for its permit
-    resource: Any = None
-    sent_as: Any = None
 
     @staticmethod
     def claimed(domain: str, id: int, data: str, crashes: int, maybe_sent: bool) -> Task:

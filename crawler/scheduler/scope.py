@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import ipaddress
-import re
 from collections.abc import Iterable
 from functools import lru_cache
 
 from crawler.model import urls
 from crawler.model.task import Task
+from crawler.scheduler.outcomes import Skip
 
 
 class Scope:
     """`allowed_domains`: these hosts and their subdomains, or any host if there are none."""
 
     is_fixed = True  # a URL is in or out, whichever page leads to it
+    can_deny = False  # --deny narrows it
 
     def __init__(self, allowed: Iterable[str] | None) -> None:
         names = [allowed] if isinstance(allowed, str) else allowed or ()
@@ -29,58 +30,9 @@ class Scope:
         """The reason for which a request is skipped if it is redirected to this URL."""
         return None if self.allows(*urls.locate(url)) else "offsite"
 
-    def leaves_out(self, task: Task) -> bool:
-        """Whether a request that was queued under other patterns is no longer wanted."""
-        return False
-
-
-class SiteScope(Scope):
-    """The site spider's. A site is a host and port, with or without `www.`.
-
-    A start URL may be redirected anywhere, and every other request stays on the site of the page
-    that led to it. So the site is where the start URL ends up, with no state to keep or share.
-    The spider knows the page, and so it is the one that asks `leads` and `takes` about links.
-    """
-
-    is_fixed = False
-
-    def __init__(
-        self, start_urls: Iterable[str], allow: list[re.Pattern[str]], deny: list[re.Pattern[str]]
-    ) -> None:
-        super().__init__(None)
-        self.has_patterns = bool(allow or deny)
-        self._given = {_site_of(urls.locate(url)[0]) for url in start_urls}
-        self._allow, self._deny = allow, deny
-
-    def leads(self, source: str, origin: str) -> bool:
-        """Whether a page of one origin may lead to another."""
-        sites = {_site_of(source), _site_of(origin)}
-        return len(sites) == 1 or sites <= self._given
-
-    def takes(self, url: str) -> bool:
-        is_allowed = not self._allow or any(pattern.search(url) for pattern in self._allow)
-        return is_allowed and not self._denies(url)
-
-    def refuses_hop(self, task: Task, url: str) -> str | None:
-        if _is_unbound(task):
-            return None
-        if not self.leads(urls.locate(task.spec.url)[0], urls.locate(url)[0]):
-            return "offsite"
-        return "pattern" if self._denies(url) else None
-
-    def leaves_out(self, task: Task) -> bool:
-        return self.has_patterns and not _is_unbound(task) and not self.takes(task.spec.url)
-
-    def _denies(self, url: str) -> bool:
-        return any(pattern.search(url) for pattern in self._deny)
-
-
-def _is_unbound(task: Task) -> bool:
-    return task.start or task.reads_sitemaps
-
-
-def _site_of(origin: str) -> str:
-    return origin.partition("://")[2].removeprefix("www.")
+    def leaves_out(self, task: Task) -> Skip | None:
+        """Why a request that was queued under another scope is no longer wanted."""
+        return None
 
 
 @lru_cache(maxsize=4096)

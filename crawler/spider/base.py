@@ -14,7 +14,6 @@ from collections.abc import (
 from typing import TYPE_CHECKING, Any, Protocol
 
 from crawler.model.errors import UsageError
-from crawler.model.spec import Spec
 from crawler.spider.request import Request
 from crawler.spider.response import Response
 
@@ -62,13 +61,9 @@ class Spider:
 
     state: dict[str, Any]
     _start_callback = "parse"
+    # The engine sets these.
     _fetch: Callable[[Request], Awaitable[Response]]
-    _enqueue: Callable[[Request], None]  # for code that runs outside any callback
-    _stop: Callable[[str], None]
     _run_settings: Callable[[], Settings] | None = None  # a call, because they can be reloaded
-    # Whether the job holds a duplicate key. The first is quick, and knows only the recent ones.
-    _is_recent: Callable[[str], bool] | None = None
-    _has_seen: Callable[[str], Awaitable[bool]]
 
     def __init_subclass__(cls) -> None:
         if spellings := scrapy_spellings(cls):
@@ -114,16 +109,6 @@ class Spider:
     def is_blocked(self, response: Response) -> bool:
         """Whether an answer is a block, though its status is not 403."""
         return False
-
-    async def _on_idle(self) -> bool:
-        """The queue is empty, and this may fill it again. True keeps the run open all the same."""
-        return False
-
-    def _on_duplicate(self, spec: Spec) -> None:
-        """A redirect has led this request to a known page, so no callback will hear of it."""
-
-    async def _on_close(self, ending: str) -> None:
-        """Runs once no page is at work any more, however the run ends, unless it fails."""
 
     def _wants_body(self, headers: Mapping[str, str]) -> bool:
         return True

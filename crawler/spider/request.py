@@ -79,11 +79,6 @@ class Render:
 class Request:
     """A URL to fetch, and the spider's method to call with the answer."""
 
-    # For the request that `on_request` is given.
-    _task: Any = None
-    _context: Any = None  # the hook's own notes, which come back with the answer
-    _uses_jar = _adds_referer = True
-
     __slots__ = (
         "_valid",
         "body",

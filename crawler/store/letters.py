@@ -12,8 +12,9 @@ from msgspec import Struct
 from crawler.model.encoding import encode
 from crawler.model.masking import MASK, mask_body, mask_data, mask_text
 from crawler.model.stored_request import StoredRequest
+from crawler.store.batch import Row
 from crawler.store.catalog import pages
-from crawler.store.protocol import Row, Store
+from crawler.store.protocol import Store
 
 REASONS = (
     "exhausted",

@@ -2,46 +2,32 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct, field
 
 from crawler.model.errors import CrawlError
+from crawler.store.batch import TOTAL, Batch, Namespace, NamespaceChanges, Row
 
-FORMAT = 2  # since 2, a request can ask to be rendered
-
-# A namespace is a named map of text to text: a domain's state, a site's cookies, facts.
-Namespace = dict[str, str]
-NamespaceChanges = dict[str, dict[str, str | None]]  # None removes
+# Since 2, a request can ask to be rendered. Since 3, work can wait outside the queue.
+FORMAT = 3
 
 # A request that comes back to the queue goes ahead of those of its priority that are in a head.
 RETURNING = 0.5
 
-DIVERTED_AT = 3  # requests that temporary redirects have brought to one URL
-
-# A read of items or letters ends with the one that brings it to this size.
+# A read of items, letters or lines ends with the one that brings it to this size.
 PAGE_BYTES = 4 * 2**20
 
-OWN_COUNTER = "own:"  # in the totals, before the name of each of the spider's counters
-
-LINKS_ONLY = '{"links_only":true,'  # takes the place of the first character of a row's data
-
-PAGE_LOG = "pages"  # each entry is the id of a call's first item, a space, and its `record`
-OF_ONE_RUN = ("started", "stopped", "untracked", "shells:first")  # facts that the next run drops
+# What the next run of a job drops, besides its queue, keys, items, letters and events.
+OF_ONE_RUN = {
+    "facts": ("started", "stopped", "untracked", "shells:first", "by_depth"),
+    "namespaces": ("diversions", "diversions:new", "browser", "depths", "depths:read", "traps"),
+    "counts": ("total", "timeline", "latency", "identities", "pages", "depths"),
+}
 
 
 class Lost(CrawlError):
     """This process no longer holds its part of a shared job, and must join it again."""
-
-
-class Row(NamedTuple):
-    """A request on its way into the queue."""
-
-    domain: str
-    priority: int
-    due: float  # 0 for now
-    data: str
 
 
 class Claim(NamedTuple):
@@ -51,62 +37,13 @@ class Claim(NamedTuple):
     maybe_sent: bool
 
 
-class Diversion(NamedTuple):
-    """A request that temporary redirects brought to `url`, with the letter that it may become.
-
-    The namespace "diversions" holds a URL's letters back, one to a line, until there are
-    DIVERTED_AT. Then they are dead letters and its entry is empty, so later ones are at once.
-    """
-
-    url: str
-    letter: str
-
-
-class CallbackOutput(Struct):
-    """One call's output. If its `key` has been seen, all of it is dropped as a duplicate."""
-
-    key: str | None = None
-    is_page: bool = False
-    rows: list[tuple[str | None, Row]] = field(default_factory=list)  # with their duplicate keys
-    items: list[str] = field(default_factory=list)
-    letters: list[tuple[str, str]] = field(default_factory=list)  # reason and letter
-    record: str | None = None  # for PAGE_LOG, in a job that repeats
-    counts: dict[str, int] | None = None  # to add to the job's totals
-    domain: str | None = None  # whose `max_pages` the page counts towards
-    # For a key that leaves out `ignore_params`, the key with them. Both must be new, so that no
-    # URL is fetched twice in a job whose `ignore_params` have changed.
-    exact_keys: dict[str, str] | None = None
-    # Under --max-depth, the depths of its keys. The namespace "depths" has the least of each. A
-    # duplicate that is less deep is queued with LINKS_ONLY; if that is `key`, the rows are kept.
-    depths: dict[str, int] | None = None
-
-
-class Batch(Struct):
-    """What is committed together, or not at all."""
-
-    outputs: list[CallbackOutput] = field(default_factory=list)
-    diversions: list[Diversion] = field(default_factory=list)  # of finished requests
-    finished: list[int] = field(default_factory=list)
-    requeued: list[tuple[int, Row]] = field(default_factory=list)
-    maybe_sent: list[int] = field(default_factory=list)  # about to be sent
-    released: list[tuple[str, float]] = field(default_factory=list)  # domains, and when to wake
-    namespaces: NamespaceChanges = field(default_factory=dict)
-    counts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    events: list[str] = field(default_factory=list)
-    durable: bool = False  # it must outlast a power cut too
-
-    def __bool__(self) -> bool:
-        queue = self.outputs or self.finished or self.requeued or self.maybe_sent or self.diversions
-        return bool(queue or self.released or self.namespaces or self.counts or self.events)
-
-
 class Work(Struct):
     """The answer to `lease`."""
 
     leases: dict[str, Namespace] = field(default_factory=dict)  # domains that are now ours
     new_priorities: dict[str, float] = field(default_factory=dict)  # the top one added, by domain
     next_due: float | None = None
-    finished: bool = False
+    is_empty: bool = False  # the queue is, for all processes
     contested: set[str] = field(default_factory=set)  # ours, and wanted by another process
     in_line: bool = False  # we have asked for a domain that another process holds
     surplus: int = 0  # domains held beyond a fair share
@@ -120,7 +57,7 @@ class ItemSource(Protocol):
 
 
 class Runs(Protocol):
-    """The runs of a job that repeats, and its logs, which are named lists of texts."""
+    """The runs of a job that repeats."""
 
     async def enter(self, after: int, kept_logs: list[str]) -> bool:
         """Use the job's present run until the job is closed, and make it a job that repeats.
@@ -131,10 +68,6 @@ class Runs(Protocol):
 
     async def end(self, run: int, namespaces: NamespaceChanges) -> None:
         """Save what makes a run over, unless it is over already."""
-
-    async def append(self, log: str, texts: list[str]) -> None: ...
-
-    async def read(self, log: str, after: int, limit: int) -> list[tuple[int, str]]: ...
 
 
 class Store(Protocol):
@@ -165,8 +98,7 @@ class Store(Protocol):
     async def take_role(self, role: str) -> bool:
         """Become the one live process that does something."""
 
-    async def commit(self, batch: Batch) -> list[str]:
-        """Gives the URLs at which this batch made the first `diverted` letters."""
+    async def commit(self, batch: Batch) -> None: ...
 
     async def lease(self, room: int, wanted: list[str]) -> Work:
         """Take up to `room` domains that have work, and the `wanted` ones as they come free."""
@@ -174,20 +106,26 @@ class Store(Protocol):
     async def claim(self, amounts: dict[str, int]) -> dict[str, list[Claim]]:
         """Take the first requests of some domains' queues."""
 
-    async def note(self, fact: str, value: str) -> None:
-        """Store a fact about the job, without having joined."""
+    async def claimed(self, domains: list[str]) -> dict[str, int]:
+        """How many requests of each are claimed, by any process."""
 
     async def seen(self, key: str) -> bool: ...
 
-    async def depth_of(self, key: str) -> int:
-        """The least depth at which a key was found under --max-depth, or else 0."""
-
-    async def domain_pages(self, names: list[str]) -> dict[str, tuple[int, int]]:
-        """Each domain's pages under `max_pages`, and its claimed requests (or more)."""
-
     async def namespaces(self, *names: str) -> list[Namespace]: ...
 
-    async def counts(self, group: str = "total") -> dict[str, int]: ...
+    async def look_up(self, namespace: str, keys: list[str]) -> Namespace:
+        """Those of the keys that are set."""
+
+    async def write(self, namespaces: NamespaceChanges) -> None:
+        """Change namespaces at once, without having joined."""
+
+    async def counts(self, group: str = TOTAL, names: list[str] | None = None) -> dict[str, int]:
+        """A group's counts, or those of the names that it has."""
+
+    async def append(self, log: str, lines: list[str]) -> None:
+        """Add to a log at once, without having joined. A log is a named list of texts."""
+
+    async def lines(self, log: str, after: int, limit: int) -> list[tuple[int, str]]: ...
 
     async def events(self) -> list[str]: ...
 

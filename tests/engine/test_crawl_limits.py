@@ -1,10 +1,15 @@
 """A domain's `max_pages`, and the shortest way under --max-depth."""
 
 import asyncio
+import itertools
+import json
 
 import pytest
 from project import paths_of, starting_with
 from sites import HANG, Reply, numbered, page, redirect, wait_until
+
+from crawler import Request, Spider
+from crawler.store.batch import Row
 
 
 def test_max_pages_counts_handled_pages_of_its_own_domain(project, new_site, either_store):
@@ -27,13 +32,29 @@ def test_what_max_pages_skips_is_unconfirmed(project, site, either_store):
         assert changes == {"added": 0, "changed": 0, "removed": 0, "unconfirmed": 6}
 
 
+def test_delayed_requests_do_not_use_up_max_pages(project, site, either_store):
+    class Later(Spider):
+        async def start(self):
+            for number in range(3):
+                yield Request(site.url(f"/later/{number}"), delay=3600)
+            for path in numbered(3):
+                yield Request(site.url(path))
+
+        def parse(self, response):
+            yield {"url": response.url}
+
+    config = either_store | {"defaults": {"max_pages": 3}}
+    result = project.run(Later, config, max_pages=3, max_time=30)
+    assert paths_of(result.items) == numbered(3)
+
+
 def long_way_first(site, shortcut):
-    """/c is fetched at depth 3, and only then found at depth 2."""
+    """Were /slow not waited for, /c would be fetched at depth 3, and then be found at depth 2."""
 
     async def slow(_):
-        while "/c" not in site.paths:
+        while "/a" not in site.paths:
             await asyncio.sleep(0.02)
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(0.5)
         return page(shortcut)
 
     site.routes |= {"/": page("/slow", "/a"), "/a": page("/b"), "/b": page("/c"), "/slow": slow}
@@ -45,7 +66,7 @@ def long_way_first(site, shortcut):
 def test_a_shorter_way_that_is_found_later_counts(project, site, either_store, shortcut):
     wanted = long_way_first(site, shortcut)
     result = project.run(site.url(), either_store, job="j", max_depth=3)
-    assert paths_of(result.items) == wanted
+    assert (paths_of(result.items), site.paths.count("/c")) == (wanted, 1)
     status = project.status()
     assert (status["pages"], status["skipped"]["depth"]) == (6, 1)
 
@@ -62,7 +83,7 @@ def test_both_limits_hold_across_a_kill(project, site):
     site.routes |= {"/slow": HANG, "/d": page(), "/c": page("/d", "/e")}
     words = "run", site.url(), "--job", "j", "--max-depth", 3, "-s", "defaults.max_pages=6"
     process = project.start(*words)
-    wait_until(lambda: "/c" in site.paths and project.status("--job", "j")["pages"] == 4)
+    wait_until(lambda: "/slow" in site.paths and project.status("--job", "j")["pages"] == 2)
     process.kill()
     process.wait()
     site.routes["/slow"] = page("/c")
@@ -75,3 +96,48 @@ def test_both_limits_hold_in_a_fleet(project, site, either_store):
     words = "--workers", 2, "--max-depth", 3, "-s", "defaults.max_pages=12", "-o", "items.jsonl"
     project.crawl("run", site.url(), *words)
     assert paths_of(project.items()) == sorted([*wanted, *numbered(6)])
+
+
+def test_no_callback_runs_twice_so_a_form_with_a_fresh_token_is_posted_once(
+    project, site, either_store
+):
+    long_way_first(site, "/c")
+    tokens = itertools.count()
+
+    class Orders(Spider):
+        start_urls = [site.url()]
+
+        def parse(self, response):
+            yield from response.follow_all(css="a")
+            if response.url.endswith("/c"):
+                yield Request(site.url("/order"), form={"token": next(tokens)})
+
+    project.run(Orders, either_store, max_depth=3)
+    assert [hit.body for hit in site.hits if hit.method == "POST"] == [b"token=0"]
+
+
+def test_links_that_wait_for_their_depth_outlast_a_resume_without_the_limit(
+    project, site, either_store
+):
+    wanted = long_way_first(site, "/c")
+    first = project.run(site.url(), either_store, job="j", max_depth=1, max_pages=1)
+    assert (first.finished, project.status()["queued"]) == (False, 2)
+    result = project.run(site.url(), either_store, job="j")
+    assert (result.finished, paths_of(result.items)) == (True, [*wanted, "/too-deep"])
+
+
+def test_a_request_of_format_2_for_links_alone_gives_no_item_and_no_form(project, site):
+    site.routes["/known"] = page("/new")
+
+    class Orders(Spider):
+        def parse(self, response):
+            yield {"url": response.url}
+            yield from response.follow_all(css="a")
+            if response.url.endswith("/known"):
+                yield Request(site.url("/order"), form={})
+
+    project.run(Orders, job="j")
+    data = json.dumps({"links_only": True, "spec": {"url": site.url("/known")}, "trusted": True})
+    project.queue("j", Row("127.0.0.1", 0, 0, data))
+    assert paths_of(project.run(Orders, job="j").items) == ["/new"]
+    assert site.paths == ["/known", "/new"]

@@ -19,10 +19,10 @@ from crawler.config.units import (
     parse_rate,
     parse_size,
 )
-from crawler.engine.parsing import is_large_page
 from crawler.fetch.cookies.rfc6265 import cookies_for, parse_set_cookie
 from crawler.model import urls
 from crawler.scheduler.retry.backoff import parse_retry_after
+from crawler.spider.large_pages import is_large_page
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
 NOW = 1_800_000_000

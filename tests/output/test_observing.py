@@ -17,8 +17,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from sites import HANG, Reply, numbered, page, wait_until
 
 from crawler.output.observe import metrics
+from crawler.store.batch import Batch, Row
 from crawler.store.catalog import open_catalog
-from crawler.store.protocol import Batch, CallbackOutput, Row
+from crawler.store.protocol import CallbackOutput
 
 NASTY = "\x1b]0;owned\x07[bold red]<script>alert(1)</script>"
 NAMES = {200: "ok", 404: "client_error", 403: "blocked", 429: "throttled", 500: "server_error"}

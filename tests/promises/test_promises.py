@@ -18,6 +18,7 @@ from crawler import CrawlError, Render, Spider
 from crawler.model.task import Task
 from crawler.spider.request import from_spec
 from crawler.store.catalog import open_job
+from crawler.store.protocol import FORMAT
 from crawler.store.sql import schema as sqlite_schema
 
 HERE = Path(__file__).parent
@@ -119,12 +120,12 @@ def test_reading_a_job_leaves_its_format_and_writing_migrates_it(project, stored
     project.configure(store=stored)
     for words in ["status"], ["jobs"], ["dlq", "list"], ["export", "-o", "-"]:
         assert (project.crawl(*words).code, format_of(stored)) == (0, 1)
-    assert (project.crawl("dlq", "purge", "--all", "-y").code, format_of(stored)) == (0, 2)
+    assert (project.crawl("dlq", "purge", "--all", "-y").code, format_of(stored)) == (0, FORMAT)
 
 
 def test_running_a_job_migrates_it(project, stored, through_site):
     project.run(Kept, through_site | {"store": stored}, job="kept")
-    assert format_of(stored) == 2
+    assert format_of(stored) == FORMAT
 
 
 @pytest.mark.parametrize("stored", ["redis"], indirect=True)
@@ -169,6 +170,31 @@ def test_a_job_of_format_2_keeps_how_its_requests_are_rendered(project, stored):
         "/acted": Render(wait_for=".price", scroll=3, act="click", screenshot=True),
     }
     assert [repr(request.meta) for request in requests if request.meta] == [repr(VALUES)]
+
+
+@pytest.mark.parametrize("version", [2])
+def test_a_job_of_format_2_is_whole_after_its_migration(project, stored):
+    project.configure(store=stored)
+    assert project.crawl("dlq", "replay", "--all", "-y").code == 0
+    status = project.status()
+    assert (format_of(stored), status["items"], status["queued"]) == (FORMAT, 1, 5)
+
+
+@pytest.mark.parametrize("version", [3])
+def test_a_job_of_format_3_keeps_the_links_that_wait_for_their_depth(
+    project, site, stored, through_site
+):
+    class Kept(Spider):
+        def parse(self, response):
+            yield {"url": response.url, "meta": repr(response.meta)}
+
+    site.routes["*"] = page()
+    project.configure(store=stored)
+    assert (format_of(stored), project.status()["queued"]) == (3, 4)
+    result = project.run(Kept, through_site | {"store": stored}, job="kept")
+    items = {item["url"].removeprefix(SHOP): item for item in result.items}
+    assert (items.keys(), result.finished) == ({"/", "/post", "/a", "/b", "/plain"}, True)
+    assert (items["/plain"]["meta"], result.dead_letters) == (repr(VALUES), {"terminal": 1})
 
 
 def test_a_cache_of_format_1_opens(project, site, through_site):

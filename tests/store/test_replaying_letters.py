@@ -7,6 +7,9 @@ from programs import need_browser
 from project import ROOT
 from sites import Reply, page, redirect
 
+from crawler import UrlListSpider
+from crawler.store.batch import Row
+
 RUN = ("run", "spider.py", "--job", "j", "-o", "items.jsonl", "--max-time", 30)
 BODY = b"password=hunter2&raw=\x00\xff"
 META = {"token": "hunter2", "trail": [1, True, {"é": None}]}
@@ -156,3 +159,21 @@ def test_an_invalid_url_becomes_the_same_letter_again_and_the_job_ends(job):
     for name in "reason", "url", "callback", "meta", "cb_kwargs", "method", "body":
         assert letters[0][name] == before[name]
     assert job.project.status()["queued"] == 0
+
+
+def test_a_job_that_an_earlier_replay_has_wedged_recovers(project, site, either_store):
+    project.run(site.url(), either_store, job="j")
+    data = '{"spec":{"url":"shop.example"},"lost_trust":true,"replayed_at":1.0}'
+    project.queue("j", Row("", 0, 0, data), either_store["store"])
+    result = project.run(site.url(), either_store, job="j")
+    assert (result.finished, result.dead_letters) == (True, {"terminal": 1})
+
+
+@pytest.mark.parametrize("row", ["shop.example/a?sid=1", "a;b", "/?", "ftp://h/?sid=1", "http://?"])
+def test_a_row_that_is_no_url_ends_neither_a_crawl_nor_its_next_run(project, site, row):
+    project.write("urls.txt", f"{site.url()}\n{row}\n")
+    config = {"domains": {"127.0.0.1": {"ignore_params": ["sid"]}}}
+    for _ in range(2):
+        result = project.run(UrlListSpider(file="urls.txt"), config, job="j", again=True)
+        assert sorted(item["outcome"] for item in result.items) == ["ok", "terminal"]
+    assert not any(result.changes.values())

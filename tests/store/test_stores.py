@@ -1,4 +1,4 @@
-"""One suite for both stores."""
+"""One suite for every store."""
 
 import asyncio
 import contextlib
@@ -9,8 +9,10 @@ from sites import wait_until
 
 from crawler import CrawlError
 from crawler.store import heartbeat
+from crawler.store.batch import Batch, Entry, Row
 from crawler.store.catalog import open_catalog, pages
-from crawler.store.protocol import PAGE_BYTES, Batch, CallbackOutput, Diversion, Lost, Row, is_full
+from crawler.store.facts import DEFERRED, Facts, is_finished, note_facts, read_facts
+from crawler.store.protocol import PAGE_BYTES, Lost, is_full
 from crawler.store.sql import shared as sqlite_shared
 
 
@@ -35,9 +37,7 @@ async def store(catalog):
 
 
 def adding(*names, domain="a", priority=0, due=0):
-    return Batch(
-        [CallbackOutput(rows=[(name, Row(domain, priority, due, name)) for name in names])]
-    )
+    return Batch([Entry(rows=[((name,), Row(domain, priority, due, name)) for name in names])])
 
 
 async def claimed(store, amount=10, domain="a"):
@@ -65,29 +65,109 @@ async def test_a_delayed_request_waits_for_its_time(store):
     assert (await store.lease(0, [])).next_due == pytest.approx(due + 86400, abs=0.01)
 
 
-async def test_a_job_is_finished_only_once_started_and_empty(store):
-    assert not (await store.lease(1, [])).finished
+async def test_a_job_is_finished_only_once_started_with_nothing_queued_or_deferred(store):
+    async def state():
+        return (await store.lease(1, [])).is_empty, await is_finished(store)
+
+    assert await state() == (True, False)
     await store.commit(adding("a"))
-    await store.note("started", "yes")
+    await note_facts(store, Facts(started="yes"))
     (claim,) = await claimed(store)
-    assert not (await store.lease(1, [])).finished
-    await store.commit(Batch(finished=[claim.id]))
-    assert (await store.lease(1, [])).finished
+    assert await state() == (False, False)
+    await store.commit(Batch([Entry(counts=[("total", DEFERRED, 1)])], finished=[claim.id]))
+    assert await state() == (True, False)
+    await store.commit(Batch([Entry(counts=[("total", DEFERRED, -1)])]))
+    assert await state() == (True, True)
 
 
-async def test_an_output_with_a_known_key_is_dropped_whole(store):
-    outputs = [
-        CallbackOutput("k", True, [(None, Row("a", 0, 0, "r"))], [item]) for item in ("1", "2")
+async def test_facts_come_back_with_their_types(store):
+    await note_facts(store, Facts(created=1.5, plain_ids=0, stopped="null", first_shell="7"))
+    assert await read_facts(store) == Facts(
+        spider="s", created=1.5, plain_ids=0, stopped="null", first_shell="7"
+    )
+
+
+async def test_an_entry_with_a_known_key_is_dropped_whole(store):
+    def entry(name):
+        return Entry(
+            ("k",),
+            [((), Row("a", 0, 0, name))],
+            [name],
+            [("terminal", name)],
+            [("log", name)],
+            [("group", name, 2)],
+            [Entry((name,), items=[f"then {name}"])],
+            is_request=True,
+        )
+
+    await store.commit(Batch([entry("1"), entry("2")]))
+    await store.commit(Batch([entry("3")]))
+    assert await store.items(0, 9) == [(1, "1"), (2, "then 1")]
+    assert (await store.letters(0, 9), await store.lines("log", 0, 9)) == ([(1, "1")], [(1, "1 1")])
+    assert await store.counts() == {
+        "items": 2,
+        "queued": 1,
+        "dead:terminal": 1,
+        "skip:duplicate": 2,
+    }
+    assert (await store.counts("group"), await store.seen("2")) == ({"1": 2}, False)
+
+
+async def test_all_keys_must_be_new_and_are_marked_up_to_the_first_that_is_not(store):
+    await store.commit(adding("old"))
+    keyed = [("old", "a"), ("b", "old"), ("c", "d"), ("c", "e")]
+    await store.commit(
+        Batch([Entry(rows=[(keys, Row("a", 0, 0, "".join(keys))) for keys in keyed])])
+    )
+    assert [claim.data for claim in await claimed(store)] == ["old", "cd"]
+    assert [key for key in "abcde" if await store.seen(key)] == ["b", "c", "d"]
+
+
+async def test_a_page_keeps_its_key_against_a_link_in_the_same_batch(store):
+    await store.commit(Batch([*adding("k").entries, Entry(("k",), items=["page"])]))
+    assert (await store.items(0, 9), await claimed(store)) == ([(1, "page")], [])
+
+
+async def test_a_batch_may_be_larger_than_a_statement(store):
+    names = [str(number) for number in range(1000)]
+    entries = [Entry(items=[name, name], lines=[("log", name)]) for name in names]
+    await store.commit(Batch([*entries, *adding(*names, *names).entries]))
+    claims = await claimed(store, 2000)
+    assert [claim.data for claim in claims] == names
+    assert [line for _, line in await store.lines("log", 0, 2000)] == [
+        f"{2 * int(name) + 1} {name}" for name in names
     ]
-    await store.commit(Batch(outputs))
-    assert await store.items(0, 10) == [(1, "1")]
-    assert await store.counts() == {"pages": 1, "items": 1, "queued": 1, "skip:duplicate": 1}
+    await store.commit(Batch(finished=[claim.id for claim in claims]))
+    assert await store.counts() == {"items": 2000, "queued": 0, "skip:duplicate": 1000}
+
+
+async def test_namespaces_counts_and_logs_can_be_read_in_part(store):
+    await store.write({"n": {"a": "", "b": "é", "c": "x"}})
+    await store.commit(
+        Batch([Entry(counts=[("g", "a", 1), ("g", "b", 2)])], namespaces={"n": {"c": None}})
+    )
+    await store.append("log", ["one", "two", "three"])
+    assert await store.look_up("n", ["a", "c", "z"]) == {"a": ""}
+    assert (await store.counts("g", ["b", "z"]), await store.counts("g", [])) == ({"b": 2}, {})
+    assert await store.lines("log", 1, 1) == [(2, "two")]
+
+
+async def test_only_claimed_requests_count_as_claimed(store):
+    await store.commit(adding("later", due=store.now() + 99))
+    await store.commit(adding(*"wxyz"))
+    done, again, _ = await claimed(store, 3)
+    assert await store.claimed(["a", "b"]) == {"a": 3, "b": 0}
+    retry = Row("a", 0, store.now() + 99, "again")
+    await store.commit(Batch(finished=[done.id], requeued=[(again.id, retry)]))
+    assert await store.claimed(["a"]) == {"a": 1}
+    await store.leave()
+    assert await store.claimed(["a"]) == {"a": 0}
 
 
 async def test_items_and_letters_are_read_up_to_a_size_and_at_least_one(store):
     texts = ["a" * (PAGE_BYTES + 1), *["b" * (PAGE_BYTES // 2)] * 3, "c"]
     letters = [("terminal", text) for text in texts]
-    await store.commit(Batch([CallbackOutput(items=texts, letters=letters)]))
+    await store.commit(Batch([Entry(items=texts, letters=letters)]))
     for read in store.items, store.letters:
         found = [page async for page in pages(read, 100)]
         assert [[id for id, _ in page] for page in found] == [[1], [2, 3], [4, 5]]
@@ -133,30 +213,17 @@ async def test_the_holder_hears_of_new_work(store):
 
 
 async def test_a_letter_is_replayed_once_however_often_that_is_asked(store):
-    await store.commit(Batch([CallbackOutput(letters=[("terminal", "one"), ("unsafe", "two")])]))
+    await store.commit(Batch([Entry(letters=[("terminal", "one"), ("unsafe", "two")])]))
     replay = {1: Row("a", 0, 0, "again")}
     assert [await store.remove_letters(replay) for _ in range(2)] == [1, 0]
     assert await store.letters(0, 10) == [(2, "two")]
     assert await store.counts() == {"dead:terminal": 0, "dead:unsafe": 1, "queued": 1}
 
 
-async def test_diversions_are_held_back_until_the_third_whoever_commits_them(store):
-    assert await store.commit(Batch(diversions=[Diversion("u", "1"), Diversion("v", "x")])) == []
-    await store.leave()
-    await store.join("another")
-    assert await store.commit(Batch(diversions=[Diversion("u", "é\u2028")])) == []
-    assert await store.letters(0, 10) == []
-    assert await store.commit(Batch(diversions=[Diversion("u", "3"), Diversion("u", "4")])) == ["u"]
-    assert [letter for _, letter in await store.letters(0, 10)] == ["1", "é\u2028", "3", "4"]
-    await store.remove_letters(dict.fromkeys([1, 2, 3, 4]))
-    assert await store.commit(Batch(diversions=[Diversion("u", "5")])) == []
-    assert (await store.letters(0, 10), await store.counts()) == ([(5, "5")], {"dead:diverted": 1})
-
-
 async def test_dropped_items_never_give_their_ids_away(store):
-    await store.commit(Batch([CallbackOutput(items=["a", "b"])]))
+    await store.commit(Batch([Entry(items=["a", "b"])]))
     await store.drop_items(2)
-    await store.commit(Batch([CallbackOutput(items=["c"])]))
+    await store.commit(Batch([Entry(items=["c"])]))
     assert await store.items(0, 2) == [(3, "c")]
 
 
@@ -241,7 +308,7 @@ async def test_one_domain_goes_to_the_worker_that_is_in_line_with_its_state(join
     assert (await one.lease(9, ["a"])).leases == {}
     assert (await two.lease(9, [])).leases == {"a": {"state": "paused"}}
     assert [claim.data for claim in (await two.claim({"a": 1}))["a"]] == ["w"]
-    assert await one.domain_pages(["a"]) == {"a": (0, 3)}
+    assert await one.claimed(["a"]) == {"a": 3}
 
 
 async def test_only_the_holder_hears_of_new_work_and_a_role_has_one_holder(join):
@@ -265,7 +332,7 @@ async def test_a_new_worker_takes_back_only_what_the_dead_one_of_its_number_held
     new = await join(2, "new")
     assert fates(await take(new, 9)) == [("sent", 1, True), ("unsent", 1, False)]
     assert (await new.lease(0, ["b"])).in_line
-    assert (await new.domain_pages(["b"]))["b"] == (0, 1)
+    assert await new.claimed(["b"]) == {"b": 1}
 
 
 @on_sqlite

@@ -1,5 +1,6 @@
 """A user's working folder, and the ways to crawl from it."""
 
+import asyncio
 import json
 import os
 import subprocess
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import crawler
+from crawler.store.batch import Batch, Entry
+from crawler.store.catalog import open_job
 
 ROOT = Path(__file__).parents[2]
 CRAWL = [sys.executable, "-m", "crawler"]
@@ -122,6 +125,17 @@ class Project:
 
     def status(self, *words):
         return json.loads(self.crawl("status", "--json", *words).out)
+
+    def queue(self, job, row, store=".crawl"):
+        """Put a row into a job, as an earlier release may have left it."""
+
+        async def add():
+            async with open_job(store, job) as opened:
+                await opened.join("test")
+                await opened.commit(Batch([Entry(rows=[((), row)])]))
+                await opened.leave()
+
+        asyncio.run(add())
 
     def items(self, name="items.jsonl"):
         return [json.loads(line) for line in (self.folder / name).read_text().splitlines()]

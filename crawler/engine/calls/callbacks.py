@@ -10,15 +10,14 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
 
 from crawler.config.proxy_list import parse_proxy
 from crawler.engine.calls.guard import Call, Guard, Raised, StopInFetch
-from crawler.engine.calls.output import OutputBuffer, Slice
+from crawler.engine.calls.output import Output, Source
 from crawler.engine.journal.journal import Journal
-from crawler.extensions.changes.records import START, Doubt
 from crawler.model import urls
 from crawler.model.errors import Failure, SpiderError, Stop, one_line
 from crawler.model.task import FROM_HOOK, INLINE, SET_UP, Role, Task
@@ -28,6 +27,7 @@ from crawler.spider.request import Download, PlainLink, Request, Seed, clean_url
 from crawler.spider.response import Response
 
 _YIELD_EVERY = 2000  # outputs, after which the event loop gets a turn
+_START_OUTPUTS_A_COMMIT = 2000
 _KEYED_APART = (Download, Seed)  # their duplicate key may not be their URL
 
 Result = TypeVar("Result")
@@ -39,23 +39,22 @@ class Callbacks:
         spider: Spider,
         guard: Guard,
         journal: Journal,
-        new_buffer: Callable[[Call, Slice | None], OutputBuffer],
+        new_output: Callable[[Source, Call, Task | None], Output],
     ) -> None:
         self.has_on_request = overrides(spider, "on_request")
         self.has_on_response = overrides(spider, "on_response")
-        self.has_on_idle = overrides(spider, "_on_idle")
         self.has_is_blocked = overrides(spider, "is_blocked")
         self._spider = spider
         self._guard = guard
         self._journal = journal
-        self._new_buffer = new_buffer
+        self._new_output = new_output
 
     async def on_request(self, task: Task) -> Request | Response:
         """The request as the hook left it, or the hook's own answer to it."""
 
         async def hook() -> Request | Response:
-            request = task.sent_as = from_spec(task.spec, self._spider)
-            request.url, request._task = task.url, task
+            request = from_spec(task.spec, self._spider)
+            request.url = task.url
             if task.method != request.method:
                 request.method, request.body = task.method, b""
             result = await self._spider.on_request(request) or request
@@ -101,7 +100,7 @@ class Callbacks:
 
         await self._run_hook(task, _call_for("on_response", task, private, FROM_HOOK), hook())
 
-    async def callback(self, task: Task, response: Response, private: bool) -> OutputBuffer:
+    async def callback(self, task: Task, response: Response, private: bool) -> Output:
         name = task.spec.callback or (self._spider._start_callback if task.start else "parse")
 
         def result() -> Any:
@@ -111,102 +110,100 @@ class Callbacks:
             return getattr(self._spider, name)(response, **response.request.cb_kwargs)
 
         call = _call_for(name, task, private, INLINE)
-        buffer = self._new_buffer(call, task.keep_items)
-        buffer.links_only = task.links_only
+        output = self._new_output("callback", call, task)
         try:
-            await self._guard.run(call, self._collect(result, buffer))
+            await self._guard.run(call, self._collect(result, output))
         except Raised as raised:
             if isinstance(error := raised.error, ValidationError):
-                buffer.cut_short(describe(error))
+                output.cut_short(describe(error))
             elif isinstance(error, Stop) and not isinstance(error, StopInFetch):
-                buffer.stop_reason = error.reason
+                output.stop_reason = error.reason
             else:
                 raise
-        buffer.end_call()
-        return buffer
+        output.end_call()
+        return output
 
-    async def act(self, task: Task, page: Any, private: bool) -> None:
-        name = getattr(task.spec.render, "act", "")
+    async def for_task(
+        self, task: Task, name: str, private: bool, function: Callable[[], Awaitable[Result]]
+    ) -> Result:
+        """Run users' code for an extension, whose cancelling is not the spider's fault."""
 
-        async def act() -> None:
-            if inspect.isawaitable(result := getattr(self._spider, name)(page)):
-                await result
+        async def hook() -> Result:
+            return await self._run_hook(task, _call_for(name, task, private, INLINE), function())
 
-        call = _call_for(name, task, private, INLINE)
-        call.task = task
-        await self._run_hook(task, call, act())
+        running = asyncio.create_task(hook())
+        running.add_done_callback(lambda done: done.cancelled() or done.exception())
+        try:
+            return await asyncio.shield(running)
+        finally:
+            self._guard.cancel(running)
 
-    async def errback(self, task: Task, failure: Failure, trusted: bool) -> OutputBuffer:
+    async def errback(self, task: Task, failure: Failure, trusted: bool) -> Output:
         name = task.spec.errback or ""
         call = Call(name, task.url, trusted, task.spec.session, task.referer, task.depth + 1)
-        buffer = self._new_buffer(call, None)
-        work = self._collect(lambda: getattr(self._spider, name)(failure), buffer)
+        output = self._new_output("errback", call, task)
+        work = self._collect(lambda: getattr(self._spider, name)(failure), output)
         try:
             await self._guard.run(call, work)
         except Raised as raised:
             if not isinstance(raised.error, Stop):
                 raise
-            buffer.stop_reason = raised.error.reason
-        buffer.end_call()
-        return buffer
+            output.stop_reason = raised.error.reason
+        output.end_call()
+        return output
 
-    async def start(self, keep: Callable[[OutputBuffer, int], Awaitable[None]]) -> bool:
-        """Run `start()`, and hand over each of its outputs with its number. True if it is done."""
+    async def start(self) -> bool:
+        """Run `start()`, and keep each of its outputs as it comes. True if it is done."""
         call, journal, number = Call("start"), self._journal, 0
 
         async def run() -> None:
             nonlocal number
-            async for output in outputs(self._spider.start()):
+            async for value in outputs(self._spider.start()):
                 number += 1
                 # What no duplicate filter would catch on a second run is keyed by its place.
-                buffer, place = self._new_buffer(call, None), f"start:{number}:"
-                if isinstance(output, Request):
-                    buffer.add_request(output, place)
-                elif output is not None:
-                    buffer.output.key = place
-                    await self._process_item(output, buffer)
-                    for _, why, _ in buffer.invalid:
+                output, place = self._new_output("start", call, None), f"start:{number}:"
+                if isinstance(value, Request):
+                    output.add_request(value, place)
+                elif value is not None:
+                    output.entry.keys = (place,)
+                    await self._process_item(value, output)
+                    for _, why, _ in output.invalid:
                         raise ValueError(f"an item is not valid: {why}")
                 journal.count_own(call.take_counts(), f"{place}counts")
-                await keep(buffer, number)
+                output.keep()
+                if number % _START_OUTPUTS_A_COMMIT:
+                    journal.wakeup.within(0.005)
+                else:
+                    await journal.committed()
 
         stop = await self._run_or_stop(call, run)
         journal.count_own(call.take_counts(), f"start:{number}:last counts")
         if stop is None:
             return True
-        last = self._new_buffer(call, None)
+        last = self._new_output("start", call, None)
         last.stop_reason = stop.reason
-        last.note_page(START)
-        journal.add(last)
+        last.keep()
         # If it ran again, it could stop every resume before the queue had its turn.
         return number > 0 and not isinstance(stop, StopInFetch)
 
     def enqueue(self, request: Request) -> None:
         """Queue a request that comes from no callback."""
-        buffer = self._new_buffer(Call("enqueue"), None)
-        buffer.add_request(request)
-        buffer.note_page(START, Doubt.ALWAYS)  # what it led to last time may not come this time
-        self._journal.add(buffer)
+        output = self._new_output("outside", Call("enqueue"), None)
+        output.add_request(request)
+        output.keep()
         self._journal.wakeup.within(0.005)
 
-    async def on_idle(self) -> bool:
-        """True if the spider keeps the run open."""
-        keeps_open = False
-
-        async def ask() -> None:
-            nonlocal keeps_open
-            keeps_open = await self._spider._on_idle()
-
-        await self._run_or_fail(Call("on_idle"), ask, "a handler of the idle spider raised {}")
-        return keeps_open
-
-    async def lifecycle(self, name: str, *arguments: str) -> None:
-        """Run `on_start`, `on_finish` or `_on_close`."""
+    async def lifecycle(
+        self, name: str, function: Callable[[], Awaitable[Result]]
+    ) -> Result | None:
+        """Run a step of the whole run, such as `on_start`. None if it raised `Stop`."""
         call = Call(name, role=SET_UP)
-        stop = await self._run_or_stop(call, lambda: getattr(self._spider, name)(*arguments))
+        result = await self._run_or_stop(call, function)
         self._journal.count_own(call.take_counts())
-        if stop:
-            self._journal.stop(stop.reason)
+        if isinstance(result, Stop):
+            self._journal.stop(result.reason)
+            return None
+        return result
 
     async def sink(self, sink: Sink, items: list[tuple[str, dict[str, Any]]]) -> None:
         name = type(sink).__name__
@@ -219,73 +216,77 @@ class Callbacks:
         self._journal.count_own(call.take_counts())
 
     async def _run_hook(self, task: Task, call: Call, work: Awaitable[Result]) -> Result:
+        call.task = task
         try:
             return await self._guard.run(call, work)
         finally:
             if counts := call.take_counts():
                 self._journal.count_for(task, counts)
 
-    async def _run_or_stop(self, call: Call, function: Callable[[], Any]) -> Stop | None:
+    async def _run_or_stop(
+        self, call: Call, function: Callable[[], Awaitable[Result]]
+    ) -> Result | Stop:
         try:
-            await self._run_or_fail(call, function, f"{call.name}() raised {{}}")
+            return await self._run_or_fail(call, function, f"{call.name}() raised {{}}")
         except SpiderError as error:
             if isinstance(error.__cause__, Stop):
                 return error.__cause__
             raise
-        return None
 
-    async def _run_or_fail(self, call: Call, function: Callable[[], Any], message: str) -> None:
-        async def run() -> None:
-            if (result := function()) is not None:
-                await result
+    async def _run_or_fail(
+        self, call: Call, function: Callable[[], Awaitable[Result]], message: str
+    ) -> Result:
+        async def run() -> Result:
+            work: Any = function()  # a plain `def` in place of `async def` has done all by now
+            return cast(Result, work if work is None else await work)
 
         try:
-            await self._guard.run(call, run())
+            return await self._guard.run(call, run())
         except Raised as raised:
             raise SpiderError(message.format(one_line(raised.error))) from raised.error
 
-    async def _collect(self, function: Callable[[], Any], buffer: OutputBuffer) -> None:
-        result, known, count = function(), buffer.known_urls, 0
-        async for output in result if inspect.isasyncgen(result) else outputs(result):
+    async def _collect(self, function: Callable[[], Any], output: Output) -> None:
+        result, known, count = function(), output.known_urls, 0
+        async for value in result if inspect.isasyncgen(result) else outputs(result):
             # Most links are plain duplicates, whose key is their URL, so that is asked first.
-            if type(output) is PlainLink and output.url in known and not output.__dict__:
-                buffer.duplicates += 1  # the spider has set none of its options
-            elif isinstance(output, Request):
-                is_special = output.dont_filter or output.body or output.session
-                is_page = output.method == "GET" and not isinstance(output, _KEYED_APART)
-                if output.url in known and is_page and not is_special:
-                    buffer.duplicates += 1
+            if type(value) is PlainLink and value.url in known and not value.__dict__:
+                output.duplicates += 1  # the spider has set none of its options
+            elif isinstance(value, Request):
+                is_special = value.dont_filter or value.body or value.session
+                is_page = value.method == "GET" and not isinstance(value, _KEYED_APART)
+                if value.url in known and is_page and not is_special:
+                    output.duplicates += 1
                 else:
-                    buffer.add_request(output)
-            elif output is not None:
-                await self._process_item(output, buffer)
+                    output.add_request(value)
+            elif value is not None:
+                await self._process_item(value, output)
             count += 1
             if not count % _YIELD_EVERY:
                 await asyncio.sleep(0)
 
-    async def _process_item(self, given: Any, buffer: OutputBuffer) -> None:
+    async def _process_item(self, given: Any, output: Output) -> None:
         if not is_item(given):
             raise TypeError(
                 f"the spider yielded a {type(given).__name__}; yield a Request, or an item: a "
                 "dict, a dataclass or a pydantic model (loop over follow_all() to yield its links)"
             )
-        if not buffer.wants_next_item():
+        if not output.wants_next_item():
             return None
         try:
             item = validated(given, self._spider.item_model)
             for pipeline in self._spider.pipelines:
                 item = pipeline(item)
                 if (item := await item if inspect.isawaitable(item) else item) is None:
-                    return buffer.count("dropped")
+                    return output.count("dropped")
                 if not is_item(item):
                     raise TypeError(f"a pipeline returned a {type(item).__name__}, not an item")
                 item = validated(item, None)
-            return buffer.add_item(item)
+            return output.add_item(item)
         except (InvalidItem, ValidationError) as error:
             why = describe(error) if isinstance(error, ValidationError) else str(error)
-            return buffer.add_invalid_item(given, why)
+            return output.add_invalid_item(given, why)
         finally:
-            buffer.end_item()
+            output.end_item()
 
 
 def _call_for(name: str, task: Task, private: bool, role: Role) -> Call:

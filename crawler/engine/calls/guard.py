@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from crawler.model.errors import CrawlError, Stop, is_from_a_signal
 from crawler.model.masking import mask_text
-from crawler.model.task import INLINE, Role
+from crawler.model.task import INLINE, Role, Task
 
 if TYPE_CHECKING:
     from crawler.engine.calls.counters import Counters
@@ -47,7 +47,7 @@ class Call(Struct):
     has_ended: bool = False
     counters: Counters | None = None
     counts: Counter[str] | None = None  # of the spider's own counters
-    task: Any = None  # whose page an `act` is given
+    task: Task | None = None  # for which a hook runs
 
     def take_counts(self) -> Counter[str] | None:
         counts, self.counts = self.counts, None
@@ -128,9 +128,9 @@ class Guard:
         before = time.monotonic() - seconds
         return {task: call for task, call in self._calls.copy().items() if call.began < before}
 
-    def cancel_long_calls(self, spared: Container[Any] = ()) -> None:
+    def cancel_long_calls(self, exempt: Container[Any] = ()) -> None:
         for running, call in self.older_than(LONG_CALL).items():
-            if running not in self._cancelled and running not in spared:
+            if running not in self._cancelled and running not in exempt:
                 log.warning("%s is cancelled, and runs again on a resume", call)
                 self.cancel(running)
 

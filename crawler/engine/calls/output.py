@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Container
-from typing import Any
+from collections.abc import Container, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from crawler.engine.calls.guard import Call
-from crawler.engine.journal.entry import Entry
 from crawler.engine.journal.journal import Journal
 from crawler.engine.options import RunOptions
-from crawler.extensions.changes.records import Doubt, PageRecord, page_id
 from crawler.model import urls
 from crawler.model.encoding import encode
 from crawler.model.keys import request_key
-from crawler.model.stored_request import StoredRequest
+from crawler.model.spec import SAFE_METHODS
+from crawler.model.stored_request import NO_ITEMS, Slice, StoredRequest
+from crawler.model.task import NO_DOMAIN, Task
 from crawler.scheduler.retry.attempts import mark_safe_post
 from crawler.scheduler.scope import Scope
 from crawler.spider.items import InvalidItem, encode_item
@@ -27,45 +27,69 @@ from crawler.spider.request import (
     clean_url,
     to_spec,
 )
-from crawler.store.protocol import Row
+from crawler.store.batch import DUPLICATES, TOTAL, Entry, Keys, Row, own_counts
 
-Slice = tuple[int, int | None]  # of a call's items, by their places
+if TYPE_CHECKING:
+    from crawler.engine.extension import Extension
+
+# "outside" is a request that an extension has queued by itself.
+Source = Literal["start", "callback", "errback", "outside"]
 
 
-class OutputBuffer(Entry):
+class Link(NamedTuple):
+    url: str  # without its `ignore_params`
+    method: str
+    body: bytes
+    session: str | None
+
+
+class Output:
     def __init__(
-        self, options: RunOptions, scope: Scope, journal: Journal, call: Call, only: Slice | None
+        self,
+        options: RunOptions,
+        scope: Scope,
+        journal: Journal,
+        extensions: list[Extension],
+        source: Source,
+        call: Call,
+        task: Task | None = None,
     ) -> None:
-        # Under --max-depth a known link is no duplicate if this is a shorter way to it.
-        self._notes_depth = options.max_depth is not None and call.depth <= options.max_depth
-        super().__init__(journal.seen_at(call.depth) if self._notes_depth else journal.seen)
+        self.source, self.task = source, task
+        self.entry = Entry()
+        self.keys: set[str] = set()  # the duplicate keys of its requests
+        # All that it led to within the scope, duplicates too, if an extension `sees_links`.
+        sees_links = extensions and any(one.sees_links for one in extensions)
+        self.links: dict[Link, None] | None = {} if sees_links else None
+        self.duplicates = 0
         self.invalid: list[tuple[Slice, str, str | None]] = []  # which items, why, and the item
-        self._options, self._scope, self._journal, self._call = options, scope, journal, call
-        self._only = only  # a replay for an invalid item must not repeat the page's other output
+        self.stop_reason: str | None = None  # if the call raised Stop
+        self._options, self._scope, self._journal = options, scope, journal
+        self._extensions, self._call = extensions, call
+        # A replay for an invalid item must not repeat the page's other output.
+        self._only = task.keep_items if task and source == "callback" else None
         self._items = 0
-        self._links: dict[str, None] | None = {} if journal.repeats else None
 
     @property
     def known_urls(self) -> Container[str]:
         """Some of the URLs for which a plain GET would be a duplicate."""
-        return () if self._call.session or self._links is not None else self.seen.young
+        return () if self._call.session or self.links is not None else self._journal.seen.young
 
-    def note_page(self, page: str, doubt: Doubt = Doubt.NONE) -> None:
-        """In a job that repeats, have the commit say which page all of this came from."""
-        if self._links is not None:
-            doubt = Doubt.ALWAYS if self.stop_reason else doubt  # it may have had more to yield
-            record = PageRecord(page, list(self._links), len(self.output.items), doubt)
-            self.output.record = encode(record)
+    def keep(self) -> None:
+        """Hand all of it to the journal."""
+        for extension in self._extensions:
+            extension.on_output(self)
+        if self.stop_reason:
+            self._journal.stop(self.stop_reason)
+        self._journal.count(DUPLICATES, self.duplicates)
+        self._journal.add(self.entry)
 
-    def note_key(self, key: str, exact: str | None, depth: int | None) -> None:
-        """Tell the job what else it needs to judge one of the output's keys."""
-        output = self.output
-        if exact and exact != key:
-            output.exact_keys = output.exact_keys or {}
-            output.exact_keys[key] = exact
-        if depth is not None:
-            output.depths = output.depths or {}
-            output.depths[key] = depth
+    def count(self, name: str, group: str = TOTAL) -> None:
+        self.entry.counts.append((group, name, 1))
+
+    def add_counts(self, counts: Mapping[str, int] | None) -> None:
+        """Of the spider's own counters."""
+        if counts:
+            self.entry.counts += own_counts(counts)
 
     def end_item(self) -> None:
         if self._only:
@@ -78,8 +102,6 @@ class OutputBuffer(Entry):
             self.add_counts(self._call.take_counts())
 
     def wants_next_item(self) -> bool:
-        if self.links_only:
-            return False
         number, only = self._items, self._only
         self._items += 1
         if only and (only[1] is not None or number <= only[0]):
@@ -87,7 +109,7 @@ class OutputBuffer(Entry):
         return not only or (number >= only[0] and (only[1] is None or number < only[1]))
 
     def add_item(self, item: Any) -> None:
-        self.output.items.append(encode_item(item))
+        self.entry.items.append(encode_item(item))
 
     def add_invalid_item(self, item: Any, why: str) -> None:
         text = None
@@ -100,12 +122,14 @@ class OutputBuffer(Entry):
         first = max(self._items, self._only[0]) if self._only else self._items
         self.invalid.append(((first, self._only and self._only[1]), why, None))
 
-    def add_request(self, request: Request, start_key: str | None = None) -> None:
-        only, url = self._only, None if type(request) is DeadLink else clean_url(request)
-        if only and (only[1] is not None or self._items < only[0]):
+    def add_request(self, request: Request, place: str = "") -> None:
+        """`place` stands for where `start()` yielded it."""
+        if self._only and self._was_made_before(request, self._only):
             return None
-        if url is None:
-            return self._add_invalid(request, start_key)
+        if type(request) is DeadLink:
+            return self.count("skip:invalid")
+        if (url := clean_url(request)) is None:
+            return self._add_invalid(request, place)
         if type(request) is SkippedLink:
             return self._journal.count_skip(request.reason, url)
         if self._scope.is_fixed and url in self._journal.skipped["offsite"]:
@@ -113,27 +137,24 @@ class OutputBuffer(Entry):
         session = self._call.session if request.session is None else request.session
         settings = self._options.settings
         plain = settings.without_ignored(url) if settings.ignores_params else url
-        if self._links is not None and self._scope.allows(*urls.locate(url)):
-            self._links[page_id(plain, request.method, request.body, session)] = None
-        method = f"{request.method} to {request.path}" if isinstance(request, Download) else None
-        if type(request) is Seed and request.callback:
-            method = "GET as a list of pages"
-        key = request_key(plain, method or request.method, request.body, session)
+        if self.links is not None and self._scope.allows(*urls.locate(url)):
+            self.links[Link(plain, request.method, request.body, session)] = None
+        key = request_key(plain, purpose := _purpose(request), request.body, session)
         if request.dont_filter:
-            if self.links_only:
-                return None  # the first call has made it
-            return self._add_new(request, url, session, start_key and start_key + key, start_key)
-        if key in self.keys or (key in self.seen and type(request) is not Seed):
+            return self._add_new(request, url, session, (place + key,) if place else ())
+        if key in self.keys or (key in self._journal.seen and type(request) is not Seed):
             self.duplicates += 1
             return None
-        if plain != url:
-            exact = request_key(url, method or request.method, request.body, session)
-            self.note_key(key, exact, None)
-        return self._add_new(request, url, session, key, start_key)
+        # Both must be new, so that no URL is fetched twice in a job whose `ignore_params` change.
+        exact = key if plain == url else request_key(url, purpose, request.body, session)
+        return self._add_new(request, url, session, (key,) if exact == key else (key, exact))
 
-    def _add_new(
-        self, request: Request, url: str, session: str | None, key: str | None, start: str | None
-    ) -> None:
+    def _was_made_before(self, request: Request, only: Slice) -> bool:
+        if only == NO_ITEMS:
+            return request.dont_filter or request.method not in SAFE_METHODS
+        return only[1] is not None or self._items < only[0]
+
+    def _add_new(self, request: Request, url: str, session: str | None, keys: Keys) -> None:
         options, call, (origin, host) = self._options, self._call, urls.locate(url)
         if not self._scope.allows(origin, host):
             return self._journal.count_skip("offsite", url)
@@ -147,29 +168,30 @@ class OutputBuffer(Entry):
         spec = to_spec(request, url, session, options.spider)
         if spec.method == "POST":
             mark_safe_post(spec, options.settings)
-        task = StoredRequest(
-            spec=spec,
-            depth=depth,
-            referer=call.referer,
-            start=start is not None,
-            trusted=call.trusted,
+        is_start = self.source == "start"
+        stored = StoredRequest(
+            spec=spec, depth=depth, referer=call.referer, start=is_start, trusted=call.trusted
         )
         due = spec.delay and self._journal.now() + spec.delay
-        row = Row(options.settings.domain_of(host), spec.priority, due, encode(task))
-        self.output.rows.append((key, row))
-        if key and not request.dont_filter:
-            self.keys.add(key)
-            if self._notes_depth:
-                self._journal.withdraw_skip("depth", url)
-                self.note_key(key, None, depth if task.safe else None)
+        row = Row(options.settings.domain_of(host), spec.priority, due, encode(stored))
+        self.entry.rows.append((keys, row))
+        if not request.dont_filter:
+            self.keys.add(keys[0])
         return None
 
-    def _add_invalid(self, request: Request, start_key: str | None) -> None:
-        if type(request) is DeadLink:
-            return self.count("skip:invalid")
-        # The spider itself asked for it, so it is kept as a dead letter.
+    def _add_invalid(self, request: Request, place: str) -> None:
+        """The spider itself asked for it, so it waits for its errback and its dead letter."""
         url = request.url[: urls.MAX_LENGTH].encode(errors="replace").decode()
         spec = to_spec(request, url, None, self._options.spider)
-        task = StoredRequest(spec=spec, depth=self._call.depth, referer=self._call.referer)
-        key = f"{start_key or ''}invalid:{url}" if start_key or not request.dont_filter else None
-        return self.output.rows.append((key, Row("", 0, 0, encode(task))))
+        stored = StoredRequest(spec=spec, depth=self._call.depth, referer=self._call.referer)
+        keys = (f"{place}invalid:{url}",) if place or not request.dont_filter else ()
+        self.entry.rows.append((keys, Row(NO_DOMAIN, 0, 0, encode(stored))))
+
+
+def _purpose(request: Request) -> str:
+    """Takes the method's place in the key, so that a link is no duplicate of these."""
+    if isinstance(request, Download):
+        return f"{request.method} to {request.path}"
+    return (
+        "GET as a list of pages" if type(request) is Seed and request.callback else request.method
+    )

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
 from crawler.engine.journal.cpu import CpuMeter
-from crawler.engine.journal.entry import Entry, RecentKeys
+from crawler.engine.journal.recent_keys import RecentKeys
 from crawler.engine.wakeup import Wakeup
 from crawler.model.encoding import encode
 from crawler.model.masking import mask_text, printable
@@ -17,23 +17,15 @@ from crawler.model.task import Task
 from crawler.scheduler.domain import Domain
 from crawler.scheduler.outcomes import Kind, Outcome
 from crawler.scheduler.permit import Permit
+from crawler.store.batch import TOTAL, Batch, Entry, Row, own_counts
+from crawler.store.facts import FACTS, Facts
 from crawler.store.history import Event, latency_band, outcome_name, time_slot
-from crawler.store.protocol import (
-    OWN_COUNTER,
-    Batch,
-    CallbackOutput,
-    Diversion,
-    Namespace,
-    Row,
-    Store,
-    domain_namespace,
-)
+from crawler.store.protocol import Store, domain_namespace
 
 COMMIT_EVERY = 0.05
 MAX_ITEMS = "reached --max-items"
 
 _URGENT = 10**12 + 1  # above any priority that a spider can give
-_DEPTHS_KEPT = 4
 _BIG_BATCH = 5000  # requests and items; a batch this big does not wait for its time
 _NEVER_REACHED_THE_SITE = (Kind.RECALLED, Kind.PRIVATE, Kind.LOCAL_FAULT, Kind.PROXY_FAULT)
 _GOOD_NEWS = ("closed", "restored", "background", "lifted", "crawl_delay", "check", "config")
@@ -45,17 +37,15 @@ class Journal:
     def __init__(
         self,
         store: Store,
-        facts: Namespace,
+        created: float,
         pages: int,
         max_items: int | None = None,
         on_stop: Callable[[], None] = lambda: None,
     ) -> None:
-        self.repeats = "run" in facts  # so each page's links and items are noted
-        self.created = float(facts["created"])
+        self._created = created
         self.now = store.now
         self.pages = pages  # handled in this run
         self.seen = RecentKeys(50_000)  # duplicate keys that the job holds; it knows of more
-        self._seen_at: dict[int, RecentKeys] = {}
         self.skipped = defaultdict[str, RecentKeys](lambda: RecentKeys(10_000))  # URLs, by reason
         self.due = asyncio.Event()  # it is time to commit
         self.wakeup = Wakeup(self.due.set)
@@ -74,93 +64,51 @@ class Journal:
     def has_changes(self) -> bool:
         return bool(self._batch)
 
-    def seen_at(self, depth: int) -> RecentKeys:
-        """Keys that the job holds at this depth or a lesser one."""
-        if depth not in self._seen_at:
-            if len(self._seen_at) == _DEPTHS_KEPT:
-                del self._seen_at[next(iter(self._seen_at))]
-            self._seen_at[depth] = RecentKeys(20_000)
-        return self._seen_at[depth]
-
-    async def is_shorter_way(self, key: str, depth: int) -> bool:
-        return depth < await self._store.depth_of(key)
-
     async def has_seen(self, key: str) -> bool:
         return key in self.seen or await self._store.seen(key)
 
-    def complete(
-        self,
-        task: Task,
-        entry: Entry | None = None,
-        extra: CallbackOutput | None = None,
-        skip: str | None = None,
-        diversion: Diversion | None = None,
-    ) -> None:
-        """End a request, with all that came of it. That is built first, so this cannot fail."""
-        self._batch.finished.append(task.id)
-        if self._hook_counts and (counts := self._hook_counts.pop(task.id, None)):
-            if entry:
-                entry.add_counts(counts)
-            elif skip != "duplicate":
-                self.count_own(counts)
-        if entry:
-            self.add(entry)
-            self.pages += entry.output.is_page
-        if extra:
-            self._batch.outputs.append(extra)
-        if diversion:
-            self._batch.diversions.append(diversion)
-        if skip:
-            self.count(f"skip:{skip}")
-
-    def note_redirect(self, record: str | None) -> None:
-        """Of a request that is being completed, in a job that repeats."""
-        if record:
-            self._batch.outputs.append(CallbackOutput(record=record))
-
     def add(self, entry: Entry) -> None:
-        output, totals = entry.output, self._batch.counts["total"]
-        self._batch.outputs.append(output)
-        if output.key is None:  # with a key, the job may yet drop all of it
-            self.seen.update(entry.keys)
-            if entry.seen is not self.seen:
-                entry.seen.update(entry.keys)
+        self._batch.entries.append(entry)
+        if not entry.keys:  # with keys, the job may yet drop all of it
+            self.seen.update([keys[0] for keys, _ in entry.rows if keys])
             if self._items_left is not None:  # sooner than the job's own count can tell
-                self._items_left -= len(output.items)
-        if entry.stop_reason:
-            self.stop(entry.stop_reason)
-        elif self._items_left is not None and self._items_left <= 0:
-            self.stop(MAX_ITEMS)
-        totals["skip:duplicate"] += entry.duplicates
-        if entry.counts:
-            totals.update(entry.counts)
-        self._size += len(output.rows) + len(output.items)
+                self._items_left -= len(entry.items)
+                if self._items_left <= 0:
+                    self.stop(MAX_ITEMS)
+        self._size += len(entry.rows) + len(entry.items) + len(entry.then)
         if self._size > _BIG_BATCH:
             self.wakeup.soon()
+
+    def finish(self, task: Task, is_page: bool) -> None:
+        """Take a request off the queue, in the same pass of the loop as all that came of it."""
+        self._batch.finished.append(task.id)
+        self.pages += is_page
 
     def stop(self, reason: str) -> None:
         """End the run early. Other processes learn of it from the job."""
         if not self._has_stopped:
             self._has_stopped = True
-            self.save("job", "stopped", printable(mask_text(reason)))
+            self.note(Facts(stopped=printable(mask_text(reason))))
             self.wakeup.soon()
             self._on_stop()
 
     def count_own(self, counts: Mapping[str, int] | None, key: str | None = None) -> None:
         """Add to the spider's counters. With a key, that happens once in the job."""
         if counts:
-            totals = {OWN_COUNTER + name: amount for name, amount in counts.items()}
-            self._batch.outputs.append(CallbackOutput(key, counts=totals))
+            self._batch.entries.append(Entry((key,) if key else (), counts=own_counts(counts)))
 
     def count_for(self, task: Task, counts: Counter[str]) -> None:
         """What a hook has counted is committed with its request's outcome."""
-        if task.id:
-            self._hook_counts.setdefault(task.id, Counter()).update(counts)
-        else:
+        if task.is_transient:
             self.count_own(counts)
+        else:
+            self._hook_counts.setdefault(task.id, Counter()).update(counts)
+
+    def take_counts(self, task: Task) -> Counter[str] | None:
+        return self._hook_counts.pop(task.id, None)
 
     def requeue(self, task: Task, domain: str, due: float) -> None:
-        self.count_own(self._hook_counts.pop(task.id, None))
+        self.count_own(self.take_counts(task))
         # A request that carries a pause must reach its domain's holder before any other.
         priority = _URGENT if task.pause_until else task.spec.priority
         due = due if due > self.now() and not task.pause_until else 0
@@ -172,6 +120,9 @@ class Journal:
 
     def save(self, namespace: str, key: str, value: str | None) -> None:
         self._batch.namespaces.setdefault(namespace, {})[key] = value
+
+    def note(self, facts: Facts) -> None:
+        self._batch.namespaces.setdefault(FACTS, {}).update(facts.stored())
 
     def save_domain(self, domain: Domain, now: float) -> None:
         changes = self._batch.namespaces.setdefault(domain_namespace(domain.name), {})
@@ -187,14 +138,7 @@ class Journal:
             self.skipped[reason].update({url} if len(url) < 500 else set())
             self.count(f"skip:{reason}")
 
-    def withdraw_skip(self, reason: str, url: str) -> None:
-        """A URL that was counted as skipped is queued after all."""
-        if url in (skipped := self.skipped[reason]):
-            skipped.young.discard(url)
-            skipped.old.discard(url)
-            self.count(f"skip:{reason}", -1)
-
-    def count(self, name: str, amount: int = 1, group: str = "total") -> None:
+    def count(self, name: str, amount: int = 1, group: str = TOTAL) -> None:
         self._batch.counts[group][name] += amount
 
     def announce(self, kind: str, subject: str, text: str, until: float | None = None) -> None:
@@ -221,15 +165,14 @@ class Journal:
         self._tally()
         batch, waiters = self._batch, self._waiters
         self._batch, self._waiters, self._size = Batch(), [], 0
-        for url in await self._store.commit(batch) if batch else ():
-            text = "requests are redirected here, and are kept as `diverted`; is it a login?"
-            self.announce("diverted", mask_text(url), text)
+        if batch:
+            await self._store.commit(batch)
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_result(None)
 
     def _tally(self) -> None:
-        slot = time_slot(self.now(), self.created)
+        slot = time_slot(self.now(), self._created)
         for (identity, outcome), amount in self._attempts.items():
             self.count(f"sent:{outcome}", amount)
             self.count(f"{slot} {outcome}", amount, "timeline")

@@ -7,7 +7,7 @@ import msgspec
 from crawler.engine.journal.journal import Journal
 from crawler.model.encoding import encode
 from crawler.spider.base import Spider
-from crawler.store.protocol import Namespace
+from crawler.store.batch import Namespace
 
 
 class SpiderState:

@@ -8,7 +8,7 @@ import json
 import re
 import sqlite3
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -16,7 +16,6 @@ from msgspec.structs import replace
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from crawler.config.settings import Settings
-from crawler.fetch.logins import Logins
 from crawler.fetch.transport.protocol import RawResponse
 from crawler.model import urls
 from crawler.model.errors import CrawlError
@@ -51,9 +50,9 @@ class Stored(Struct):
         headers = self.answer.headers
         return {ask: headers[told] for ask, told in pairs if told in headers}
 
-    def refreshed(self, raw: RawResponse) -> RawResponse | None:
+    def refreshed(self, raw: RawResponse, request_headers: Mapping[str, str]) -> RawResponse | None:
         """The page with a 304's new headers. None if `raw` is no 304 to our conditions."""
-        if raw.status != 304 or not self.conditions(raw.request_headers or {}):
+        if raw.status != 304 or not self.conditions(request_headers):
             return None
         headers = self.answer.headers.copy()
         headers.update(
@@ -65,9 +64,9 @@ class Stored(Struct):
         )
 
 
-class Cache:
-    def __init__(self, folder: Path, logins: Logins | None = None) -> None:
-        self._logins = logins
+class Answers:
+    def __init__(self, folder: Path, login_for: Callable[[Task], str | None]) -> None:
+        self._login_for = login_for
         self._path = folder / "answers.cache"
         self._passed_over: set[str] = set()
         with self._explained():
@@ -143,8 +142,7 @@ class Cache:
         self._db.close()
 
     def _key(self, task: Task, settings: Settings) -> str:
-        login = self._logins.get(urls.locate(task.url)[0]) if self._logins else None
-        return _key(task, settings, login)
+        return _key(task, settings, self._login_for(task))
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -190,7 +188,7 @@ def _configured(task: Task, settings: Settings) -> list[object]:
 
 
 def _key(task: Task, settings: Settings, login: str | None) -> str:
-    body = task.spec.body if task.method == task.spec.method else b""
+    body = task.body
     if task.spec.headers or task.spec.cookies:
         body += json.dumps([task.spec.headers, task.spec.cookies], sort_keys=True).encode()
     if configured := _configured(task, settings):

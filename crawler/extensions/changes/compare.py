@@ -15,15 +15,16 @@ import msgspec
 
 from crawler.config.settings import Settings
 from crawler.extensions.changes.lineage import Lineage
-from crawler.extensions.changes.records import page_id
+from crawler.extensions.changes.records import PAGE_LOG, page_id
 from crawler.model import urls
 from crawler.model.encoding import encode
 from crawler.model.errors import CrawlError
 from crawler.model.masking import mask_body
 from crawler.store.catalog import pages
+from crawler.store.facts import Facts, unfinished
 from crawler.store.history import RunSummary
 from crawler.store.letters import read_letters
-from crawler.store.protocol import PAGE_BYTES, PAGE_LOG, Namespace, Store
+from crawler.store.protocol import PAGE_BYTES, Store
 
 _BATCH = 1000
 _EXAMPLES = 3
@@ -37,13 +38,13 @@ Item = dict[str, Any]
 Row = tuple[bytes, int, str, str]  # key, whether it is of this run, pages, and item
 
 
-async def compare(store: Store, facts: Namespace, settings: Settings, summary: RunSummary) -> None:
+async def compare(store: Store, facts: Facts, settings: Settings, summary: RunSummary) -> None:
     """Write the changes and the next baseline, to logs named after `summary.log`, and count."""
     try:
         with closing(sqlite3.connect("", isolation_level=None)) as db:  # a temporary file
             db.executescript("PRAGMA journal_mode = OFF; PRAGMA cache_size = -24000;")
-            is_cut_short = bool((await store.counts()).get("queued"))
-            lineage = Lineage(db, is_cut_short, "started" in facts)
+            is_cut_short = bool(unfinished(await store.counts()))
+            lineage = Lineage(db, is_cut_short, bool(facts.started))
             await _Comparison(db, store, lineage, settings, summary).run(facts)
     except sqlite3.Error as error:
         raise CrawlError(
@@ -66,7 +67,7 @@ class _Log:
 
     async def flush(self) -> None:
         if self._texts:
-            await self._store.runs.append(self._name, self._texts)
+            await self._store.append(self._name, self._texts)
         self._texts, self._size = [], 0
 
 
@@ -83,9 +84,9 @@ class _Comparison:
         self._settings, self._summary = settings.config.changes, summary
         self._strip, self._ignores_params = settings.without_ignored, settings.ignores_params
 
-    async def run(self, facts: Namespace) -> None:
-        db, store, lineage, baseline = self._db, self._store, self._lineage, facts.get("baseline")
-        knows_pages = "untracked" not in facts
+    async def run(self, facts: Facts) -> None:
+        db, store, lineage, baseline = self._db, self._store, self._lineage, facts.baseline
+        knows_pages = not facts.untracked
         db.executescript(
             "CREATE TABLE old (key, pages, item); CREATE TABLE new (key, pages, item);"
         )
@@ -222,7 +223,7 @@ class _Comparison:
         return None if None in values else _canonical(values)
 
     def _log(self, name: str) -> AsyncIterator[tuple[int, str]]:
-        return _rows(lambda after, limit: self._store.runs.read(name, after, limit))
+        return _rows(lambda after, limit: self._store.lines(name, after, limit))
 
 
 async def _rows(

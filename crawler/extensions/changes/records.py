@@ -8,13 +8,13 @@ from enum import IntEnum
 
 from msgspec import Struct
 
-from crawler.model.encoding import encode
 from crawler.model.keys import request_key
 from crawler.model.spec import Spec
 from crawler.model.stored_request import StoredRequest
 from crawler.model.urls import Strip
 from crawler.scheduler.outcomes import TEMPORARY_REDIRECTS
 
+PAGE_LOG = "pages"  # a `PageRecord` for each call
 START = "start"  # stands for the spider's `start()`, from which all pages are reached
 FAMILY = 4  # characters of an id, which are equal for URLs that differ only in query or body
 
@@ -54,10 +54,10 @@ def was_redirected_temporarily(task: StoredRequest) -> bool:
     return any(hop.status in TEMPORARY_REDIRECTS for hop in task.hops)
 
 
-def redirect_record(task: StoredRequest, strip: Strip) -> str | None:
+def redirect_record(task: StoredRequest, strip: Strip) -> PageRecord | None:
     """A redirect is a page with one link. A temporary one may hide the page that was asked for."""
     doubt = Doubt.ALWAYS if was_redirected_temporarily(task) else Doubt.WITH_TARGET
     requested, final = requested_page(task.spec, strip), final_page(task, strip)
     if requested == final and task.url != task.spec.url:
         return None  # it only gained a session id, so it is neither hidden nor reached by this
-    return encode(PageRecord(requested, [final], 0, doubt))
+    return PageRecord(requested, [final], 0, doubt)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
+from crawler.engine.extension import Services
 from crawler.extensions.render.cookies import CookieSync
 from crawler.extensions.render.http_cache import CALLS, HttpCache
 from crawler.extensions.render.visit import BrowserCookies, RenderFailed, SubRequest
-from crawler.fetch.cookies.jar import Jar, owner_name
+from crawler.fetch.cookies.jar import owner_name
 from crawler.fetch.cookies.rfc6265 import is_same_site
 from crawler.fetch.transport.protocol import RawResponse
 from crawler.model import urls
@@ -22,8 +23,6 @@ from crawler.model.task import Role, Task
 from crawler.scheduler.outcomes import REDIRECTS
 from crawler.scheduler.proxies.identities import IDENTITY_LOST
 from crawler.scheduler.redirects import next_hop
-from crawler.scheduler.scheduler import Scheduler
-from crawler.scheduler.scope import Scope
 from crawler.spider.response import Response
 
 MAX_PAGE_BYTES = 256 * 2**20  # of all that one page loads
@@ -54,16 +53,11 @@ class Resource(Struct):
 class Gateway:
     """What the pages of one run share."""
 
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        scope: Scope,
-        jar: Jar,
-        fetch: Callable[[Task], Awaitable[Response]],
-        now: Callable[[], float],
-    ) -> None:
-        self.scheduler, self.scope, self.fetch, self.now = scheduler, scope, fetch, now
-        self.cookies, self.cache = CookieSync(jar, now), HttpCache()
+    def __init__(self, services: Services) -> None:
+        self.scheduler, self.scope = services.scheduler, services.scope
+        self.fetch, self.now = services.fetch, services.now
+        self.cookies, self.cache = CookieSync(services.jar, services.now), HttpCache()
+        self.resources = WeakKeyDictionary[Task, Resource]()
         self.loading: dict[str, asyncio.Future[Response]] = {}  # files that other pages may share
         self.has_warned = False
 
@@ -144,7 +138,8 @@ class PageNetwork:
         if "authorization" in sent:
             spec.headers = {"Authorization": sent["authorization"]}
         trusted = self.trusted and url not in self._led_to_by_public
-        task = Task(spec=spec, depth=page.depth, trusted=trusted, role=RESOURCE, resource=resource)
+        task = Task(spec=spec, depth=page.depth, trusted=trusted, role=RESOURCE)
+        self._gateway.resources[task] = resource
         task.proxy = None if self._identity == "direct" else self._identity
         task.anonymous = not is_same_site(urls.locate(url)[1], self._host)
         return task

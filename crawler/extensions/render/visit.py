@@ -19,6 +19,10 @@ class BadOptions(RenderFailed):
     """The request's own options are at fault, so another try cannot help."""
 
 
+class Sending(Protocol):
+    is_on_wire: bool
+
+
 class SubRequest(Struct, eq=False):
     """A request that a page makes."""
 
@@ -28,9 +32,14 @@ class SubRequest(Struct, eq=False):
     body: bytes
     kind: str  # the DevTools resource type in lower case, such as script, xhr or document
     is_navigation: bool = False  # it would replace the page itself
-    # The engine sets these.
-    is_on_wire: bool = False  # false while the request waits in our queues, or for a retry
+    # The network sets these.
+    attempt: Sending | None = None
     is_to_other_domain: bool = False
+
+    @property
+    def is_on_wire(self) -> bool:
+        """False while the request waits in our queues, or for a retry."""
+        return self.attempt is not None and self.attempt.is_on_wire
 
 
 class BrowserCookies(Protocol):

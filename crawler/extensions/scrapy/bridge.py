@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import scrapy
 from scrapy import signals
@@ -24,7 +25,7 @@ from scrapy.spidermiddlewares.referer import RefererMiddleware
 from scrapy.utils.asyncgen import as_async_generator
 from twisted.python.failure import Failure as TwistedFailure
 
-from crawler.engine.calls.guard import CALL
+from crawler.engine.extension import Services
 from crawler.extensions.scrapy import internals, playwright_pages
 from crawler.extensions.scrapy.engine import Engine
 from crawler.extensions.scrapy.items import Scraped, as_data
@@ -34,7 +35,6 @@ from crawler.extensions.scrapy.responses import after_redirects, exception_for, 
 from crawler.model import urls
 from crawler.model.errors import CrawlError, Failure, Retry, Stop, one_line
 from crawler.model.keys import request_key
-from crawler.model.spec import Spec
 from crawler.model.task import Task
 from crawler.spider.base import Spider
 from crawler.spider.items import InvalidItem
@@ -64,6 +64,8 @@ class _Exchange:
 
 
 class Bridge(Spider):
+    services: Services  # the extension sets it
+
     def __init__(self, crawler: Crawler, settings: Mapping[str, Any]) -> None:
         """The crawler has its spider already. `settings` are that spider's, with our keys."""
         assert crawler.spider
@@ -71,6 +73,7 @@ class Bridge(Spider):
         self.crawler, self.spider, self.settings = crawler, crawler.spider, settings
         self.requests = Requests(self.spider)
         self.pipelines = [self._process_item]
+        self.exchanges = WeakKeyDictionary[Task, _Exchange]()  # once the middlewares have had one
         self._engine: Engine | None = None
         self._processed: set[scrapy.Request] = set()  # downloads that the middlewares have seen
 
@@ -101,8 +104,8 @@ class Bridge(Spider):
             raise self._stop_for(error) from None
 
     async def on_request(self, request: Request) -> Request | Response:
-        exchange = _Exchange(self._restore(request, request._task), None, time.monotonic())
-        theirs, request._context = exchange.request, exchange
+        exchange = self._begin_exchange(request, self.services.task_of())
+        theirs = exchange.request
         if theirs not in self._processed:
             exchange.result = await self._process_request(theirs)
         if exchange.result is None and theirs.meta.get("playwright") and not request.render:
@@ -114,7 +117,6 @@ class Bridge(Spider):
         request.proxy = proxy_url(theirs)
         request.cookies = self.requests.cookies(theirs)
         request.timeout = theirs.meta.get("download_timeout")
-        vars(request).update(_uses_jar=self.requests.uses_cookies(theirs), _adds_referer=False)
         self._signal(signals.request_reached_downloader, request=theirs)
         return request
 
@@ -125,11 +127,12 @@ class Bridge(Spider):
         return self._scrape(failure)
 
     async def run_page_methods(self, page: Any) -> None:
-        task = CALL.get().task
-        if task.sent_as is None:  # the document came from the cache, past `on_request`
-            ours = task.sent_as = from_spec(task.spec, self)
-            ours._context = _Exchange(self._restore(ours, task), None, time.monotonic())
-        await playwright_pages.run_page_methods(task.sent_as._context.request, page)
+        task = self.services.task_of()
+        # A document from the cache has gone past `on_request`.
+        exchange = self.exchanges.get(task) or self._begin_exchange(
+            from_spec(task.spec, self), task
+        )
+        await playwright_pages.run_page_methods(exchange.request, page)
 
     def schedule(self, request: scrapy.Request) -> None:
         """`engine.crawl`."""
@@ -137,7 +140,7 @@ class Bridge(Spider):
         if scheduled is not None and None not in scheduled[-1:]:
             scheduled.append(request)
         elif ours := self._accept(request):
-            self._enqueue(ours)
+            self.services.enqueue(ours)
 
     async def download(self, request: scrapy.Request) -> scrapy.http.Response:
         """`engine.download_async`."""
@@ -156,15 +159,12 @@ class Bridge(Spider):
             done = await self._process_result(request, result)
             if isinstance(done, scrapy.http.Response):
                 return done
-            if end and _repeats_unsafely(done, request, end):
+            if end and self._repeats_unsafely(done, request, end):
                 raise DownloadFailedError(f"It may have been acted on, and {_NOT_RESENT}")
             request = done
 
-    def _on_duplicate(self, spec: Spec) -> None:
-        if self.requests.held:
-            self.requests.finish(from_spec(spec, self))
-
-    async def _on_idle(self) -> bool:
+    async def idle(self) -> bool:
+        """True if a handler keeps the spider open."""
         expected = DontCloseSpider, CloseSpider
         results = self._signal(signals.spider_idle, dont_log=expected)
         errors = [one.value for _, one in results if isinstance(one, TwistedFailure)]
@@ -173,7 +173,7 @@ class Bridge(Spider):
                 self.engine.close_reason = error.reason
         return any(isinstance(error, DontCloseSpider) for error in errors)
 
-    async def _on_close(self, ending: str) -> None:
+    async def close(self, ending: str) -> None:
         if (engine := self._engine) is None:
             return
         reason = engine.close_reason or _CLOSE_REASONS.get(ending, "cancelled")
@@ -182,6 +182,24 @@ class Bridge(Spider):
         self.crawler.stats.close_spider(reason=reason)
         engine.running = self.crawler.crawling = False
         await self.crawler.signals.send_catch_log_async(signals.engine_stopped)
+
+    def _begin_exchange(self, ours: Request, task: Task) -> _Exchange:
+        self.exchanges.pop(task, None)  # if this fails, an earlier hop's must not stand for it
+        exchange = self.exchanges[task] = _Exchange(
+            self._restore(ours, task), None, time.monotonic()
+        )
+        return exchange
+
+    def _repeats_unsafely(
+        self, new: scrapy.Request, old: scrapy.Request, end: Response | Failure
+    ) -> bool:
+        """Whether a middleware's request is one that the site may have acted on already."""
+        exchange = self.exchanges.get(task := self.services.task_of(end))
+        if task.repeatable or end.status == 429 or (exchange and exchange.result is not None):
+            return False
+        if isinstance(end, Failure) and end.reason in _NOT_ACTED_ON:
+            return False
+        return (new.method, new.body) == (old.method, old.body)
 
     def _restore(self, ours: Request, task: Task) -> scrapy.Request:
         if not task.hops:
@@ -195,8 +213,11 @@ class Bridge(Spider):
 
     def _result_of(self, end: Response | Failure) -> tuple[scrapy.Request, Result]:
         """Scrapy's request, and what its downloader would have given for it."""
-        task, response = end._task, end if isinstance(end, Response) else end.response
-        exchange = _exchange_of(end)
+        task, response = (
+            self.services.task_of(end),
+            end if isinstance(end, Response) else end.response,
+        )
+        exchange = self.exchanges.get(task)
         request = exchange.request if exchange else self._restore(end.request, task)
         if exchange and exchange.result is not None:
             return request, exchange.result
@@ -241,7 +262,7 @@ class Bridge(Spider):
         self, end: Response | Failure
     ) -> tuple[scrapy.Request, Any, Any]:
         """Scrapy's request, what came of sending it, and what the middlewares made of that."""
-        exchange = _exchange_of(end)
+        exchange = self.exchanges.get(self.services.task_of(end))
         if exchange and exchange.is_refused:
             assert isinstance(end, Failure)
             error = DownloadFailedError(end.explanation)
@@ -251,7 +272,7 @@ class Bridge(Spider):
             done = await self._process_result(request, result)
         except Exception as error:
             return request, result, TwistedFailure(error)  # type: ignore[no-untyped-call]
-        if not (isinstance(done, scrapy.Request) and _repeats_unsafely(done, request, end)):
+        if not (isinstance(done, scrapy.Request) and self._repeats_unsafely(done, request, end)):
             return request, result, done
         if exchange and isinstance(end, Response):
             exchange.is_refused = True
@@ -310,7 +331,7 @@ class Bridge(Spider):
                 yield None if output is None else Scraped(output, response)
             elif ours := self._accept(output):
                 if ours.errback and ticket_of(ours):
-                    if (key := duplicate_key(ours)) and await self._has_seen(key):
+                    if (key := duplicate_key(ours)) and await self.services.has_seen(key):
                         self.requests.discard(ours)
                     elif held is not None:
                         held.append(ours)
@@ -328,7 +349,7 @@ class Bridge(Spider):
         """Most links are duplicates. The job only counts those, so they need no whole copy."""
         is_plain = request.method == "GET" and not (request.dont_filter or request.body)
         url = is_plain and request.meta.get("cookiejar") is None and urls.clean(request.url)
-        if not (url and self._is_recent and self._is_recent(request_key(url, "GET", b"", None))):
+        if not (url and self.services.is_recent(request_key(url, "GET", b"", None))):
             return None
         known = link(url, None)
         known.session = ""
@@ -388,22 +409,6 @@ class Bridge(Spider):
         return await self.crawler.signals.send_catch_log_async(
             signal, spider=self.spider, **arguments
         )
-
-
-def _exchange_of(end: Response | Failure) -> _Exchange | None:
-    """None if the request never came as far as the middlewares."""
-    exchange: _Exchange | None = end._task.sent_as and end._task.sent_as._context
-    return exchange
-
-
-def _repeats_unsafely(new: scrapy.Request, old: scrapy.Request, end: Response | Failure) -> bool:
-    """Whether a middleware's request is one that the site may have acted on already."""
-    exchange = _exchange_of(end)
-    if end._task.repeatable or end.status == 429 or (exchange and exchange.result is not None):
-        return False
-    if isinstance(end, Failure) and end.reason in _NOT_ACTED_ON:
-        return False
-    return (new.method, new.body) == (old.method, old.body)
 
 
 def _is_ours(error: Exception, result: Result) -> bool:

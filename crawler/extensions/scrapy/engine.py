@@ -40,7 +40,7 @@ class Engine:
 
     async def close_spider_async(self, *, reason: str = "cancelled") -> None:
         self.close_reason = self.close_reason or reason
-        self._bridge._stop(self.close_reason)
+        self._bridge.services.stop(self.close_reason)
 
     def close_spider(self, spider: scrapy.Spider, reason: str = "cancelled") -> Any:
         return deferred_from_coro(self.close_spider_async(reason=reason))

@@ -28,6 +28,7 @@ from crawler.output.export.drafts import draft_of, publish
 from crawler.output.export.formats import guarded_cell
 from crawler.output.export.outputs import File, Output, OutputError
 from crawler.store.catalog import pages
+from crawler.store.facts import FACTS, read_facts
 from crawler.store.protocol import ItemSource, Store
 
 _PAGE = 1000
@@ -215,13 +216,13 @@ class Feed(Output):
         shutil.copyfileobj(draft, target)
 
     async def _record(self, job: Store) -> _Record:
-        (facts,) = await job.namespaces("job")
-        new = _Record(facts.get("run", "1"), self._began)
+        new = _Record(str((await read_facts(job)).run or 1), self._began)
+        facts = await job.look_up(FACTS, [self._fact])
         known = convert(json.loads(facts[self._fact]), _Record) if self._fact in facts else new
         return known if known.run == new.run else new
 
     async def _save(self, job: Store, record: _Record) -> None:
-        await job.note(self._fact, json.dumps(to_builtins(record)))
+        await job.write({FACTS: {self._fact: json.dumps(to_builtins(record))}})
 
     async def _export(self, job: Store, file: Any, after: int) -> int:
         """Returns the position of the last item."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from scrapy.extensions.closespider import CloseSpider
 from scrapy.settings import Settings
 
-from crawler.engine.options import RunOptions
+from crawler.engine.extension import RunOptions
 from crawler.extensions.scrapy.bridge import Bridge
 from crawler.extensions.scrapy.components import replace, taken_over
 from crawler.extensions.scrapy.feeds import feed_findings, feed_outputs

@@ -10,6 +10,7 @@ from scrapy import exceptions
 from scrapy.http import Headers
 from scrapy.responsetypes import responsetypes
 
+from crawler.engine.extension import Services
 from crawler.model.errors import Failure
 from crawler.model.stored_request import Hop
 from crawler.spider.response import Response
@@ -65,6 +66,6 @@ def exception_for(failure: Failure) -> Exception:
     """What Scrapy's downloader would have raised."""
     if failure.reason == "robots":
         return exceptions.IgnoreRequest("Forbidden by robots.txt")
-    error = next((attempt.error for attempt in failure._task.attempts[-1:]), None) or ""
+    error = next((attempt.error for attempt in Services.task_of(failure).attempts[-1:]), None) or ""
     kind = _BY_REASON.get(failure.reason) or _BY_ERROR.get(error.partition(":")[0])
     return (kind or exceptions.DownloadFailedError)(failure.explanation)

@@ -8,7 +8,7 @@ from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from crawler.config.parameters import SESSIONS_AND_TRACKERS, IgnoredParameters
-from crawler.fetch.logins import login_of
+from crawler.extensions.site.logins import login_of
 from crawler.model import urls
 from crawler.model.masking import is_secret
 from crawler.spider.base import Spider

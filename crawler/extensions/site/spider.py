@@ -8,10 +8,10 @@ from typing import Any
 
 from crawler.config.parameters import SESSIONS_AND_TRACKERS
 from crawler.extensions.site.actions import find_actions, has_login, says_action
-from crawler.fetch.logins import login_of, logins_of, with_login
+from crawler.extensions.site.logins import login_of, logins_of, with_login
+from crawler.extensions.site.scope import SiteScope
 from crawler.model import urls
 from crawler.model.errors import Failure, UsageError
-from crawler.scheduler.scope import SiteScope
 from crawler.spider.base import Spider
 from crawler.spider.request import DeadLink, Request, Seed, SkippedLink, link
 from crawler.spider.response import HTML_TYPES, Response, media_type

@@ -13,7 +13,7 @@ import msgspec
 from crawler.fetch.cookies.rfc6265 import Cookie, cookies_for, parse_set_cookie
 from crawler.model import urls
 from crawler.model.encoding import encode
-from crawler.store.protocol import Namespace
+from crawler.store.batch import Namespace
 
 _MAX_COOKIES = 180  # for one owner on one domain
 _MAX_DOMAINS = 8192

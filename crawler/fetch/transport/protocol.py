@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -11,7 +11,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from crawler.config.models import DomainSettings
 from crawler.config.proxy_list import Proxy
-from crawler.scheduler.outcomes import Kind
+from crawler.scheduler.outcomes import Kind, Outcome
 from crawler.scheduler.proxies.identities import Identity
 
 BAD_CREDENTIALS = "proxy_auth: the proxy rejects our credentials"
@@ -57,7 +57,10 @@ class RawResponse(Struct):
     body: bytes = b""
     path: Path | None = None
     private: bool = False  # it came from a private address
-    request_headers: CIMultiDict[str] | None = None  # which the cache needs for Vary
+    request_headers: CIMultiDict[str] | None = None  # as they were sent
+
+
+Send = Callable[[RawRequest], Awaitable[RawResponse | Outcome]]
 
 
 class Connection(Protocol):

@@ -11,8 +11,10 @@ from crawler.config.units import format_duration
 from crawler.model.masking import mask_text, mask_value
 from crawler.output.observe.cores import usable_cores
 from crawler.scheduler.domain import DomainState, decode_origin, decode_state
+from crawler.store.batch import OWN_COUNTER, Namespace
+from crawler.store.facts import is_finished, read_facts, unfinished
 from crawler.store.history import OUTCOMES, RunSummary, read_runs
-from crawler.store.protocol import OWN_COUNTER, Namespace, Store, domain_namespace
+from crawler.store.protocol import Store, domain_namespace
 
 _WAITS = {
     "rate": "rate limit",
@@ -100,21 +102,21 @@ class Status(Struct):
 
 
 async def read_status(store: Store, domains: int = 10) -> Status:
+    is_done, facts = await is_finished(store), await read_facts(store)
     totals, processes = await store.counts(), await store.processes()
     queues = [(name, queued) for name, queued in await store.domains(domains) if name]
-    facts, open_pages, *namespaces = await store.namespaces(
-        "job", "browser", *(domain_namespace(name) for name, _ in queues)
+    open_pages, *namespaces = await store.namespaces(
+        "browser", *(domain_namespace(name) for name, _ in queues)
     )
-    is_done = "started" in facts and not totals.get("queued")
     sent, hits = _under("sent:", totals), totals.get("cache:hits", 0)
     return Status(
         job=store.name,
-        spider=facts.get("spider", ""),
+        spider=facts.spider,
         state="running" if processes else "finished" if is_done else "stopped",
         processes=processes,
         pages=totals.get("pages", 0),
         items=totals.get("items", 0),
-        queued=totals.get("queued", 0),
+        queued=unfinished(totals),
         requests={outcome: sent[outcome] for outcome in OUTCOMES if outcome in sent},
         retries=_under("retry:", totals),
         retry_after_waits=totals.get("retry_after", 0),
@@ -128,18 +130,18 @@ async def read_status(store: Store, domains: int = 10) -> Status:
             _domain(name, queued, namespace, store.now(), bool(processes))
             for (name, queued), namespace in zip(queues, namespaces, strict=True)
         ],
-        command=facts.get("command"),
-        run=int(facts["run"]) if "run" in facts else None,
-        runs=await read_runs(store) if "run" in facts else [],
-        stop_reason=facts.get("stopped") or None,
+        command=facts.command,
+        run=facts.run,
+        runs=await read_runs(store) if facts.run else [],
+        stop_reason=facts.stopped or None,
         counters=dict(sorted(_under(OWN_COUNTER, totals).items())),
         arguments={
             name: mask_value(name, value)
-            for name, value in json.loads(facts.get("arguments", "{}")).items()
+            for name, value in json.loads(facts.arguments or "{}").items()
         },
         limited_by=_under("limit:", totals),
-        workers=max(int(facts.get("workers", 1)), len(processes)),
-        cores=int(facts.get("cores") or usable_cores()),
+        workers=max(facts.workers or 1, len(processes)),
+        cores=facts.cores or usable_cores(),
         rendering=Rendering(
             pages=totals.get("render:pages", 0),
             # A process that was killed has left its last figure behind.
@@ -150,7 +152,7 @@ async def read_status(store: Store, domains: int = 10) -> Status:
         shells=Shells(
             checked=totals.get("shells:checked", 0),
             found=totals.get("shells:found", 0),
-            first=mask_text(facts.get("shells:first", "")) or None,
+            first=mask_text(facts.first_shell or "") or None,
         ),
     )
 

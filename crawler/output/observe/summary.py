@@ -8,6 +8,7 @@ from crawler.config.settings import Settings
 from crawler.config.units import format_duration, format_rate
 from crawler.model.masking import mask_text, printable
 from crawler.output.observe.status import DomainStatus, Rendering, Status
+from crawler.store.facts import read_facts
 from crawler.store.letters import decode_letter, read_letters
 from crawler.store.protocol import Store
 
@@ -124,7 +125,7 @@ async def why_no_items(status: Status, store: Store) -> str:
         return "the pages arrived empty"
     reason = next((why for name, why in _ALL_SKIPPED.items() if status.skipped.get(name)), None)
     # Each of a site's pages gives an item, so those that were handled are other files.
-    if reason and (not status.pages or "site" in (await store.namespaces("job"))[0]):
+    if reason and (not status.pages or (await read_facts(store)).site):
         return reason
     if status.pages:
         return (

@@ -13,7 +13,8 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
 from crawler.model.errors import UsageError
-from crawler.store.protocol import FORMAT, Namespace, check_format
+from crawler.store.batch import Namespace
+from crawler.store.protocol import FORMAT, check_format
 from crawler.store.redis.hosts import RedisHostTable
 from crawler.store.redis.store import RedisStore, explained, key_prefix
 
@@ -126,7 +127,8 @@ class RedisCatalog:
         if await self._checked_format(name) in (0, FORMAT):
             return True
         if not is_running:
-            # Redis makes a key when it is first written, so a format that adds keys needs no more.
+            # Redis makes a key when it is first written. Only this log was not listed before.
+            await self._redis.sadd(f"{key_prefix(name)}logs", "pages")
             await self._redis.hset(f"{key_prefix(name)}shelf:job", "format", FORMAT)
         return not is_running
 

@@ -1,6 +1,5 @@
 -- The steps of a job that repeats. ARGV is as in store.lua, which also names the other keys.
 --
--- log:L      id -> text, counted from 1           logs   the names of all logs but the pages'
 -- entered    the processes that still use the present run, by deadline
 
 local P, step, me, input = ARGV[1], ARGV[2], ARGV[3], cjson.decode(ARGV[4])
@@ -10,17 +9,19 @@ local now = clock[1] + clock[2] / 1e6
 
 local OF_ONE_RUN = {
   'rows', 'delayed', 'procs', 'owner', 'free', 'asked', 'roles', 'queued', 'added', 'seen', 'items',
-  'letters', 'letter_ids', 'reasons', 'events', 'counts:total', 'counts:timeline', 'counts:latency',
-  'counts:identities', 'shelf:diversions', 'shelf:browser', 'log:pages', 'counts:pages',
-  'shelf:depths', 'shelf:traps',
+  'letters', 'letter_ids', 'reasons', 'events',
 }
 
 local function next_run()
   for _, process in ipairs(call('ZRANGE', P .. 'procs', 0, -1)) do
     call('UNLINK', P .. 'claims:' .. process, P .. 'held:' .. process, P .. 'news:' .. process)
   end
-  for _, domain in ipairs(call('ZRANGE', P .. 'queued', 0, -1)) do call('UNLINK', P .. 'ready:' .. domain) end
+  for _, domain in ipairs(call('ZRANGE', P .. 'queued', 0, -1)) do
+    call('UNLINK', P .. 'ready:' .. domain, P .. 'claimed:' .. domain)
+  end
   for _, key in ipairs(OF_ONE_RUN) do call('UNLINK', P .. key) end
+  for _, name in ipairs(input.namespaces) do call('UNLINK', P .. 'shelf:' .. name) end
+  for _, group in ipairs(input.counts) do call('UNLINK', P .. 'counts:' .. group) end
   for _, log in ipairs(call('SMEMBERS', P .. 'logs')) do
     if not input.kept[log] then
       call('UNLINK', P .. 'log:' .. log)
@@ -60,13 +61,6 @@ function steps.finish()
     end
   end
   return 1
-end
-
-function steps.append()
-  local key = P .. 'log:' .. input.log
-  local last = call('HLEN', key)
-  for number, text in ipairs(input.texts) do call('HSET', key, last + number, text) end
-  return call('SADD', P .. 'logs', input.log)
 end
 
 if call('EXISTS', FACTS) == 0 then return redis.error_reply('GONE job') end

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 from redis import Redis, exceptions
 
 from crawler.model.encoding import encode
+from crawler.store.batch import NamespaceChanges
 from crawler.store.heartbeat import INTERVAL
-from crawler.store.protocol import OF_ONE_RUN, NamespaceChanges
+from crawler.store.protocol import OF_ONE_RUN
 
 if TYPE_CHECKING:
     from crawler.store.redis.store import RedisStore
@@ -27,7 +28,7 @@ class RedisRuns:
 
     async def enter(self, after: int, kept_logs: list[str]) -> bool:
         kept = dict.fromkeys(kept_logs, True)
-        if not await self._step("enter", {"after": after, "kept": kept, "facts": OF_ONE_RUN}):
+        if not await self._step("enter", {"after": after, "kept": kept, **OF_ONE_RUN}):
             return False
         if not self._has_entered:
             self._has_entered = True
@@ -36,12 +37,6 @@ class RedisRuns:
 
     async def end(self, run: int, namespaces: NamespaceChanges) -> None:
         await self._step("finish", {"run": run, "namespaces": namespaces})
-
-    async def append(self, log: str, texts: list[str]) -> None:
-        await self._step("append", {"log": log, "texts": texts})
-
-    async def read(self, log: str, after: int, limit: int) -> list[tuple[int, str]]:
-        return await self._store.by_id(f"log:{log}", list(range(after + 1, after + limit + 1)))
 
     async def close(self) -> None:
         self._closed.set()

@@ -7,14 +7,14 @@
 -- owner      domain -> process                         held:P    a process's domains
 -- free       domains with work, by when to wake        news:P    domain -> top priority added
 -- asked      domain -> "deadline process", for the process that gets it next
--- shelf:N    the keys and values of the namespace N
+-- claimed:D  a domain's ids that are claimed           shelf:N   the namespace N
+-- log:L      id -> text, counted from 1                logs      the names of the logs
 
 local P, step, me, input = ARGV[1], ARGV[2], ARGV[3], cjson.decode(ARGV[4])
 local call, null = redis.call, cjson.null
 local clock = call('TIME')
 local now = clock[1] + clock[2] / 1e6
 local LEASE, ASKED_FOR, RETURNING, KEPT_EVENTS = 10, 2, 0.5, 2000
-local DIVERTED_AT, LINKS_ONLY = 3, '{"links_only":true,'
 local FIRST_ID = 1e12 -- ids of one width sort in order as text
 
 local totals, tops, queued, added = {}, {}, {}, {}
@@ -55,7 +55,10 @@ end
 
 local function unclaim(id)
   local row = call('HDEL', P .. 'claims:' .. me, id) == 1 and read(id)
-  if row then add(queued, row.domain, -1) end
+  if row then
+    call('SREM', P .. 'claimed:' .. row.domain, id)
+    add(queued, row.domain, -1)
+  end
   return row
 end
 
@@ -102,6 +105,7 @@ local function dismiss(process, crashed)
     local row = read(id)
     if crashed and (sent or row.crashes == 0) then row.crashes = row.crashes + 1 end
     if sent then row.maybe_sent = 1 end
+    call('SREM', P .. 'claimed:' .. row.domain, id)
     write(id, row)
     place(id, row, 0, RETURNING)
   end
@@ -109,59 +113,60 @@ local function dismiss(process, crashed)
   call('DEL', P .. 'claims:' .. process, P .. 'news:' .. process)
 end
 
--- `CallbackOutput` in protocol.py says what exact keys and depths are for.
-local function is_new(key, output)
-  if key == null then return true end
-  if call('SADD', P .. 'seen', key) == 0 then return false end
-  local exact = output.exact_keys ~= null and output.exact_keys[key]
-  if exact and call('SADD', P .. 'seen', exact) == 0 then return false end
-  local depth = output.depths ~= null and output.depths[key]
-  if depth then call('HSET', P .. 'shelf:depths', key, depth) end
+local function count(group, name, amount)
+  if group == 'total' then add(totals, name, amount)
+  else call('HINCRBY', P .. 'counts:' .. group, name, whole(amount)) end
+end
+
+local function append(log, line)
+  local id = call('HLEN', P .. 'log:' .. log) + 1
+  call('HSET', P .. 'log:' .. log, id, line)
+  if id == 1 then call('SADD', P .. 'logs', log) end
+end
+
+local function is_new(keys)
+  for _, key in ipairs(keys) do
+    if call('SADD', P .. 'seen', key) == 0 then return false end
+  end
   return true
 end
 
-local function is_shorter(key, output)
-  local depth = output.depths ~= null and output.depths[key]
-  if not depth or depth >= tonumber(call('HGET', P .. 'shelf:depths', key) or 0) then return false end
-  call('HSET', P .. 'shelf:depths', key, depth)
-  return true
-end
-
--- Queue an output's requests, and say how many were duplicates.
-local function admit(output)
-  local duplicates = 0
-  for _, keyed in ipairs(output.rows) do
-    local key, row = keyed[1], keyed[2]
-    if is_new(key, output) then enqueue_new(row)
-    elseif is_shorter(key, output) then enqueue_new({row[1], row[2], row[3], LINKS_ONLY .. row[4]:sub(2)})
-    else duplicates = duplicates + 1 end
+-- The entries whose keys are new, each before those that depend on it.
+local function accepted(entries)
+  local found = {}
+  for _, entry in ipairs(entries) do
+    if is_new(entry.keys) then
+      table.insert(found, entry)
+      for _, inner in ipairs(entry['then']) do table.insert(entries, inner) end
+    elseif entry.is_request then add(totals, 'skip:duplicate', 1) end
   end
-  return duplicates
+  return found
 end
 
-local function add_letter(reason, letter)
-  local id = call('HINCRBY', P .. 'serials', 'letters', 1)
-  call('HSET', P .. 'letters', id, letter)
-  call('ZADD', P .. 'letter_ids', id, id)
-  call('HSET', P .. 'reasons', id, reason)
-  add(totals, 'dead:' .. reason, 1)
-end
-
--- Hold a letter back, or store it, as `Diversion` in protocol.py says. True if it released others.
-local function divert(url, letter)
-  local held, letters = call('HGET', P .. 'shelf:diversions', url), {}
-  for line in (held or ''):gmatch('[^\n]+') do table.insert(letters, line) end
-  table.insert(letters, letter)
-  if held ~= '' and #letters < DIVERTED_AT then
-    call('HSET', P .. 'shelf:diversions', url, table.concat(letters, '\n'))
-    return false
+local function add_entry(entry)
+  for _, keyed in ipairs(entry.rows) do
+    if is_new(keyed[1]) then enqueue_new(keyed[2]) else add(totals, 'skip:duplicate', 1) end
   end
-  for _, one in ipairs(letters) do add_letter('diverted', one) end
-  call('HSET', P .. 'shelf:diversions', url, '')
-  return held ~= ''
+  local first = 0
+  if #entry.items > 0 then
+    first = call('HINCRBY', P .. 'serials', 'items', #entry.items) - #entry.items + 1
+    for i, item in ipairs(entry.items) do call('HSET', P .. 'items', whole(first + i - 1), item) end
+    add(totals, 'items', #entry.items)
+  end
+  for _, letter in ipairs(entry.letters) do
+    local id = call('HINCRBY', P .. 'serials', 'letters', 1)
+    call('HSET', P .. 'letters', id, letter[2])
+    call('ZADD', P .. 'letter_ids', id, id)
+    call('HSET', P .. 'reasons', id, letter[1])
+    add(totals, 'dead:' .. letter[1], 1)
+  end
+  for _, line in ipairs(entry.lines) do append(line[1], whole(first) .. ' ' .. line[2]) end
+  for _, one in ipairs(entry.counts) do count(unpack(one)) end
 end
 
-local steps, open_to_all = {}, {join = true, leave = true, remove_letters = true, drop_items = true}
+local steps = {}
+local open_to_all = {join = true, leave = true, write = true, append = true, remove_letters = true,
+                     drop_items = true}
 
 function steps.join()
   call('ZADD', P .. 'procs', now + LEASE, me)
@@ -190,33 +195,7 @@ end
 
 function steps.commit()
   for _, id in ipairs(input.maybe_sent) do call('HSET', P .. 'claims:' .. me, whole(id), 1) end
-  for _, output in ipairs(input.outputs) do
-    local pages = output.is_page and 1 or 0
-    if is_new(output.key, output) then
-      add(totals, 'pages', pages)
-      if output.domain ~= null then call('HINCRBY', P .. 'counts:pages', output.domain, 1) end
-      if output.counts ~= null then
-        for name, amount in pairs(output.counts) do add(totals, name, amount) end
-      end
-      add(totals, 'skip:duplicate', admit(output))
-      if output.record ~= null then
-        local first = whole((call('HGET', P .. 'serials', 'items') or 0) + 1)
-        call('HSET', P .. 'log:pages', call('HLEN', P .. 'log:pages') + 1, first .. ' ' .. output.record)
-      end
-      for _, item in ipairs(output.items) do
-        call('HSET', P .. 'items', call('HINCRBY', P .. 'serials', 'items', 1), item)
-        add(totals, 'items', 1)
-      end
-      for _, letter in ipairs(output.letters) do add_letter(letter[1], letter[2]) end
-    else
-      add(totals, 'skip:duplicate', pages)
-      if is_shorter(output.key, output) then admit(output) end
-    end
-  end
-  local diverted_to = {}
-  for _, diversion in ipairs(input.diversions) do
-    if divert(diversion[1], diversion[2]) then table.insert(diverted_to, diversion[1]) end
-  end
+  for _, entry in ipairs(accepted(input.entries)) do add_entry(entry) end
   for _, id in ipairs(input.finished) do
     if unclaim(whole(id)) then call('HDEL', P .. 'rows', whole(id)) end
   end
@@ -227,11 +206,11 @@ function steps.commit()
   for name, changes in pairs(input.namespaces) do save(name, changes) end
   for _, released in ipairs(input.released) do release(me, released[1], released[2]) end
   for group, counts in pairs(input.counts) do
-    for name, amount in pairs(counts) do call('HINCRBY', P .. 'counts:' .. group, name, whole(amount)) end
+    for name, amount in pairs(counts) do count(group, name, amount) end
   end
   for _, event in ipairs(input.events) do call('RPUSH', P .. 'events', event) end
   if #input.events > 0 then call('LTRIM', P .. 'events', -KEPT_EVENTS, -1) end
-  return diverted_to
+  return true
 end
 
 function steps.lease()
@@ -304,7 +283,7 @@ function steps.lease()
   end
   if #new_priorities > 0 then call('DEL', P .. 'news:' .. me) end
   work.next_due = tonumber(call('ZRANGE', P .. 'delayed', 0, 0, 'WITHSCORES')[2])
-  work.finished = call('EXISTS', P .. 'rows') == 0 and call('HEXISTS', P .. 'shelf:job', 'started') == 1
+  work.is_empty = call('EXISTS', P .. 'rows') == 0
   return work
 end
 
@@ -315,6 +294,7 @@ function steps.claim()
     for i = 1, #ids, 2 do
       local row = read(ids[i])
       call('HSET', P .. 'claims:' .. me, ids[i], 0)
+      call('SADD', P .. 'claimed:' .. domain, ids[i])
       claims[domain] = claims[domain] or {}
       table.insert(claims[domain], {tonumber(ids[i]), row.data, row.crashes, row.maybe_sent == 1})
     end
@@ -322,14 +302,14 @@ function steps.claim()
   return claims
 end
 
--- Requests that wait for their time count with the claimed ones, as nothing lists either by domain.
-function steps.domain_pages()
-  local found = {}
-  for _, domain in ipairs(input) do
-    local pending = (call('ZSCORE', P .. 'queued', domain) or 0) - call('ZCARD', P .. 'ready:' .. domain)
-    found[domain] = {tonumber(call('HGET', P .. 'counts:pages', domain) or 0), pending}
-  end
-  return found
+function steps.write()
+  for name, changes in pairs(input) do save(name, changes) end
+  return true
+end
+
+function steps.append()
+  for _, line in ipairs(input.lines) do append(input.log, line) end
+  return true
 end
 
 function steps.remove_letters()

@@ -17,19 +17,9 @@ from redis import Redis, exceptions
 
 from crawler.model.encoding import encode
 from crawler.model.errors import CrawlError, UsageError
+from crawler.store.batch import TOTAL, Batch, Entry, Keys, Namespace, NamespaceChanges, Row
 from crawler.store.heartbeat import SILENT_TOO_LONG, SURE_FOR, Heartbeat
-from crawler.store.protocol import (
-    PAGE_BYTES,
-    Batch,
-    CallbackOutput,
-    Claim,
-    Lost,
-    Namespace,
-    NamespaceChanges,
-    Row,
-    Runs,
-    Work,
-)
+from crawler.store.protocol import PAGE_BYTES, Claim, Lost, Runs, Work
 from crawler.store.redis.runs import RedisRuns
 
 ACL_RULES = "~crawl:* +@read +@write +@scripting +@transaction +@connection -@dangerous +time +info"
@@ -116,9 +106,8 @@ class RedisStore:
     async def take_role(self, role: str) -> bool:
         return bool(await self._step("take_role", role))
 
-    async def commit(self, batch: Batch) -> list[str]:
-        outputs = [_with_short_keys(output) for output in batch.outputs]
-        return list(await self._step("commit", replace(batch, outputs=outputs)))
+    async def commit(self, batch: Batch) -> None:
+        await self._step("commit", replace(batch, entries=[*map(_with_short_keys, batch.entries)]))
 
     async def lease(self, room: int, wanted: list[str]) -> Work:
         asked_at = time.monotonic()
@@ -135,18 +124,15 @@ class RedisStore:
         claims = await self._step("claim", amounts)
         return {name: [Claim(*claim) for claim in claims.get(name, ())] for name in amounts}
 
-    async def note(self, fact: str, value: str) -> None:
-        await self._ask("hset", "shelf:job", fact, value)
+    async def claimed(self, domains: list[str]) -> dict[str, int]:
+        with self.explained():
+            pipeline = self._redis.pipeline(transaction=False)
+            for name in domains:
+                pipeline.scard(f"{self._prefix}claimed:{name}")
+            return dict(zip(domains, await pipeline.execute(), strict=True))
 
     async def seen(self, key: str) -> bool:
         return bool(await self._ask("sismember", "seen", _short(key)))
-
-    async def depth_of(self, key: str) -> int:
-        return int(await self._ask("hget", "shelf:depths", _short(key)) or 0)
-
-    async def domain_pages(self, names: list[str]) -> dict[str, tuple[int, int]]:
-        found = await self._step("domain_pages", names) if names else {}
-        return {name: tuple(found[name]) for name in names}
 
     async def namespaces(self, *names: str) -> list[Namespace]:
         with self.explained():
@@ -155,9 +141,22 @@ class RedisStore:
                 pipeline.hgetall(f"{self._prefix}shelf:{name}")
             return list(await pipeline.execute())
 
-    async def counts(self, group: str = "total") -> dict[str, int]:
-        counts = await self._ask("hgetall", f"counts:{group}")
+    async def look_up(self, namespace: str, keys: list[str]) -> Namespace:
+        return await self._fields(f"shelf:{namespace}", keys)
+
+    async def write(self, namespaces: NamespaceChanges) -> None:
+        await self._step("write", namespaces)
+
+    async def counts(self, group: str = TOTAL, names: list[str] | None = None) -> dict[str, int]:
+        key = f"counts:{group}"
+        counts = await (self._ask("hgetall", key) if names is None else self._fields(key, names))
         return {name: int(count) for name, count in counts.items()}
+
+    async def append(self, log: str, lines: list[str]) -> None:
+        await self._step("append", {"log": log, "lines": lines})
+
+    async def lines(self, log: str, after: int, limit: int) -> list[tuple[int, str]]:
+        return await self._by_id(f"log:{log}", list(range(after + 1, after + limit + 1)))
 
     async def events(self) -> list[str]:
         return list(await self._ask("lrange", "events", 0, -1))
@@ -173,7 +172,7 @@ class RedisStore:
     async def items(self, after: int, limit: int) -> list[tuple[int, str]]:
         last, dropped = await self._ask("hmget", "serials", ["items", "dropped"])
         after = max(after, int(dropped or 0))
-        return await self.by_id(
+        return await self._by_id(
             "items", list(range(after + 1, min(after + limit, int(last or 0)) + 1))
         )
 
@@ -182,7 +181,7 @@ class RedisStore:
 
     async def letters(self, after: int, limit: int) -> list[tuple[int, str]]:
         ids = await self._ask("zrangebyscore", "letter_ids", f"({after}", "+inf", 0, limit)
-        return await self.by_id("letters", [int(id) for id in ids])
+        return await self._by_id("letters", [int(id) for id in ids])
 
     async def remove_letters(self, replays: dict[int, Row | None]) -> int:
         return int(await self._step("remove_letters", sorted(replays.items())))
@@ -229,20 +228,24 @@ class RedisStore:
         with self.explained():
             return await getattr(self._redis, command)(self._prefix + key, *arguments)
 
-    async def by_id(self, key: str, ids: list[int]) -> list[tuple[int, str]]:
+    async def _fields(self, key: str, names: list[str]) -> dict[str, str]:
+        values = await self._ask("hmget", key, names) if names else []
+        return {name: one for name, one in zip(names, values, strict=True) if one is not None}
+
+    async def _by_id(self, key: str, ids: list[int]) -> list[tuple[int, str]]:
         with self.explained():
             values = await self._page([self._prefix + key], [PAGE_BYTES, *ids]) if ids else []
         return [(id, value) for id, value in zip(ids, values, strict=False) if value is not None]
 
 
-def _with_short_keys(output: CallbackOutput) -> CallbackOutput:
-    rows = [(key and _short(key), row) for key, row in output.rows]
-    short = replace(output, key=output.key and _short(output.key), rows=rows)
-    if output.exact_keys:
-        short.exact_keys = {_short(key): _short(exact) for key, exact in output.exact_keys.items()}
-    if output.depths:
-        short.depths = {_short(key): depth for key, depth in output.depths.items()}
-    return short
+def _with_short_keys(entry: Entry) -> Entry:
+    rows = [(_short_keys(keys), row) for keys, row in entry.rows]
+    then = [*map(_with_short_keys, entry.then)]
+    return replace(entry, keys=_short_keys(entry.keys), rows=rows, then=then)
+
+
+def _short_keys(keys: Keys) -> Keys:
+    return tuple(map(_short, keys))
 
 
 def _short(key: str) -> str:

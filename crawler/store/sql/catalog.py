@@ -9,7 +9,8 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from crawler.model.errors import CrawlError, UsageError
-from crawler.store.protocol import Namespace, check_format
+from crawler.store.batch import Namespace
+from crawler.store.protocol import check_format
 from crawler.store.sql import schema as sqlite_schema
 from crawler.store.sql.hosts import SqliteHostTable
 from crawler.store.sql.store import SqliteStore, explained

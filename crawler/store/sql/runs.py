@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 from typing import TYPE_CHECKING
 
-from crawler.store.protocol import OF_ONE_RUN, NamespaceChanges
+from crawler.store.batch import NamespaceChanges
+from crawler.store.protocol import OF_ONE_RUN
 
 if TYPE_CHECKING:
     from crawler.store.sql.store import SqliteStore
 
 _EMPTIED = ("queue", "domains", "seen", "items", "letters", "counts", "events")
-_DROPPED = ("diversions", "browser", "depths", "traps")  # namespaces
 
 
 class SqliteRuns:
@@ -21,27 +21,20 @@ class SqliteRuns:
     async def enter(self, after: int, kept_logs: list[str]) -> bool:
         store = self._store
         with store.transaction() as db:
-            db.execute("CREATE TABLE IF NOT EXISTS logs (id INTEGER PRIMARY KEY, log, data)")
-            db.execute("CREATE INDEX IF NOT EXISTS logs_log ON logs (log)")
             db.execute("INSERT OR IGNORE INTO shelves VALUES ('job', 'run', '1')")
             if after:
                 for table in _EMPTIED:
                     db.execute(f"DELETE FROM {table}")
                 names = "(SELECT value FROM json_each(?))"
                 db.execute(f"DELETE FROM logs WHERE log NOT IN {names}", [json.dumps(kept_logs)])
-                db.execute(f"DELETE FROM shelves WHERE shelf IN {names}", [json.dumps(_DROPPED)])
+                db.execute(
+                    f"DELETE FROM shelves WHERE shelf IN {names}",
+                    [json.dumps(OF_ONE_RUN["namespaces"])],
+                )
                 facts = {"run": str(after + 1), "created": str(store.now())}
-                store.save({"job": {**dict.fromkeys(OF_ONE_RUN), **facts}})
+                store.save({"job": {**dict.fromkeys(OF_ONE_RUN["facts"]), **facts}})
         return True
 
     async def end(self, run: int, namespaces: NamespaceChanges) -> None:
         with self._store.transaction(durable=True):
             self._store.save(namespaces)
-
-    async def append(self, log: str, texts: list[str]) -> None:
-        with self._store.transaction() as db:
-            db.executemany("INSERT INTO logs VALUES (NULL, ?, ?)", [(log, text) for text in texts])
-
-    async def read(self, log: str, after: int, limit: int) -> list[tuple[int, str]]:
-        query = "SELECT id, data FROM logs WHERE log = ? AND id > ? ORDER BY id LIMIT ?"
-        return self._store.read_page(query, log, after, limit)

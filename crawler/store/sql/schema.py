@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sqlite3
 
-from crawler.store.protocol import FORMAT, Namespace
+from crawler.store.batch import Namespace
+from crawler.store.protocol import FORMAT
 
 APPLICATION_ID = 0x6372776C  # "crwl"
 
@@ -43,6 +44,10 @@ PRAGMA application_id = {APPLICATION_ID};
 # A job that is only read keeps its format, so a reader must do without what they add.
 _STEPS: dict[int, tuple[str, ...]] = {
     2: (),  # the tables are the same, but an older version would not see a request's `render`
+    3: (  # a job that repeats has had these
+        "CREATE TABLE IF NOT EXISTS logs (id INTEGER PRIMARY KEY, log, data)",
+        "CREATE INDEX IF NOT EXISTS logs_log ON logs (log)",
+    ),
 }
 
 

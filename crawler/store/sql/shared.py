@@ -20,8 +20,9 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from crawler.model.errors import CrawlError
+from crawler.store.batch import NamespaceChanges
 from crawler.store.heartbeat import SILENT_TOO_LONG, SURE_FOR, Heartbeat
-from crawler.store.protocol import Lost, NamespaceChanges, Work, domain_namespace
+from crawler.store.protocol import Lost, Work, domain_namespace
 from crawler.store.sql.store import SqliteStore
 
 LEASE = 10.0

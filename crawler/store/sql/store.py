@@ -6,43 +6,22 @@ statement would have to win the GIL back from the crawl.
 
 from __future__ import annotations
 
-import json
 import sqlite3
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 from crawler.model.errors import CrawlError
-from crawler.store.protocol import (
-    DIVERTED_AT,
-    LINKS_ONLY,
-    PAGE_BYTES,
-    PAGE_LOG,
-    RETURNING,
-    Batch,
-    CallbackOutput,
-    Claim,
-    Diversion,
-    Namespace,
-    NamespaceChanges,
-    Row,
-    Runs,
-    Work,
-    domain_namespace,
-)
+from crawler.store.batch import TOTAL, Batch, Namespace, NamespaceChanges, Row
+from crawler.store.protocol import PAGE_BYTES, RETURNING, Claim, Runs, Work, domain_namespace
+from crawler.store.sql.commit import Commit, for_rows
 from crawler.store.sql.runs import SqliteRuns
 
-KEPT_EVENTS = 2000
-
 _ANY_WORKER = 1, 2**31  # as a range of numbers
-_OF_A_RUN = "('processes', 'workers', 'asked', 'roles')"  # namespaces; see sqlite_shared.py
-_IDS = "(SELECT value FROM json_each(?))"
-_SEE = "INSERT OR IGNORE INTO seen VALUES (?)"
+_OF_A_RUN = "('processes', 'workers', 'asked', 'roles')"  # namespaces; see shared.py
 _PAGE = "SELECT id, data FROM {} WHERE id > ? ORDER BY id LIMIT ?"
-_HAS_READY = "EXISTS (SELECT 1 FROM queue WHERE due = 0 AND domain = domains.name)"
 
 
 @contextmanager
@@ -110,55 +89,33 @@ class SqliteStore:
     async def take_role(self, role: str) -> bool:
         return True
 
-    async def commit(self, batch: Batch) -> list[str]:
-        with self._fenced_transaction(batch.durable) as db:
-            total = Counter(batch.counts.get("total", ()))
-            if batch.maybe_sent:
-                db.execute(
-                    f"UPDATE queue SET due = ? WHERE id IN {_IDS}",
-                    (-2 * self._worker, json.dumps(batch.maybe_sent)),
-                )
-            rows = self._store_outputs(batch, total)
-            diverted_to = [one.url for one in batch.diversions if self._divert(one, total)]
-            self._enqueue(rows, batch.finished, batch.requeued, total)
-            self.save(batch.namespaces)
-            db.executemany(
-                f"""UPDATE domains SET held = 0, top = NULL, wake = iif({_HAS_READY}, ?2, NULL)
-                    WHERE name = ?1""",
-                batch.released,
-            )
-            self._count({**batch.counts, "total": total})
-            if batch.events:
-                db.executemany("INSERT INTO events (data) VALUES (?)", zip(batch.events))
-                db.execute(
-                    "DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?", [KEPT_EVENTS]
-                )
-        return diverted_to
+    async def commit(self, batch: Batch) -> None:
+        with self._fenced_transaction(batch.durable), self._changes() as changes:
+            changes.apply(batch, self._worker)
 
     async def lease(self, room: int, wanted: list[str]) -> Work:
         with self._fenced_transaction() as db:
             now, work = self.now(), Work()
-            tops: dict[str, float] = {}
-            for domain, priority in db.execute(
-                """UPDATE queue SET due = 0 WHERE id IN
-                   (SELECT id FROM queue WHERE due > 0 AND due <= ? LIMIT 10000)
-                   RETURNING domain, priority""",
-                [now],
-            ).fetchall():
-                tops[domain] = max(priority + RETURNING, tops.get(domain, priority))
-            self._notify(tops)
+            with self._changes() as changes:
+                for domain, priority in db.execute(
+                    """UPDATE queue SET due = 0 WHERE id IN
+                       (SELECT id FROM queue WHERE due > 0 AND due <= ? LIMIT 10000)
+                       RETURNING domain, priority""",
+                    [now],
+                ):
+                    changes.note_ready(domain, priority + RETURNING)
             query = "SELECT name, coalesce(top, 0) FROM domains WHERE held = ? AND wake NOT NULL"
             work.new_priorities = dict(db.execute(query, [self._worker]))
             for name in self._choose_domains(room, wanted, work, now):
                 work.leases[name] = self._namespace(domain_namespace(name))
-            db.executemany(
-                """INSERT INTO domains (name, held) VALUES (?1, ?2)
-                   ON CONFLICT DO UPDATE SET held = ?2, wake = NULL, top = NULL""",
-                [(name, self._worker) for name in (*work.new_priorities, *work.leases)],
+            for_rows(
+                db.execute,
+                """INSERT INTO domains (name, held) VALUES {} ON CONFLICT (name)
+                   DO UPDATE SET held = excluded.held, wake = NULL, top = NULL""",
+                [(name, self._worker) for name in {*work.new_priorities, *work.leases}],
             )
             (work.next_due,) = db.execute("SELECT min(due) FROM queue WHERE due > 0").fetchone()
-            if not db.execute("SELECT 1 FROM queue LIMIT 1").fetchone():
-                work.finished = "started" in self._namespace("job")
+            work.is_empty = not db.execute("SELECT 1 FROM queue LIMIT 1").fetchone()
         return work
 
     async def claim(self, amounts: dict[str, int]) -> dict[str, list[Claim]]:
@@ -174,35 +131,45 @@ class SqliteStore:
                 ]
                 for domain, amount in amounts.items()
             }
-            ids = [claim.id for found in claims.values() for claim in found]
-            db.execute(
-                f"UPDATE queue SET due = ? WHERE id IN {_IDS}",
-                (1 - 2 * self._worker, json.dumps(ids)),
-            )
+            ids = [(claim.id,) for found in claims.values() for claim in found]
+            statement = "UPDATE queue SET due = ? WHERE id IN (VALUES {})"
+            for_rows(db.execute, statement, ids, 1 - 2 * self._worker)
         return claims
 
-    async def note(self, fact: str, value: str) -> None:
-        with self.transaction():
-            self.save({"job": {fact: value}})
+    async def claimed(self, domains: list[str]) -> dict[str, int]:
+        dues = tuple(range(-2 * self._workers, 0))  # listed, so that the index finds the domain
+        query = (
+            f"SELECT domain, count(*) FROM queue WHERE due IN {dues} AND domain IN (VALUES {{}})"
+        )
+        return dict.fromkeys(domains, 0) | dict(self._read_for(f"{query} GROUP BY domain", domains))
 
     async def seen(self, key: str) -> bool:
         return bool(self._read("SELECT 1 FROM seen WHERE key = ?", key))
 
-    async def depth_of(self, key: str) -> int:
-        found = self._read("SELECT value FROM shelves WHERE shelf = 'depths' AND key = ?", key)
-        return int(found[0][0]) if found else 0
-
-    async def domain_pages(self, names: list[str]) -> dict[str, tuple[int, int]]:
-        claimed = tuple(range(-2 * self._workers, 0))  # listed, so that the index finds the domain
-        query = f"""SELECT coalesce((SELECT n FROM counts WHERE kind = 'pages' AND name = ?1), 0),
-                    (SELECT count(*) FROM queue WHERE due IN {claimed} AND domain = ?1)"""
-        return {name: self._read(query, name)[0] for name in names}
-
     async def namespaces(self, *names: str) -> list[Namespace]:
         return [self._namespace(name) for name in names]
 
-    async def counts(self, group: str = "total") -> dict[str, int]:
-        return dict(self._read("SELECT name, n FROM counts WHERE kind = ?", group))
+    async def look_up(self, namespace: str, keys: list[str]) -> Namespace:
+        query = "SELECT key, value FROM shelves WHERE shelf = ? AND key IN (VALUES {})"
+        return dict(self._read_for(query, keys, namespace))
+
+    async def write(self, namespaces: NamespaceChanges) -> None:
+        with self.transaction():
+            self.save(namespaces)
+
+    async def counts(self, group: str = TOTAL, names: list[str] | None = None) -> dict[str, int]:
+        query = "SELECT name, n FROM counts WHERE kind = ?"
+        if names is None:
+            return dict(self._read(query, group))
+        return dict(self._read_for(query + " AND name IN (VALUES {})", names, group))
+
+    async def append(self, log: str, lines: list[str]) -> None:
+        with self.transaction(), self._changes() as changes:
+            changes.append([(log, line) for line in lines])
+
+    async def lines(self, log: str, after: int, limit: int) -> list[tuple[int, str]]:
+        query = "SELECT id, data FROM logs WHERE log = ? AND id > ? ORDER BY id LIMIT ?"
+        return self._read_page(query, log, after, limit)
 
     async def events(self) -> list[str]:
         return [data for (data,) in self._read("SELECT data FROM events ORDER BY id")]
@@ -217,25 +184,19 @@ class SqliteStore:
         return at_work if len(at_work) == limit else self._read(query.format(""), limit)
 
     async def items(self, after: int, limit: int) -> list[tuple[int, str]]:
-        return self.read_page(_PAGE.format("items"), after, limit)
+        return self._read_page(_PAGE.format("items"), after, limit)
 
     async def drop_items(self, up_to: int) -> None:
         with self.transaction() as db:
             db.execute("DELETE FROM items WHERE id <= ?", [up_to])
 
     async def letters(self, after: int, limit: int) -> list[tuple[int, str]]:
-        return self.read_page(_PAGE.format("letters"), after, limit)
+        return self._read_page(_PAGE.format("letters"), after, limit)
 
     async def remove_letters(self, replays: dict[int, Row | None]) -> int:
-        with self.transaction() as db:
-            removed = db.execute(
-                f"DELETE FROM letters WHERE id IN {_IDS} RETURNING id, reason",
-                [json.dumps(list(replays))],
-            ).fetchall()
-            total: Counter[str] = Counter()
-            total.subtract(f"dead:{reason}" for _, reason in removed)
-            self._enqueue([row for id, _ in sorted(removed) if (row := replays[id])], [], [], total)
-            self._count({"total": total})
+        with self.transaction(), self._changes() as changes:
+            removed = changes.remove_letters(list(replays))
+            changes.enqueue([row for id in removed if (row := replays[id])])
         return len(removed)
 
     async def size(self) -> int:
@@ -258,6 +219,16 @@ class SqliteStore:
             if durable:
                 db.execute("PRAGMA synchronous = NORMAL")
 
+    def save(self, namespaces: NamespaceChanges) -> None:
+        """Within a transaction."""
+        Commit(self._db.execute, self.now()).save(namespaces)
+
+    @contextmanager
+    def _changes(self) -> Iterator[Commit]:
+        """Within a transaction."""
+        yield (changes := Commit(self._db.execute, self.now()))
+        changes.close()
+
     def _fenced_transaction(
         self, durable: bool = False
     ) -> AbstractContextManager[sqlite3.Connection]:
@@ -268,7 +239,11 @@ class SqliteStore:
         with explained(self.name, self._path):
             return self._db.execute(query, values).fetchall()
 
-    def read_page(self, query: str, *values: object) -> list[tuple[int, str]]:
+    def _read_for(self, query: str, keys: list[str], *first: object) -> list[Any]:
+        with explained(self.name, self._path):
+            return for_rows(self._db.execute, query, list(zip(keys)), *first)
+
+    def _read_page(self, query: str, *values: object) -> list[tuple[int, str]]:
         page, room = [], PAGE_BYTES
         with explained(self.name, self._path), closing(self._db.cursor()) as cursor:
             for row in cursor.execute(query, values):
@@ -303,150 +278,6 @@ class SqliteStore:
         ).fetchall()
         query = "UPDATE domains SET held = 0, wake = 0 WHERE held BETWEEN ? AND ?"
         self._db.execute(query, (first, last))
-        self._notify(dict.fromkeys((domain for (domain,) in returned), 0))
-
-    def _store_outputs(self, batch: Batch, total: Counter[str]) -> list[Row]:
-        """Store items and letters, and give the requests that are not duplicates."""
-        execute = self._db.cursor().execute
-        rows: list[Row] = []
-        items: list[str] = []
-        records: list[tuple[int, str]] = []  # each after the place of its first item
-        for output in batch.outputs:
-            if output.key and not self._is_new(output.key, output):
-                total["skip:duplicate"] += output.is_page
-                if self._is_shorter(output.key, output):
-                    rows += self._admit(output)
-                continue
-            total["pages"] += output.is_page
-            if output.domain:
-                self._count({"pages": Counter([output.domain])})
-            if output.counts:
-                total.update(output.counts)
-            if output.exact_keys or output.depths:
-                new = self._admit(output)
-            else:
-                new = [row for key, row in output.rows if not key or execute(_SEE, (key,)).rowcount]
-            total["skip:duplicate"] += len(output.rows) - len(new)
-            rows += new
-            if output.record:
-                records.append((len(items), output.record))
-            items += output.items
-            for reason, letter in output.letters:
-                self._add_letter(reason, letter, total)
-        self._db.executemany("INSERT INTO items (data) VALUES (?)", zip(items))
-        if records:
-            first = execute("SELECT last_insert_rowid()").fetchone()[0] + 1 - len(items)
-            entries = [(PAGE_LOG, f"{first + place} {record}") for place, record in records]
-            self._db.executemany("INSERT INTO logs VALUES (NULL, ?, ?)", entries)
-        total["items"] += len(items)
-        return rows
-
-    def _admit(self, output: CallbackOutput) -> list[Row]:
-        rows = []
-        for key, row in output.rows:
-            if not key or self._is_new(key, output):
-                rows.append(row)
-            elif self._is_shorter(key, output):
-                rows.append(row._replace(data=LINKS_ONLY + row.data[1:]))
-        return rows
-
-    def _is_new(self, key: str, output: CallbackOutput) -> bool:
-        execute, exact = self._db.execute, output.exact_keys and output.exact_keys.get(key)
-        if not execute(_SEE, [key]).rowcount or (exact and not execute(_SEE, [exact]).rowcount):
-            return False
-        if output.depths and key in output.depths:
-            execute("REPLACE INTO shelves VALUES ('depths', ?, ?)", (key, output.depths[key]))
-        return True
-
-    def _is_shorter(self, key: str, output: CallbackOutput) -> bool:
-        if not output.depths or key not in output.depths:
-            return False
-        query = """UPDATE shelves SET value = ?2
-                   WHERE shelf = 'depths' AND key = ?1 AND CAST(value AS INTEGER) > ?2"""
-        return bool(self._db.execute(query, (key, output.depths[key])).rowcount)
-
-    def _add_letter(self, reason: str, letter: str, total: Counter[str]) -> None:
-        self._db.execute("INSERT INTO letters (reason, data) VALUES (?, ?)", (reason, letter))
-        total[f"dead:{reason}"] += 1
-
-    def _divert(self, diversion: Diversion, total: Counter[str]) -> bool:
-        """Hold a letter back, or store it. True if it released those that were held."""
-        query = "SELECT value FROM shelves WHERE shelf = 'diversions' AND key = ?"
-        (held,) = self._db.execute(query, [diversion.url]).fetchone() or [None]
-        letters = [*(held.split("\n") if held else ()), diversion.letter]
-        if held != "" and len(letters) < DIVERTED_AT:
-            self.save({"diversions": {diversion.url: "\n".join(letters)}})
-            return False
-        for letter in letters:
-            self._add_letter("diverted", letter, total)
-        if held:
-            self.save({"diversions": {diversion.url: ""}})
-        return bool(held)
-
-    def _enqueue(
-        self,
-        rows: list[Row],
-        finished: list[int],
-        requeued: list[tuple[int, Row]],
-        total: Counter[str],
-    ) -> None:
-        db = self._db
-        moved = json.dumps([id for id, _ in requeued])
-        left = db.execute(f"SELECT domain FROM queue WHERE id IN {_IDS}", [moved]).fetchall()
-        db.executemany(
-            "UPDATE queue SET domain = ?, priority = ?, due = ?, data = ?, marked = 0 WHERE id = ?",
-            [(*row, id) for id, row in requeued],
-        )
-        db.executemany("INSERT INTO queue (domain, priority, due, data) VALUES (?, ?, ?, ?)", rows)
-        left += db.execute(
-            f"DELETE FROM queue WHERE id IN {_IDS} RETURNING domain", [json.dumps(finished)]
-        ).fetchall()
-
-        added = Counter(row.domain for row in rows)
-        queued = added + Counter(row.domain for _, row in requeued)
-        queued.subtract(domain for (domain,) in left)
-        db.executemany(
-            """INSERT INTO domains (name, queued, total) VALUES (?1, ?2, ?3)
-               ON CONFLICT DO UPDATE SET queued = queued + ?2, total = total + ?3""",
-            [(domain, change, added[domain]) for domain, change in queued.items()],
-        )
-        total["queued"] += queued.total()
-        tops = _tops(rows, 0)
-        for domain, top in _tops((row for _, row in requeued), RETURNING).items():
-            tops[domain] = max(top, tops.get(domain, top))
-        self._notify(tops)
-
-    def _notify(self, tops: dict[str, float]) -> None:
-        now = self.now()
-        self._db.executemany(
-            """UPDATE domains SET wake = coalesce(wake, ?3), top = max(coalesce(top, ?2), ?2)
-               WHERE name = ?1""",
-            [(domain, top, now) for domain, top in tops.items()],
-        )
-
-    def save(self, namespaces: NamespaceChanges) -> None:
-        changes = [
-            (name, *change)
-            for name, namespace in namespaces.items()
-            for change in namespace.items()
-        ]
-        self._db.executemany(
-            "INSERT INTO shelves VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET value = ?3",
-            [change for change in changes if change[2] is not None],
-        )
-        self._db.executemany(
-            "DELETE FROM shelves WHERE shelf = ? AND key = ?",
-            [change[:2] for change in changes if change[2] is None],
-        )
-
-    def _count(self, groups: dict[str, Counter[str]]) -> None:
-        self._db.executemany(
-            "INSERT INTO counts VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET n = n + ?3",
-            [(group, *count) for group, own in groups.items() for count in own.items() if count[1]],
-        )
-
-
-def _tops(rows: Iterable[Row], bonus: float) -> dict[str, float]:
-    """The highest priority that is ready now, for each domain."""
-    ready = dict.fromkeys((row.domain, row.priority + bonus) for row in rows if not row.due)
-    return dict(sorted(ready, key=lambda pair: pair[1]))
+        with self._changes() as changes:
+            for (domain,) in returned:
+                changes.note_ready(domain, 0)

@@ -16,8 +16,8 @@ from crawler.output.observe import metrics, summary
 from crawler.output.observe.report import render_report
 from crawler.output.observe.status import read_status
 from crawler.output.observe.view import live_view
+from crawler.store.batch import Batch
 from crawler.store.catalog import open_catalog
-from crawler.store.protocol import Batch
 
 
 def test_the_flag_turns_rendering_on_and_is_kept_for_a_resume(project):

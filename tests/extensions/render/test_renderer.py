@@ -4,6 +4,7 @@ import asyncio
 import shutil
 import struct
 from contextlib import suppress
+from types import SimpleNamespace
 
 import programs
 import pytest
@@ -43,7 +44,7 @@ def script(body):
 
 def after(seconds, response, *, on_wire):
     async def route(request):
-        request.is_on_wire = on_wire
+        request.attempt = SimpleNamespace(is_on_wire=on_wire)
         await asyncio.sleep(seconds)
         return response
 

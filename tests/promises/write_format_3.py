@@ -1,4 +1,4 @@
-"""Writes format_2/: one stopped job, in both stores. Never run it once that format is released."""
+"""Writes format_3/: one stopped job, in both stores. Never run it once that format is released."""
 
 import json
 import shutil
@@ -12,14 +12,14 @@ from sites import Reply, Site
 from stored_values import VALUES
 
 import crawler
-from crawler import Render, Request, Spider
+from crawler import Request, Spider
 
-FOLDER = Path(__file__).parent / "format_2"
+FOLDER = Path(__file__).parent / "format_3"
 SHOP = "http://shop.test"
 
 
 class Kept(Spider):
-    """It stops with one item, one letter and four requests."""
+    """It stops with an item, a letter, a queued POST, and links that wait for their depth."""
 
     async def start(self):
         yield Request(f"{SHOP}/gone", priority=1)
@@ -27,17 +27,15 @@ class Kept(Spider):
 
     def parse(self, response):
         yield {"url": response.url}
-        whole = Render(wait_for=".price", scroll=3, act=self.click, screenshot=True)
-        for path, render in ("plain", None), ("never", False), ("rendered", True), ("acted", whole):
-            yield response.follow(path, render=render, meta=VALUES if path == "plain" else None)
-
-    async def click(self, page):
-        await page.click("button")
+        yield Request(f"{SHOP}/post", json={"a": 1})
+        yield from response.follow_all(["a", "b"])
+        yield response.follow("plain", meta=VALUES)
 
 
 def crawl(store, site):
     config = {"store": store, "concurrency": 1, "defaults": QUICK}
-    crawler.run(Kept, config=config | {"proxies": {"urls": [site.url()]}}, job="kept", max_pages=1)
+    config["proxies"] = {"urls": [site.url()]}
+    crawler.run(Kept, config=config, job="kept", max_pages=1, max_depth=2)
 
 
 def commands(client):

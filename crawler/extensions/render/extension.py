@@ -1,0 +1,203 @@
+"""Which answers are rendered, and what becomes of a page whose rendering fails."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import inspect
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from crawler.engine.extension import Attempt, Extension, RunOptions, Services
+from crawler.extensions.render.finding import find_browser
+from crawler.fetch.cookies.jar import owner_name
+from crawler.fetch.outgoing import Outgoing
+from crawler.fetch.transport.protocol import RawRequest, RawResponse, Send
+from crawler.model import urls
+from crawler.model.spec import RenderSpec
+from crawler.model.stored_request import Hop
+from crawler.model.task import Task
+from crawler.scheduler.outcomes import AGAIN, DELIVER, Dead, Decision, Kind, Outcome
+from crawler.scheduler.permit import Permit
+from crawler.spider.empty_shell import can_be_rendered, is_empty_shell
+from crawler.spider.response import Response
+
+if TYPE_CHECKING:
+    from crawler.extensions.render.network import Gateway, Resource
+    from crawler.extensions.render.renderer import Renderer
+
+_WAITING_FOR_EACH_TAB = 3  # documents, beyond which no more are fetched
+
+
+class Rendering(Extension):
+    def __init__(self, options: RunOptions) -> None:
+        super().__init__(options)
+        self._browser = options.settings.config.browser
+        find_browser(self._browser)  # to fail now, before a request is sent in vain
+
+    def start(self, services: Services) -> None:
+        super().start(services)
+        self._scheduler = services.scheduler
+        self._tabs = asyncio.Semaphore(self._browser.pages)
+        self._open = self._unfinished = 0  # pages; the second counts those that wait for a tab too
+        self._parts: tuple[Renderer, Gateway] | None = None
+
+    def is_behind(self) -> bool:
+        return self._unfinished > self._browser.pages * _WAITING_FOR_EACH_TAB
+
+    async def close(self) -> None:
+        if self._parts:
+            await self._parts[0].close()
+
+    def prepare(self, task: Task, outgoing: Outgoing) -> None:
+        if resource := self._resource(task):
+            outgoing.headers, outgoing.cookies = resource.headers, resource.cookies
+
+    async def send(
+        self, attempt: Attempt, request: RawRequest, send: Send
+    ) -> RawResponse | Outcome:
+        if not (resource := self._resource(attempt.task)):
+            return await send(request)
+        resource.asked.attempt = attempt
+        try:
+            return await send(request)
+        finally:
+            resource.asked.attempt = None
+
+    async def transform(self, attempt: Attempt) -> Decision | None:
+        task, raw, response = attempt.task, attempt.raw, attempt.response
+        assert raw and response
+        if task.role.is_raw or not await self._wants(task, response):
+            return DELIVER
+        return await self._render(attempt, raw, response)
+
+    def _resource(self, task: Task) -> Resource | None:
+        return self._parts[1].resources.get(task) if self._parts else None
+
+    async def _wants(self, task: Task, response: Response) -> bool:
+        async def is_shell() -> bool:
+            return is_empty_shell(response)
+
+        if not can_be_rendered(task, response):
+            return False
+        if task.spec.render is not None:
+            return bool(task.spec.render)
+        mode = self._scheduler.settings.limits(self._scheduler.domain_name(task)).render
+        if mode == "auto":
+            return await self.services.call_for(task, "parse_html", False, is_shell)
+        return mode
+
+    async def _render(
+        self, attempt: Attempt, raw: RawResponse, response: Response
+    ) -> Decision | None:
+        from crawler.extensions.render.network import PageNetwork
+        from crawler.extensions.render.visit import BadOptions, RenderFailed, Visit
+
+        renderer, gateway = self._parts or self._set_up()
+        task, services, settings = attempt.task, self.services, self._scheduler.settings
+        identity = self._identity(task, attempt.permit)
+        limits = settings.limits(self._scheduler.domain_name(task))
+        options = task.spec.render if isinstance(task.spec.render, RenderSpec) else RenderSpec()
+        network, owner = PageNetwork(gateway, task, identity, raw.private), task.spec.session
+        headers = CIMultiDict(response.headers)
+        headers.popall("Set-Cookie", None)  # the jar has them, and may have newer ones by now
+        body = response.body if isinstance(response.body, bytes) else raw.body
+        document = RawResponse(response.status, CIMultiDictProxy(headers), body)
+        sent = raw.request_headers
+        agent = (sent and sent.get("User-Agent")) or settings.config.user_agent
+        visit = Visit(
+            task.url, document, owner_name(identity, owner), agent, limits.timeout, options, network
+        )
+        if options.act:
+            visit.act = functools.partial(
+                self._act, task, options.act, raw.private, network.forbid_repeat
+            )
+        self._unfinished += 1
+        try:
+            async with self._tabs:
+                began = time.monotonic()
+                self._count_open(1)
+                try:
+                    page = await renderer.render(visit)
+                finally:
+                    self._count_open(-1)
+                    services.count("render:pages")
+                    services.count("render:ms", int(1000 * (time.monotonic() - began)))
+                    services.count("render:requests", network.requests)
+        except BadOptions as mistake:
+            now = self.services.now()
+            task.note_failure(now, raw.status, f"render: {mistake}", identity)
+            return Dead("render", f"{mistake}; trying again would not help")
+        except RenderFailed as failure:
+            if network.is_postponed:
+                return self._scheduler.place(task, AGAIN, self.services.now())
+            return self._failed(task, identity, raw.status, str(failure), network.may_repeat)
+        finally:
+            self._unfinished -= 1
+
+        headers = CIMultiDict(response.headers)
+        headers["Content-Type"] = "text/html; charset=utf-8"
+        raw = replace(
+            raw, headers=CIMultiDictProxy(headers), body=page.html.encode(errors="replace")
+        )
+        url = urls.clean(page.url) or task.url
+        raw.private = network.trusted
+        if network.has_navigated and url != task.url and not options.act:
+            # A script's redirect, like a server's, may end on a known page or at a login.
+            task.hops += (Hop(302, url, "GET"),)
+        settled = Response(
+            url,
+            status=response.status,
+            headers=raw.headers,
+            body=raw.body,
+            request=response.request,
+            history=[*response.history, *([visit.url] if url != visit.url else [])],
+            depth=task.depth,
+        )
+        settled._task = task
+        settled.calls, settled.screenshot = network.calls, page.screenshot
+        attempt.raw, attempt.response = raw, settled
+        return DELIVER
+
+    def _set_up(self) -> tuple[Renderer, Gateway]:
+        from crawler.extensions.render.network import Gateway
+        from crawler.extensions.render.renderer import Renderer
+
+        gateway = Gateway(self.services)
+        self._parts = Renderer(self._browser), gateway
+        return self._parts
+
+    def _identity(self, task: Task, permit: Permit | None) -> str:
+        if permit:
+            return permit.identity.name
+        # The document came from the cache, so any identity of its domain will do.
+        proxies = self._scheduler.settings.route(self._scheduler.domain_name(task)).proxies
+        pinned = self._scheduler.sessions.get(task.spec.session or "")
+        return (pinned or proxies[task.used % len(proxies)].name) if proxies else "direct"
+
+    async def _act(
+        self, task: Task, name: str, private: bool, begin: Callable[[], None], page: Any
+    ) -> None:
+        async def act() -> None:
+            if inspect.isawaitable(result := getattr(self.options.spider, name)(page)):
+                await result
+
+        begin()
+        await self.services.call_for(task, name, private, act)
+
+    def _failed(
+        self, task: Task, identity: str, status: int, why: str, may_repeat: bool
+    ) -> Decision | None:
+        outcome = Outcome(Kind.REJECTED, status, f"render: {why}", sent=not may_repeat)
+        decision = self._scheduler.reject(task, outcome, identity, False, self.services.now())
+        is_exhausted = isinstance(decision, Dead) and decision.reason == "exhausted"
+        return replace(decision, reason="render") if decision and is_exhausted else decision
+
+    def _count_open(self, change: int) -> None:
+        self._open += change
+        count = str(self._open) if self._open else None
+        self.services.save("browser", self.services.process, count)
