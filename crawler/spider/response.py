@@ -28,7 +28,6 @@ from crawler.spider.selector.selection import (
     Selector,
     SelectorList,
     search_by_css,
-    search_by_xpath,
 )
 
 HTML_TYPES = frozenset({"text/html", "application/xhtml+xml"})
@@ -124,8 +123,7 @@ class Response:
         return search_by_css(self._selector, query)
 
     def xpath(self, query: str, **variables: Any) -> SelectorList:
-        page = self._xpath_selector
-        return page.xpath(query, **variables) if variables else search_by_xpath(page, query)
+        return self._xpath_selector.xpath(query, **variables)
 
     def visible_text(self) -> str:
         """The words that a reader sees, without scripts and styles."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re as regex
 from collections import UserList
 from collections.abc import Callable, Iterator
-from functools import cache
 from html import escape
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, TypeVar, overload
@@ -263,18 +262,3 @@ def search_by_css(page: Selector, css: str) -> SelectorList:
     query, root = parse_query(css), page._node
     first = lexbor.first_value(root, query.simple) if isinstance(root, LexborNode) else None
     return page.css(css) if first is None else _first_known(first, page.css, css)
-
-
-def search_by_xpath(page: Selector, path: str) -> SelectorList:
-    found = _xpath().first_value(page._node, path)
-    if found is None:
-        return page.xpath(path)
-    return _first_known(found[0], page.xpath, path) if found else SelectorList()
-
-
-@cache
-def _xpath() -> Any:
-    """lxml is imported on first use, and an import statement is slow to repeat."""
-    from crawler.spider.selector import xpath
-
-    return xpath

@@ -14,7 +14,6 @@ from selectolax.lexbor import LexborNode
 
 from crawler.spider.selector.query import Query
 from crawler.spider.selector.xml_repair import repaired
-from crawler.spider.selector.xpath_plan import plan
 
 Element = Any
 QUERY_ERRORS = (SelectorError, etree.XPathError)
@@ -22,8 +21,6 @@ QUERY_ERRORS = (SelectorError, etree.XPathError)
 _NAMESPACES = {"re": "http://exslt.org/regular-expressions", "set": "http://exslt.org/sets"}
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _NOT_IN_NAME = re.compile(r"[\x00-\x20&<>/\"'{}]")
-
-_plan = lru_cache(maxsize=1024)(plan)
 
 
 def parse_html(text: str) -> Element:
@@ -94,24 +91,10 @@ def mirror(root: LexborNode) -> dict[int, Element]:
 
 def evaluate(element: Element, path: str, variables: dict[str, Any]) -> list[Any]:
     """Elements and strings."""
-    found = _compiled(_plan(path).path)(element, **variables)
+    found = _compiled(path)(element, **variables)
     if isinstance(found, bool):
         return [str(int(found))]
     return found if isinstance(found, list) else [str(found)]
-
-
-def first_value(element: Element, path: str) -> list[str] | None:
-    """A list that starts as `evaluate`'s would, if the first match of the first step tells."""
-    steps = _plan(path)
-    if steps.anchor is None:
-        return None
-    try:
-        rest = _compiled(steps.rest)  # so that a mistake in it shows, though nothing matches
-        for anchor in _compiled(steps.anchor)(element):
-            return rest(anchor) or None
-    except etree.XPathError:
-        return None
-    return []
 
 
 @lru_cache(maxsize=1024)
