@@ -26,7 +26,10 @@ def name_in_url(url: str) -> str:
 
 
 def name_in_disposition(header: str) -> str | None:
-    """The name that a Content-Disposition header suggests (RFC 6266), without its folders."""
+    """The name that a Content-Disposition header suggests (RFC 6266), without its folders.
+
+    `email` prefers the ASCII stand-in to `filename*`, and cuts an unquoted name at a space.
+    """
     values = {
         name.lower(): re.sub(r'\\(["\\])', r"\1", quoted) or plain.strip()
         for name, quoted, plain in reversed(_PARAMETER.findall(header))

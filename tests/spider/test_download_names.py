@@ -18,6 +18,8 @@ from crawler.model.task import Spec
         ("attachment; filename=a.pdf", "a.pdf"),
         ('INLINE; FILENAME = "a; \\"b\\".pdf"; size=3', "a; _b_.pdf"),
         ("attachment; filename=my report.pdf ;", "my report.pdf"),
+        ("attachment; filename=report(1).pdf", "report(1).pdf"),
+        ("attachment; filename*", None),
         ("filename=a.pdf", "a.pdf"),
         ("attachment; filename=e.txt; filename*=UTF-8''%e2%82%ac.txt", "€.txt"),
         ("attachment; filename*=iso-8859-1'en'%A3.txt; filename=e.txt", "£.txt"),
