@@ -27,8 +27,6 @@ def main(argv: list[str] | None = None) -> int:
 
     set_up_logging(options)
     module, _, function = options.command.partition(":")
-    if module == "run":
-        tuning.import_transport()
     try:
         if options.directory is not None:
             options.directory = _enter(options.directory)

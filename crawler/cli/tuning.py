@@ -15,12 +15,6 @@ def collect_less() -> None:
     gc.set_threshold(500_000, 10, 10)
 
 
-def import_transport() -> None:
-    from crawler.fetch.transport.http1.certificates import import_aiohttp_without_certificates
-
-    import_aiohttp_without_certificates()
-
-
 def settle_in() -> None:
     """Comes before the spider is loaded: frozen files would not be flushed at exit."""
     gc.freeze()

@@ -130,10 +130,7 @@ def _environment():
 
 
 def _preload():
-    from crawler.cli import tuning
-
     gc.disable()
-    tuning.import_transport()  # first, as in `crawl run`
     for name in PRELOADED:
         import_module(name)
     import_module("crawler.config.models").Config.model_rebuild()  # deferred until its first use
