@@ -138,6 +138,15 @@ def test_a_fleet_of_an_older_version_is_not_joined_or_migrated(project, stored, 
 
 
 @pytest.mark.parametrize("stored", ["sqlite"], indirect=True)
+def test_a_job_that_an_older_version_runs_is_not_run_or_migrated(project, stored, through_site):
+    with closing(sqlite3.connect(".crawl/kept.lock", isolation_level=None)) as older:
+        older.execute("BEGIN EXCLUSIVE")
+        with pytest.raises(CrawlError, match="already running"):
+            project.run(Kept, through_site, job="kept")
+        assert (project.crawl("dlq", "replay", "--all", "-y").code, format_of(stored)) == (0, 1)
+
+
+@pytest.mark.parametrize("stored", ["sqlite"], indirect=True)
 def test_a_migration_that_fails_changes_nothing(project, stored, through_site, monkeypatch):
     steps = "DELETE FROM queue", "DROP TABLE absent"
     monkeypatch.setitem(sqlite_schema._STEPS, 2, steps)

@@ -5,29 +5,25 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import sqlite3
 import sys
 import tempfile
 from pathlib import Path
 
 import psutil
 
-_PREFIX = "crawler-browser-"
+from crawler.model.locks import folder_lock
+
+_PREFIX = "crawler-profile-"
 _SOCKET = "SingletonSocket"
 
 
 class Profile:
     def __init__(self, folder: Path) -> None:
-        """Raises sqlite3.Error if another crawl, in any process, holds the folder."""
+        """Raises OSError if another crawl, in any process, holds the folder."""
         self.folder = folder
         self.user_data = folder / "profile"
-        # SQLite's lock works on every platform, and ends with the process that holds it.
-        self._lock = sqlite3.connect(folder / "lock", timeout=0, check_same_thread=False)
-        try:
-            self._lock.execute("BEGIN EXCLUSIVE")
-        except sqlite3.Error:
-            self._lock.close()
-            raise
+        self._lock = folder_lock(folder)
+        self._lock.acquire()
 
     @classmethod
     def create(cls) -> Profile:
@@ -66,13 +62,13 @@ class Profile:
             for name in _SOCKET, "SingletonCookie":
                 (sockets / name).unlink(missing_ok=True)
             sockets.rmdir()
-        self._lock.close()
+        self._lock.release()
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
 def remove_abandoned_profiles() -> None:
     # A folder gets its `profile` only once it is locked, so one that is being made is not seen.
     for user_data in list(Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/profile")):
-        with contextlib.suppress(OSError, sqlite3.Error):
+        with contextlib.suppress(OSError):
             if sys.platform == "win32" or user_data.parent.lstat().st_uid == os.geteuid():
                 Profile(user_data.parent).remove()

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import secrets
 import shutil
-import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from crawler.model.locks import folder_lock
 
 _PREFIX = ".crawl-draft-"
 _TIME_TO_LOCK = 60.0  # seconds; a younger folder with no draft in it may be about to be locked
@@ -20,14 +21,15 @@ _TIME_TO_LOCK = 60.0  # seconds; a younger folder with no draft in it may be abo
 
 @contextmanager
 def draft_of(path: Path) -> Iterator[Path]:
-    folder = path.with_name(_PREFIX + secrets.token_hex(8))
+    folder = path.with_name(_PREFIX + secrets.token_hex(6))
     folder.mkdir(parents=True)
+    lock = folder_lock(folder)
     try:
-        with closing(sqlite3.connect(folder / "lock")) as lock:
-            with suppress(sqlite3.OperationalError):  # where nobody can lock, nobody removes it
-                _take(lock)
-            yield folder / "draft"
+        with suppress(OSError):  # where nobody can lock, nobody removes it
+            lock.acquire()
+        yield folder / "draft"
     finally:
+        lock.release()
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -38,14 +40,9 @@ def publish(draft: Path, path: Path) -> None:
 
 
 def remove_abandoned_drafts(parent: Path) -> None:
-    for folder in parent.glob(_PREFIX + "[0-9a-f]" * 16):
-        with suppress(OSError, sqlite3.Error):  # it is in use, gone, or another user's
+    for folder in parent.glob(_PREFIX + "[0-9a-f]" * 12):
+        with suppress(OSError):  # it is in use, gone, or another user's
             if (folder / "draft").exists() or time.time() - folder.stat().st_mtime > _TIME_TO_LOCK:
-                with closing(sqlite3.connect(folder / "lock", timeout=0)) as lock:
-                    _take(lock)
+                with folder_lock(folder):
+                    pass  # Windows deletes no open file
                 shutil.rmtree(folder)
-
-
-def _take(lock: sqlite3.Connection) -> None:
-    lock.execute("PRAGMA journal_mode = OFF")
-    lock.execute("BEGIN EXCLUSIVE")

@@ -82,7 +82,10 @@ class SqliteCatalog:
         return self._folder / f"{name}.lock"
 
     def _lock(self, name: str) -> sqlite3.Connection:
-        """SQLite's own file lock: portable, and gone the moment that its process is."""
+        """SQLite's own file lock: portable, and gone the moment that its process is.
+
+        Unlike `flock`, it keeps out earlier releases too, and can be tested without being taken.
+        """
         with _closed_on_error() as opened:
             lock = sqlite3.connect(self._lock_path(name), isolation_level=None, timeout=0.5)
             opened.append(lock)
