@@ -11,7 +11,7 @@ from typing import Any
 from crawler.model.errors import UsageError
 from crawler.spider.base import Spider
 from crawler.spider.items import outputs
-from crawler.spider.mixins import prefer_mixins
+from crawler.spider.mixins import refuse_hidden_mixins
 from crawler.spider.request import DeadLink, Render, Request
 from crawler.spider.response import HTML_TYPES, Response, media_type
 from crawler.spider.selector.selection import Pattern
@@ -66,7 +66,7 @@ class CrawlSpider(Spider):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        prefer_mixins(cls, "parse", "parse_start_url")
+        refuse_hidden_mixins(cls, CrawlSpider, "parse", "parse_start_url")
         for rule in cls.rules:
             if not isinstance(rule.render, Render | bool | None):
                 raise UsageError(f"{cls.__name__}.rules: render must be True, False or Render(...)")

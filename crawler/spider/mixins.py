@@ -1,16 +1,17 @@
-"""Lets a user's mixin provide the methods for which a ready spider has only a default."""
+"""Refuses a spider whose mixin would never be called."""
 
 from __future__ import annotations
 
-
-def prefer_mixins(kind: type, *names: str) -> None:
-    """In `class Shop(CrawlSpider, Parsing)`, Python would find our `parse` before theirs."""
-    for name in names:
-        owners = [base for base in kind.__mro__ if name in vars(base)]
-        theirs = next((base for base in owners if not _is_ours(base)), None)
-        if theirs and theirs is not owners[0]:
-            setattr(kind, name, vars(theirs)[name])
+from crawler.model.errors import UsageError
 
 
-def _is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("crawler.")
+def refuse_hidden_mixins(kind: type, ready: type, *methods: str) -> None:
+    """In `class Shop(CrawlSpider, Parsing)`, Python finds our `parse` before theirs."""
+    for method in methods:
+        first, *hidden = (base for base in kind.__mro__ if method in vars(base))
+        for base in hidden:
+            if first in ready.__mro__ and not base.__module__.startswith("crawler."):
+                raise UsageError(
+                    f"{kind.__name__}: {ready.__name__}.{method} hides {base.__name__}.{method}; "
+                    f"put {base.__name__} before {ready.__name__} among the base classes"
+                )

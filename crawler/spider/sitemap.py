@@ -14,7 +14,7 @@ from crawler.model.masking import mask_text
 from crawler.model.task import READ_SITEMAP
 from crawler.scheduler.robots import robots_txt
 from crawler.spider.base import Spider
-from crawler.spider.mixins import prefer_mixins
+from crawler.spider.mixins import refuse_hidden_mixins
 from crawler.spider.request import Request
 from crawler.spider.response import Response
 from crawler.spider.sitemap_file import Entry, Sitemap, read_sitemap
@@ -31,7 +31,7 @@ class SitemapSpider(Spider):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        prefer_mixins(cls, "parse", "sitemap_filter")
+        refuse_hidden_mixins(cls, SitemapSpider, "parse", "sitemap_filter")
 
     async def start(self) -> AsyncIterator[Any]:
         if self.since and _period(str(self.since)) is None:

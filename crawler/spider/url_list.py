@@ -9,7 +9,7 @@ from typing import Any
 
 from crawler.model.errors import Failure, UsageError
 from crawler.spider.base import Spider
-from crawler.spider.mixins import prefer_mixins
+from crawler.spider.mixins import refuse_hidden_mixins
 from crawler.spider.request import Request
 from crawler.spider.response import HTML_TYPES, Response, media_type
 from crawler.spider.url_file import read_rows
@@ -37,7 +37,7 @@ class UrlListSpider(Spider):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        prefer_mixins(cls, "parse", "failed")
+        refuse_hidden_mixins(cls, UrlListSpider, "parse", "failed")
 
     async def start(self) -> AsyncIterator[Any]:
         if not self.file:

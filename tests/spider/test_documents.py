@@ -7,7 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sites import Reply
 
-from crawler import CrawlSpider, Response, Selector, SitemapSpider, Spider, UrlListSpider
+from crawler import (
+    CrawlError,
+    CrawlSpider,
+    Response,
+    Selector,
+    SitemapSpider,
+    Spider,
+    UrlListSpider,
+)
 from crawler.spider.sitemap_file import read_sitemap
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200)
@@ -207,12 +215,12 @@ def test_json_is_read_wherever_text_is(encoding):
 
 @pytest.mark.parametrize("ready", [CrawlSpider, SitemapSpider, UrlListSpider])
 @pytest.mark.parametrize("base", [object, Spider])
-def test_a_ready_spider_does_not_hide_the_parse_of_a_mixin(ready, base):
+def test_a_mixin_that_comes_first_is_used(ready, base):
     class Parsing(base):
         def parse(self, response):
             return "the mixin's"
 
-    class Mixed(ready, Parsing):
+    class Mixed(Parsing, ready):
         pass
 
     class Own(ready, Parsing):
@@ -220,3 +228,20 @@ def test_a_ready_spider_does_not_hide_the_parse_of_a_mixin(ready, base):
             return "its own"
 
     assert (Mixed().parse(None), Own().parse(None)) == ("the mixin's", "its own")
+
+
+@pytest.mark.parametrize(
+    ("ready", "method"),
+    [
+        (CrawlSpider, "parse"),
+        (CrawlSpider, "parse_start_url"),
+        (SitemapSpider, "parse"),
+        (SitemapSpider, "sitemap_filter"),
+        (UrlListSpider, "parse"),
+        (UrlListSpider, "failed"),
+    ],
+)
+def test_a_mixin_that_a_default_would_hide_is_refused(ready, method):
+    mixin = type("Parsing", (), {method: lambda self, given: None})
+    with pytest.raises(CrawlError, match=f"hides Parsing.{method}; put Parsing before"):
+        type("Shop", (ready, mixin), {})
