@@ -49,8 +49,10 @@ def test_spiders_of_one_name_are_named(project):
     ran = project.crawl("run", "books")
     assert ran.code == 2 and "spiders/a/x.py:One, spiders/b.example/x.py:One" in ran.err
     write(project, "spiders/books.py", "books", "WORD = 'top'")
-    ran = project.crawl("run", "books", "-o", "-")
-    assert ran.lines == [{"word": "top"}] and "3 spiders are named" in ran.err
+    for words in ["run", "books"], ["list"]:
+        ran = project.crawl(*words)
+        assert ran.code == 2 and "3 spiders are named" in ran.err
+    assert project.crawl("run", "spiders/books.py", "-o", "-").lines == [{"word": "top"}]
 
 
 def test_a_project_is_run_and_resumed_from_another_folder(project, site):

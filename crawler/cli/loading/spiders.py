@@ -86,17 +86,13 @@ class Found:
         return FOLDER / f"{name}.py" in self.broken
 
     def choose(self, name: str) -> type[Spider]:
-        """Of several with one name, one directly in ./spiders wins, and first that in NAME.py."""
         same = self.named(name)
         if len(same) == 1:
             return same[0][1]
         places = ", ".join(f"{path}:{kind.__name__}" for path, kind in same)
-        clash = f'{len(same)} spiders are named "{name}" ({places})'
-        if not (on_top := [one for one in same if one[0].parent == FOLDER]):
-            raise UsageError(f"{clash}; rename one, or run it by its file")
-        path, kind = min(on_top, key=lambda one: one[0].stem != name)
-        log.warning("%s; that name runs %s:%s", clash, path, kind.__name__)
-        return kind
+        raise UsageError(
+            f'{len(same)} spiders are named "{name}" ({places}); rename one, or run it by its file'
+        )
 
     def errors(self) -> list[UsageError]:
         """The broken files, and the names that cannot be run."""
@@ -110,10 +106,10 @@ class Found:
         return errors
 
 
-def find_spiders(first: str | None = None, without: Collection[Path] = ()) -> Found:
-    """Import every spider file, beginning with the one that has this name."""
+def find_spiders(without: Collection[Path] = ()) -> Found:
+    """Import every spider file."""
     found = Found()
-    for path in sorted(_spider_files(), key=lambda path: path != FOLDER / f"{first}.py"):
+    for path in _spider_files():
         if without and path.absolute() in without:
             continue
         try:
@@ -146,7 +142,7 @@ def spiders_in(path: Path) -> list[Any]:
 def class_of(target: str, every: Found | None = None) -> type[Spider]:
     if found := _FILE.fullmatch(target):
         return _from_file(Path(found[1]), found[2])
-    every = every or find_spiders(target)
+    every = every or find_spiders()
     if own_fault := every.broken.get(FOLDER / f"{target}.py"):
         raise own_fault
     if every.named(target):

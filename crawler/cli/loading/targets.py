@@ -97,7 +97,7 @@ def _class_in_project(target: str, options: Namespace) -> Any:
         return loading.class_of(target)
     # Ours come first, and need no Scrapy. Inside the project's package, ./spiders is Scrapy's.
     if not Path("__init__.py").exists():
-        own = find_spiders(target)
+        own = find_spiders()
         if own.has_broken(target) or any(issubclass(k, Spider) for _, k in own.named(target)):
             return loading.class_of(target, own)
     theirs = _project_spiders(options)
