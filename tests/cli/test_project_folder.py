@@ -43,6 +43,19 @@ def test_a_file_anywhere_imports_its_neighbours_either_way(project):
     assert project.crawl("run", "email/a.b.py", "-o", "-").lines == [{"word": "own"}]
 
 
+@pytest.mark.parametrize("has_init", [False, True])
+def test_a_neighbour_in_spiders_is_not_imported_by_its_bare_name(project, has_init):
+    for shop in "ab":
+        write(project, f"spiders/{shop}/words.py", imports=f"WORD = {shop!r}")
+    if has_init:
+        write(project, "spiders/b/__init__.py", imports="")
+    write(project, "spiders/a/x.py", "a", "from spiders.a.words import WORD")
+    write(project, "spiders/b/x.py", "b", "from words import WORD")
+    ran = project.crawl("run", "b")
+    assert ran.code == 2 and "`from . import words`" in ran.err
+    assert project.crawl("run", "a", "-o", "-").lines == [{"word": "a"}]
+
+
 def test_spiders_of_one_name_are_named(project):
     write(project, "spiders/a/x.py", "books")
     write(project, "spiders/b.example/x.py", "books")

@@ -33,14 +33,21 @@ def import_file(path: Path) -> ModuleType:
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and error.name == "scrapy":
             raise missing_extra() from None
-        raise UsageError(f"cannot import {path}: {one_line(error)}") from error
+        hint = _relative_import_hint(path, error)
+        raise UsageError(f"cannot import {path}: {one_line(error)}{hint}") from error
+
+
+def _relative_import_hint(path: Path, error: BaseException) -> str:
+    name = error.name if isinstance(error, ModuleNotFoundError) else None
+    if name and ((path.parent / f"{name}.py").is_file() or (path.parent / name).is_dir()):
+        return f"; it is beside this file, so import it relatively: `from . import {name}`"
+    return ""
 
 
 def _import(path: Path) -> ModuleType:
-    root, beside = _top_package(path.parent), path.resolve().parent
-    places = [beside.parent if _is_package(beside) else beside, Path.cwd()]
+    root = _top_package(path.parent)
     # At the end of the path, so that a spider called `email.py` hides nothing.
-    for place in map(str, [root.parent, *places] if root else places):
+    for place in map(str, [root.parent if root else path.resolve().parent, Path.cwd()]):
         if place not in sys.path:
             sys.path.append(place)
     if root and root.name == FOLDER.name:
