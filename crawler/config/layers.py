@@ -53,7 +53,7 @@ _OWN_NAMES = ("headers", "cookies", "fields")
 
 @dataclass
 class Layer:
-    """Settings from one source: only the keys that it sets, checked and in lower case."""
+    """Settings from one source: only the keys that it sets, checked."""
 
     source: str
     folder: Path = field(default_factory=Path)  # what its file names are relative to
@@ -95,8 +95,6 @@ class Layer:
             if path == ("domains",):
                 with contextlib.suppress(ValueError):  # validation words it, with the line
                     name = urls.host_name(name)
-            elif not path or path[-1] not in _OWN_NAMES:
-                name = name.lower()
             self._note(value, "key", key, (*path, name))
             if name in tidy:
                 raise UsageError(f'{self.where((*path, name))}: "{name}" is there twice')
@@ -118,10 +116,12 @@ class Layer:
             key, valid = str(path[-1]), _section_at(path[:-1]).model_fields
             inside = f" in {dotted(path[:-1])}" if path[:-1] else ""
             hint = suggestion(key, valid)
-            if len(path) == 1 and key in models.DomainSettings.model_fields:
+            if key.lower() in valid:
+                hint = f'; our keys are in lower case, so write "{key.lower()}"'
+            if len(path) == 1 and key.lower() in models.DomainSettings.model_fields:
                 hint = '; it belongs under "defaults" or under a domain'
-            if len(path) == 1 and key in _SCRAPY_SETTINGS:
-                hint = f"; that is Scrapy's, and ours is {_SCRAPY_SETTINGS[key]}"
+            if len(path) == 1 and key.lower() in _SCRAPY_SETTINGS:
+                hint = f"; that is Scrapy's, and ours is {_SCRAPY_SETTINGS[key.lower()]}"
             return mask_text(f'{self.where(path)}: unknown key "{key}"{inside}{hint}')
         message = fault["msg"].removeprefix("Value error, ").replace("Input should", "this should")
         if fault["type"] in ("model_type", "dict_type"):
@@ -170,7 +170,7 @@ def option_layer(options: list[str]) -> Layer:
 
 def _key_path(key: str) -> list[str]:
     parts = [part.strip("\"' ") for part in key.split(".")]
-    if parts[0].lower() != "domains" or len(parts) < 3:
+    if parts[0] != "domains" or len(parts) < 3:
         return parts
     # The host name has dots of its own: it ends where the keys of a domain begin.
     nested = len(parts) > 3 and parts[-2].lower() in (*_SECTIONS, *_OWN_NAMES)

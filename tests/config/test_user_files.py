@@ -28,11 +28,26 @@ def save(request, tmp_path):
 
 
 def test_a_config(save):
-    text = "Defaults:\n  Rate: 30/MIN\n  retry:\n    # max_attempts: 1\n"
+    text = "defaults:\n  rate: 30/MIN\n  retry:\n    # max_attempts: 1\n"
     text += "domains:\n  Shop.Example: {timeout: 2m}\n"
     settings = Sources(save("config.yaml", text)).load()
     limits = settings.limits(settings.domain_of("www.shop.example"))
     assert (limits.rate, limits.timeout, limits.retry.max_attempts) == (0.5, 120, 5)
+
+
+@pytest.mark.parametrize(
+    ("option", "advice"),
+    [
+        ("STORE=jobs", 'lower case, so write "store"'),
+        ("defaults.Rate=1", 'lower case, so write "rate"'),
+        ("Domains.shop.example.rate=1", 'lower case, so write "domains"'),
+        ("domains.shop.example.TLS.verify=false", 'lower case, so write "tls"'),
+        ("DOWNLOAD_DELAY=1", "ours is defaults.rate"),
+    ],
+)
+def test_a_key_in_capitals_is_refused(option, advice):
+    with pytest.raises(CrawlError, match=advice):
+        Sources(None, [option]).load()
 
 
 @pytest.mark.parametrize(

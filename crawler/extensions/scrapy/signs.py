@@ -44,7 +44,9 @@ def is_scrapy_setting(key: object) -> bool:
 
 
 def is_only_scrapys(key: str) -> bool:
-    """Our own keys may be written in capitals too."""
+    """One of our keys in capitals is left for the config to refuse. Scrapy would ignore it."""
+    if key == "USER_AGENT":  # the one name that both have
+        return True
     return is_scrapy_setting(key) and key.lower() not in Config.model_fields
 
 

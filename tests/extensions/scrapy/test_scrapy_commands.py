@@ -103,6 +103,14 @@ def test_the_resume_command_has_scrapys_settings_and_no_log_has_a_secret(project
     assert [item["colour"] for item in resumed.lines] == ["blue", "green"]
 
 
+def test_capitals_are_scrapys_and_our_keys_in_capitals_are_refused(project, site):
+    project.configure(user_agent="file/1")
+    assert project.crawl("run", "books", "-s", "USER_AGENT=typed/1").code == 0
+    assert {hit.headers["User-Agent"] for hit in site.hits} == {"typed/1"}
+    ran = project.crawl("run", "books", "-s", "STORE=elsewhere")
+    assert ran.code == 2 and 'write "store"' in ran.err
+
+
 def test_workers_get_scrapys_settings_and_the_arguments(project):
     words = ["--workers", 2, "-s", "COLOUR=blue", "-a", "shelf=top", "-o", "-"]
     ran = project.crawl("run", "books", *words)
