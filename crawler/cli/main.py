@@ -25,6 +25,10 @@ def main(argv: list[str] | None = None) -> int:
     from crawler.engine.loop import run_on_fastest_loop
     from crawler.model.errors import CrawlError
 
+    if getattr(options, "worker", 0):
+        from crawler.cli.assignment import Assignment
+
+        Assignment.receive().apply_to(options)
     set_up_logging(options)
     module, _, function = options.command.partition(":")
     try:

@@ -75,26 +75,21 @@ def from_here(command: str | None, options: Namespace) -> str | None:
     return shlex.join(words + _directory_flag(options))
 
 
-def run_arguments(options: Namespace, job: str, masked: bool) -> list[str]:
-    """What every process of a job has to be told. The job itself has the spider's arguments."""
+def resume_command(options: Namespace, job: str) -> str:
+    """The job itself has the spider's arguments."""
     targets = [options.target, *options.more_urls]
     has_secret = any(map(_has_secret, targets))  # then they are left to the job, too
-    words = ["run", *([] if has_secret else targets), "--job", job]
+    words = ["crawl", "run", *([] if has_secret else targets), "--job", job]
     words += options.site.words() if options.site else []
     words += ["-c", options.config] if options.config else []
     for setting in options.settings:
-        words += ["-s", _masked(setting) if masked else setting]
+        words += ["-s", _masked(setting)]
     if options.max_depth is not None:
         words += ["--max-depth", str(options.max_depth)]
     if options.cache:
         words.append("--cache" if options.cache == "replay" else "--revalidate")
     if options.render:
         words.append("--render")
-    return words
-
-
-def resume_command(options: Namespace, job: str) -> str:
-    words = ["crawl", *run_arguments(options, job, masked=True)]
     words += _directory_flag(options)
     words += [word for name in options.output for word in ("-o", name)]
     words += ["--again"] if options.again else []

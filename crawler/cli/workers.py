@@ -17,8 +17,8 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from crawler.cli.assignment import Assignment
 from crawler.cli.main import INTERRUPTED
-from crawler.cli.options import run_arguments
 from crawler.cli.terminal import log
 from crawler.engine.crawl import Crawl
 from crawler.engine.engine import Ending
@@ -113,17 +113,9 @@ class Supervisor:
 
     async def _keep_alive(self, number: int, max_pages: int | None) -> int | None:
         """None if the worker died with a share of --max-pages."""
-        options = self._options
-        words = run_arguments(options, self._crawl.store.name, masked=False)
-        words += ["--supervised", str(number), "--log-format", "json"]
-        words += ["-v"] if options.verbose else []
-        words += ["--max-pages", str(max_pages)] if max_pages else []
-        max_items = self._crawl.options.max_items
-        words += ["--max-items", str(max_items)] if max_items else []
-        if "store" in self._crawl.options.spider.settings:  # it needs them to find the job
-            words += [word for pair in options.arg for word in ("-a", pair)]
+        assignment = self._assignment(max_pages)
         while not self._stopped:
-            began, code = time.monotonic(), await self._run_one(words)
+            began, code = time.monotonic(), await self._run_one(number, assignment)
             is_short = time.monotonic() - began < _SHORT_LIFE
             deaths = self._deaths[number] = self._deaths[number] + 1 if is_short else 1
             if code in (0, INTERRUPTED):
@@ -136,7 +128,25 @@ class Supervisor:
                 return None
         return INTERRUPTED
 
-    async def _run_one(self, words: list[str]) -> int:
+    def _assignment(self, max_pages: int | None) -> Assignment:
+        options = self._options
+        return Assignment(
+            job=self._crawl.store.name,
+            target=options.target,
+            arg=options.arg,
+            site=options.site,
+            config=options.config,
+            settings=options.settings,
+            cache=options.cache,
+            render=options.render,
+            verbose=options.verbose,
+            max_depth=options.max_depth,
+            max_pages=max_pages,
+            max_items=self._crawl.options.max_items,
+        )
+
+    async def _run_one(self, number: int, assignment: Assignment) -> int:
+        words = ["run", "--supervised", str(number), "--log-format", "json"]
         # Not asyncio's subprocesses, which our event loop on Windows does not have. A worker has a
         # session of its own, or there a process group, so that Ctrl-C reaches it once, through us.
         process = subprocess.Popen(
@@ -146,12 +156,13 @@ class Supervisor:
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
+        assert process.stdin
+        assignment.send(process.stdin.fileno())
         self._running.add(process)
         if self._stopped:
             self._stop_workers()
         code = await asyncio.wrap_future(self._threads.submit(_follow, process))
         self._running.discard(process)
-        assert process.stdin
         process.stdin.close()
         return code
 
@@ -182,7 +193,7 @@ def _relay(line: str) -> None:
 
 
 def obey_supervisor(stop: Callable[[], None], may_outlive: bool) -> None:
-    """A byte on a worker's input asks it to stop. The input's end means its supervisor is dead.
+    """A byte after its assignment stops a worker. The input's end means its supervisor is dead.
 
     A SQLite job's lock dies with the supervisor, and the next run takes back all that the workers
     held. So there they die too, as if the whole run had been one process.

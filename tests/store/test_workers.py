@@ -169,3 +169,17 @@ def test_a_containers_quota_limits_the_cores(tmp_path, monkeypatch, quota, wante
     if quota:
         (tmp_path / "cpu.max").write_text(f"{quota}\n")
     assert cores.usable_cores() == wanted
+
+
+def test_workers_get_long_and_secret_options_that_no_command_line_shows(project, site):
+    parse = """
+        def parse(self, response):
+            import sys
+            yield {"token": self.token, "size": len(self.filler), "argv": " ".join(sys.argv)}
+    """
+    project.spider(parse, [site.url()])
+    words = ["-a", "token=hunter2é", "-a", f"filler={'x' * 70_000}", "--workers", 1, "-o", "-"]
+    ran = project.crawl("run", "spider.py", "-s", "defaults.headers.X-Key=hunter2", *words)
+    (item,) = ran.lines
+    assert (item["token"], item["size"], "hunter2" in item["argv"]) == ("hunter2é", 70_000, False)
+    assert site.hits[-1].headers["X-Key"] == "hunter2"
