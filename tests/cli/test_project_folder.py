@@ -43,14 +43,29 @@ def test_a_file_anywhere_imports_its_neighbours_either_way(project):
     assert project.crawl("run", "email/a.b.py", "-o", "-").lines == [{"word": "own"}]
 
 
+@pytest.mark.parametrize("has_init", [False, True])
+def test_a_neighbour_in_spiders_is_not_imported_by_its_bare_name(project, has_init):
+    for shop in "ab":
+        write(project, f"spiders/{shop}/words.py", imports=f"WORD = {shop!r}")
+    if has_init:
+        write(project, "spiders/b/__init__.py", imports="")
+    write(project, "spiders/a/x.py", "a", "from spiders.a.words import WORD")
+    write(project, "spiders/b/x.py", "b", "from words import WORD")
+    ran = project.crawl("run", "b")
+    assert ran.code == 2 and "`from . import words`" in ran.err
+    assert project.crawl("run", "a", "-o", "-").lines == [{"word": "a"}]
+
+
 def test_spiders_of_one_name_are_named(project):
     write(project, "spiders/a/x.py", "books")
     write(project, "spiders/b.example/x.py", "books")
     ran = project.crawl("run", "books")
     assert ran.code == 2 and "spiders/a/x.py:One, spiders/b.example/x.py:One" in ran.err
     write(project, "spiders/books.py", "books", "WORD = 'top'")
-    ran = project.crawl("run", "books", "-o", "-")
-    assert ran.lines == [{"word": "top"}] and "3 spiders are named" in ran.err
+    for words in ["run", "books"], ["list"]:
+        ran = project.crawl(*words)
+        assert ran.code == 2 and "3 spiders are named" in ran.err
+    assert project.crawl("run", "spiders/books.py", "-o", "-").lines == [{"word": "top"}]
 
 
 def test_a_project_is_run_and_resumed_from_another_folder(project, site):
