@@ -16,15 +16,16 @@ from pathlib import Path
 
 import psutil
 import pytest
+from playwright.async_api import Error
 from programs import need
 from project import CRAWL, environment
 from sites import HANG, Reply, page, wait_until
 
 from crawler.config.models import BrowserSettings
-from crawler.extensions.render import tabs
+from crawler.extensions.render import chromium, tabs
 from crawler.extensions.render.finding import find_browser
-from crawler.extensions.render.profiles import remove_abandoned_profiles
-from crawler.model.errors import UsageError
+from crawler.extensions.render.profiles import Profile, remove_abandoned_profiles
+from crawler.model.errors import CrawlError, UsageError
 
 RUN = ("run", "spider.py", "--job", "j", "-o", "items.jsonl")
 SPIDER = """
@@ -261,4 +262,54 @@ def test_a_crawl_that_does_not_render_imports_nothing_for_it(project, site):
     modules = set(ran.stdout.split())
     assert (ran.returncode, site.paths, "crawler.engine" in modules) == (0, ["/"], True)
     assert not modules & {"playwright", "psutil"}
-    assert not [name for name in modules if ".render" in name and "crawler" in name]
+    assert not [name for name in modules if name.startswith("crawler.extensions.render")]
+
+
+async def test_one_browser_serves_all_until_its_driver_dies(browser, temp, monkeypatch):
+    owner = chromium.Chromium(BrowserSettings())
+    first, second = await asyncio.gather(owner.browser(), owner.browser())
+    assert first is second and not owner.has_grown()
+    monkeypatch.setattr(chromium, "BASE_MEMORY", 0)
+    monkeypatch.setattr(chromium, "MEMORY_PER_PAGE", 2**20)
+    assert owner.has_grown()
+
+    driver = min(processes_in(temp, "--remote-debugging-pipe"), key=psutil.Process.create_time)
+    (driver := driver.parent()).kill()
+    await asyncio.to_thread(wait_until, lambda: not driver.is_running())
+    assert await owner.browser() is not first
+    await owner.close()
+    assert (processes_in(temp), list(temp.iterdir()), owner.has_grown()) == ([], [], False)
+
+
+async def test_a_request_that_nobody_intercepts_goes_nowhere(site, browser):
+    owner = chromium.Chromium(BrowserSettings())
+    tab = await (await owner.browser()).new_page()
+    with pytest.raises(Error, match="ERR_PROXY_CONNECTION_FAILED"):
+        await tab.goto(site.url())
+    await owner.close()
+    assert site.log == []
+
+
+async def test_a_browser_that_cannot_start_says_why(project, temp):
+    program = project.write("broken", "#!/bin/sh\necho libnss3.so is missing >&2; exit 1")
+    program.chmod(0o755)
+    with pytest.raises(CrawlError, match=r"did not start: libnss3\.so is missing"):
+        await chromium.Chromium(BrowserSettings(path=str(program))).browser()
+    assert list(temp.iterdir()) == []
+
+
+def test_a_profile_in_use_by_this_process_is_not_abandoned(temp):
+    profile = Profile.create()
+    remove_abandoned_profiles()
+    assert profile.user_data.exists()
+    profile.remove()
+
+
+async def test_a_browser_that_is_killed_as_it_ends_leaves_no_folder(browser, temp):
+    owner = chromium.Chromium(BrowserSettings())
+    await owner.browser()
+    (link,) = temp.glob("*/profile/SingletonSocket")
+    link.unlink()
+    send(signal.SIGKILL, processes_in(temp))
+    await owner.close()
+    assert list(temp.iterdir()) == []
