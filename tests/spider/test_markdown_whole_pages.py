@@ -1,0 +1,71 @@
+"""Long pages keep all of their own content, and nothing around it."""
+
+import re
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+from programs import need
+
+from crawler import Response, Selector
+
+STORY = [
+    f"In week {week} the ferry left the island late again, and the crew blamed the tide, the fog "
+    f"and an engine that was older than most of its {week}00 passengers."
+    for week in range(1, 11)
+]
+PARAGRAPHS = [f"<p>{text}</p>" for text in STORY]
+LINKS = "".join(f'<li><a href="/{n}">Elsewhere, another story number {n}</a>' for n in range(6))
+ASIDES = {
+    "top": f'<div class="masthead"><ul>{LINKS}</ul></div>',
+    "consent": '<div id="cookie-notice"><p>Elsewhere we use cookies, as you may know.</p></div>',
+    "share": '<div class="share-buttons"><a href="/s">Share elsewhere</a></div>',
+    "related": f'<div class="related-posts"><h3>Read elsewhere</h3><ul>{LINKS}</ul></div>',
+    "comments": '<div class="comments">'
+    + "<div class='comment'><p>Elsewhere the boats are on time, and cheaper too.</p></div>" * 4
+    + "</div>",
+    "bottom": '<div class="site-footer"><p>All rights are reserved, here and elsewhere.</p></div>',
+}
+BODIES = {
+    "line breaks for paragraphs": f'<div class="text">{"<br><br>".join(STORY)}</div>',
+    "a box for each paragraph": "".join(f"<div><div>{one}</div></div>" for one in PARAGRAPHS),
+    "teasers in the middle": "<article>"
+    + "".join([*PARAGRAPHS[:5], ASIDES["related"], *PARAGRAPHS[5:]])
+    + "</article>",
+    "a table for layout": f"<table><tr><td><ul>{LINKS}</ul><td>{''.join(PARAGRAPHS)}</table>",
+}
+
+
+def news(layout):
+    html = "{consent}{top}<div><h1>Late again</h1>{share}{body}{related}{comments}</div>{bottom}"
+    return Response.from_html(html.format(body=BODIES[layout], **ASIDES)).markdown()
+
+
+@pytest.mark.parametrize("layout", BODIES)
+def test_a_news_page_without_metadata_keeps_its_whole_story(layout):
+    assert re.findall(r"In week .*? passengers\.", news(layout)) == STORY
+
+
+@pytest.mark.parametrize("layout", ["a box for each paragraph", "teasers in the middle"])
+def test_a_story_in_paragraphs_loses_all_that_surrounds_it(layout):
+    assert news(layout) == "\n\n".join(["# Late again", *STORY])
+
+
+@pytest.mark.parametrize("name", ["json", "re", "struct"])
+def test_a_real_manual_keeps_every_heading_table_and_line_of_code(name):
+    file = Path(f"/usr/share/doc/python3.11/html/library/{name}.html")
+    need(file.exists(), f"the manual {file}")
+    response = Response.from_html(file.read_bytes())
+    before = response.css("[role=main]")[0]
+    after = Selector(MarkdownIt().enable("table").render(response.markdown()))
+
+    def headings(part):
+        return [one.visible_text().rstrip("¶ ") for one in part.css("h1, h2, h3, h4")]
+
+    def code(part):
+        blocks = [one.xpath("string()").get() for one in part.css("pre")]
+        return [line.strip() for block in blocks for line in block.splitlines() if line.strip()]
+
+    assert headings(after) == headings(before)
+    assert code(after) == code(before)
+    assert len(after.css("table")) >= len(before.css("table thead")) > 0
