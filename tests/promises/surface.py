@@ -1,7 +1,12 @@
-"""Everything that a user's program can depend on. Run it to print the lines of promised.txt."""
+"""The public names, flags and keys, and which of them the manual shows.
+
+Run it to print the lines of promised.txt.
+"""
 
 import argparse
 import inspect
+import re
+from pathlib import Path
 
 from pydantic import BaseModel
 
@@ -10,6 +15,8 @@ from crawler.cli.arguments import build_parser
 from crawler.config.models import Config
 from crawler.embedding import Options
 
+ROOT = Path(__file__).parents[2]
+MANUAL = "README.md", "docs/*.md", "examples/*.py", "spiders/*.py"
 INSTANCES = [
     crawler.Request("https://a.example/"),
     crawler.Download("https://a.example/"),
@@ -70,5 +77,42 @@ def surface():
     return {*api(), *commands, *(f"config {key}" for key in config_keys())}
 
 
+def _sections():
+    """For each section, which a heading or a table ends: its code, and the arguments it lists."""
+    for path in (path for pattern in MANUAL for path in ROOT.glob(pattern)):
+        if path.suffix == ".py":
+            yield path.read_text(), ""
+            continue
+        for text in re.split(r"^##+ |(?<=\|\n)\n", path.read_text(), flags=re.M):
+            code = [found for _, found in re.findall(r"(`+)(.+?)\1", text, re.S)]
+            tables = re.findall(r"^\| (?:Argument|Option).*\n((?:\|.*\n)+)", text, re.M)
+            listed = re.findall(r"^\|(.*?)\|", "".join(tables), re.M)
+            yield "\n".join(code), " ".join(listed + re.findall(r"`(\w+)=`", text))
+
+
+def shown():
+    """The lines of the surface whose last name stands in the manual as code.
+
+    A parameter must stand in a call of its function, or be listed in a section that names it.
+    """
+    sections = [(code, _words(code), _words(listed)) for code, listed in _sections()]
+
+    def is_shown(line):
+        *owners, name = re.findall(r"[\w-]+", re.sub(r"\d+: ", "", line))
+        if "(" not in line:
+            return any(name in words for _, words, _ in sections)
+        call = re.compile(rf"\b{owners[-1]}\((.*\W)?{name}[=,)]")
+        return any(
+            call.search(code) or (owners[-1] in words and name in listed)
+            for code, words, listed in sections
+        )
+
+    return set(filter(is_shown, surface()))
+
+
+def _words(text):
+    return set(re.findall(r"[\w-]+", text))
+
+
 if __name__ == "__main__":
-    print(*sorted(surface()), sep="\n")
+    print(*sorted(shown()), sep="\n")

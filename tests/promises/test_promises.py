@@ -12,7 +12,7 @@ import pytest
 import redis
 from sites import Reply, page
 from stored_values import VALUES
-from surface import surface
+from surface import shown, surface
 
 from crawler import CrawlError, Render, Spider
 from crawler.model.task import decode_task
@@ -35,7 +35,7 @@ class Kept(Spider):
 def test_no_public_name_flag_or_key_is_gone_or_unlisted():
     promised = set((HERE / "promised.txt").read_text().splitlines())
     assert not promised - surface(), "users depend on these"
-    assert not surface() - promised, "add these to promised.txt, or make them private"
+    assert promised == shown(), "promised.txt lists what the manual shows, and nothing else"
 
 
 @pytest.fixture
