@@ -43,7 +43,7 @@ class Diversions:
         store, journal = self._store, self._journal
         async with self._lock:
             await journal.committed()
-            if not ((await store.namespaces(_NEW))[0] and await store.take_role("diversions")):
+            if not ((await store.namespaces(_NEW))[0] and await store.take_duty("diversions")):
                 return
             (new,) = await store.namespaces(_NEW)  # again, now that no other process takes any
             found = [new[key].split(" ", 1) for key in sorted(new)]

@@ -217,7 +217,7 @@ class Engine:
         """Run the spider's `start()` in one process, until it has once reached its end."""
         store, journal = self._store, self.journal
         while not (await read_facts(store)).started:
-            if await store.take_role("start"):
+            if await store.take_duty("start"):
                 if await self._callbacks.start():
                     journal.note(Facts(started="yes"))
                 return await journal.committed()

@@ -100,7 +100,7 @@ class SinkExporter(Exporter):
     async def _step(self) -> bool:
         store = self._store
         if self._position is None:
-            is_ours = await store.take_role("sinks")
+            is_ours = await store.take_duty("sinks")
             position = (await read_facts(store)).sunk
             if not is_ours:
                 return await self._watch(position)

@@ -1,4 +1,4 @@
-"""Lets callbacks run in order, a slice of time at once, so that sockets and commits get a turn."""
+"""Lets callbacks run in order, a slice of time at once, so that sockets and commits can run too."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class TimeSlices:
     def waiting(self) -> int:
         return len(self._waiting)
 
-    async def take_turn(self) -> None:
+    async def enter(self) -> None:
         ticket = next(self._tickets)
         # Answers that came together are all released first, while that code is in the CPU's cache.
         await (self._wait(ticket) if self._waiting else asyncio.sleep(0))
@@ -41,16 +41,16 @@ class TimeSlices:
         return now > self._ends_at
 
     def _wait(self, ticket: int) -> asyncio.Future[None]:
-        turn: asyncio.Future[None] = self._loop.create_future()
-        heappush(self._waiting, (ticket, turn))
+        waiter: asyncio.Future[None] = self._loop.create_future()
+        heappush(self._waiting, (ticket, waiter))
         self._wakeup.soon()
-        return turn
+        return waiter
 
     def _begin_next(self) -> None:
         """Wake a few more than the last slice had time for. The rest would wake in vain."""
         room, self._fitted, self._ends_at = self._fitted * 3 // 2 + 1, 0, 0.0
         for _ in range(min(room, len(self._waiting))):
-            if not (turn := heappop(self._waiting)[1]).done():
-                turn.set_result(None)
+            if not (waiter := heappop(self._waiting)[1]).done():
+                waiter.set_result(None)
         if self._waiting:
             self._wakeup.soon()

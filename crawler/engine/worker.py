@@ -234,7 +234,7 @@ class Worker:
                 return Dead("too_large", f"The page is too deeply nested to parse in {limit}")
         if task.is_transient:
             return DELIVER
-        await self._slices.take_turn()
+        await self._slices.enter()
         return await self._callbacks.callback(task, response, raw.private)
 
     async def _on_request(self, permit: Permit) -> Request | Response | Requeue | Skip | None:

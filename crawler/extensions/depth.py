@@ -42,7 +42,7 @@ class Depth(Extension):
     async def on_idle(self) -> bool:
         store = self.services.store
         while waiting := [depth for depth, n in (await store.counts(_WAITING)).items() if n]:
-            if not await store.take_role("depths"):
+            if not await store.take_duty("depths"):
                 return True
             await self._begin(min(waiting, key=int))
             if (await store.counts()).get("queued"):

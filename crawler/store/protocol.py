@@ -95,7 +95,7 @@ class Store(Protocol):
     async def leave(self, namespaces: NamespaceChanges | None = None) -> None:
         """Stop running the job. `namespaces` are saved for the domains that are still held."""
 
-    async def take_role(self, role: str) -> bool:
+    async def take_duty(self, duty: str) -> bool:
         """Become the one live process that does something."""
 
     async def commit(self, batch: Batch) -> None: ...

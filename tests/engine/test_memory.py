@@ -21,7 +21,7 @@ def room_for_two(site, monkeypatch):
     monkeypatch.setattr(memory, "_TICK", 600)
 
 
-def test_large_pages_take_turns_and_hold_fetching_back(project, site, room_for_two):
+def test_large_pages_enters_and_hold_fetching_back(project, site, room_for_two):
     class Slow(Walker):
         inside = most = done = ahead = 0
 

@@ -17,7 +17,7 @@ async def test_slow_callbacks_run_in_order_and_let_the_loop_turn_between_them(cl
     slices, events = time_slices.TimeSlices(), []
 
     async def callback(number):
-        await slices.take_turn()
+        await slices.enter()
         events.append(number)
         clock.now += 1
 
@@ -33,7 +33,7 @@ async def test_a_cancelled_wait_holds_nobody_up(clock):
     slices = time_slices.TimeSlices()
 
     async def callback():
-        await slices.take_turn()
+        await slices.enter()
         clock.now += 1
 
     *cancelled, last = [asyncio.create_task(callback()) for _ in range(10)]

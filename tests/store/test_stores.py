@@ -311,14 +311,14 @@ async def test_one_domain_goes_to_the_worker_that_is_in_line_with_its_state(join
     assert await one.claimed(["a"]) == {"a": 3}
 
 
-async def test_only_the_holder_hears_of_new_work_and_a_role_has_one_holder(join):
+async def test_only_the_holder_hears_of_new_work_and_a_duty_has_one_holder(join):
     one, two = await join(1), await join(2)
     await two.lease(0, ["a"])
     await one.commit(adding("x", priority=7))
     assert [(await store.lease(0, [])).new_priorities for store in (one, two)] == [{}, {"a": 7}]
-    assert [await store.take_role("start") for store in (two, one, two)] == [True, False, True]
+    assert [await store.take_duty("start") for store in (two, one, two)] == [True, False, True]
     await two.leave()
-    assert (await one.take_role("start"), await one.processes()) == (True, ["worker 1"])
+    assert (await one.take_duty("start"), await one.processes()) == (True, ["worker 1"])
 
 
 @on_sqlite

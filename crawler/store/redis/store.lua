@@ -186,7 +186,7 @@ function steps.leave()
   return true
 end
 
-function steps.take_role()
+function steps.take_duty()
   local holder = call('HGET', P .. 'roles', input)
   if holder and holder ~= me and call('ZSCORE', P .. 'procs', holder) then return false end
   call('HSET', P .. 'roles', input, me)

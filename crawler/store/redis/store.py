@@ -103,8 +103,8 @@ class RedisStore:
         self._stop_heartbeat()
         await self._step("leave", namespaces or {})
 
-    async def take_role(self, role: str) -> bool:
-        return bool(await self._step("take_role", role))
+    async def take_duty(self, duty: str) -> bool:
+        return bool(await self._step("take_duty", duty))
 
     async def commit(self, batch: Batch) -> None:
         await self._step("commit", replace(batch, entries=[*map(_with_short_keys, batch.entries)]))

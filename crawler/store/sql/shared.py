@@ -5,7 +5,7 @@ domains and claims in the tables that a lone process uses, so all else fits in n
 
     processes   process -> its number and the end of its lease
     asked       domain -> the number of the worker that gets it next, and until when
-    roles       role -> process
+    roles       duty -> process
     workers     how many there are, and the epoch of their clock
 """
 
@@ -74,11 +74,11 @@ class SharedSqliteStore(SqliteStore):
                 self.save({name: own for name, own in (namespaces or {}).items() if name in held})
                 self._dismiss(self._process, self._worker, crashed=False)
 
-    async def take_role(self, role: str) -> bool:
+    async def take_duty(self, duty: str) -> bool:
         with self._fenced_transaction():
-            holder = self._namespace("roles").get(role)
+            holder = self._namespace("roles").get(duty)
             if holder not in self._namespace("processes"):
-                self.save({"roles": {role: (holder := self._process)}})
+                self.save({"roles": {duty: (holder := self._process)}})
         return holder == self._process
 
     async def lease(self, room: int, wanted: list[str]) -> Work:

@@ -86,7 +86,7 @@ class SqliteStore:
             self.save(namespaces or {})
             self._dismiss_all(crashed=False)
 
-    async def take_role(self, role: str) -> bool:
+    async def take_duty(self, duty: str) -> bool:
         return True
 
     async def commit(self, batch: Batch) -> None:
