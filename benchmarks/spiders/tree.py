@@ -3,9 +3,9 @@
 import time
 from collections.abc import AsyncIterator
 
-from loopback import use_in_crawler
-
 from crawler import Request, Response, Spider
+
+from .loopback import use_in_crawler
 
 use_in_crawler()
 

@@ -11,7 +11,7 @@ PLAN = json.loads(Path("plan.json").read_text())
 HOSTS = {urlsplit(url).hostname for url in PLAN["urls"] + PLAN["posts"]}
 
 if PLAN["made_up_hosts"]:
-    from loopback import use_in_crawler
+    from .loopback import use_in_crawler
 
     use_in_crawler()
 

@@ -23,7 +23,7 @@ def test_a_slow_callback_slows_fetching(project, site):
 
 
 def test_callbacks_that_lack_cpu_slow_fetching_at_any_concurrency(project, site, monkeypatch):
-    monkeypatch.setattr(dispatcher, "_MAX_AWAITING_CPU", 8)
+    monkeypatch.setattr(worker, "_MAX_AWAITING_CPU", 8)
 
     class Heavy(Walker):
         done = ahead = 0

@@ -17,9 +17,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from sites import HANG, Reply, numbered, page, wait_until
 
 from crawler.output.observe import metrics
-from crawler.store.batch import Batch, Row
+from crawler.store.batch import Batch, Entry, Row
 from crawler.store.catalog import open_catalog
-from crawler.store.protocol import CallbackOutput
 
 NASTY = "\x1b]0;owned\x07[bold red]<script>alert(1)</script>"
 NAMES = {200: "ok", 404: "client_error", 403: "blocked", 429: "throttled", 500: "server_error"}
@@ -75,8 +74,8 @@ def test_the_metrics_of_a_running_crawl_agree_with_the_site(project, troubled):
 async def test_metric_labels_stay_few_on_many_domains(tmp_path):
     async with open_catalog(str(tmp_path)) as catalog:
         store = await catalog.open("j", {})
-        rows = [(None, Row(f"{n}.example", 0, 0, "")) for n in range(100_000)]
-        await store.commit(Batch([CallbackOutput(rows=rows)]))
+        rows = [((), Row(f"{n}.example", 0, 0, "")) for n in range(100_000)]
+        await store.commit(Batch([Entry(rows=rows)]))
         assert (await metrics.render(store)).count(b"\n") < 250
         await store.close()
 

@@ -9,6 +9,7 @@ from sites import Reply
 
 from crawler import CrawlError, Request, Spider
 from crawler.store.redis import runs as redis_runs
+from crawler.store.redis import store as redis_store
 from crawler.store.sql import runs as sqlite_runs
 from crawler.store.sql import store as sqlite
 
@@ -109,7 +110,8 @@ def test_no_false_removal_and_no_change_missed_or_reported_twice(
     defaults = {"retry": {"max_attempts": 1}, "breaker": {"consecutive": 99, "min_requests": 999}}
     config = {"changes": {"key": "sku"}, "defaults": defaults}
     runs = sqlite_runs.SqliteRuns if kind == "sqlite" else redis_runs.RedisRuns
-    places = [(runs, "enter"), (runs, "append"), (runs, "end")]
+    store = sqlite.SqliteStore if kind == "sqlite" else redis_store.RedisStore
+    places = [(runs, "enter"), (store, "append"), (runs, "end")]
     if kind == "sqlite":
         places += [(sqlite.SqliteStore, "commit")] * 3
     else:

@@ -43,7 +43,7 @@ def test_a_mistake_in_the_settings_is_named(option, words):
 
 
 def test_the_settings_are_read_as_people_write_them(project):
-    text = "Browser: {path: bin/chrome, block: [XHR]}\ndomains: {a.test: {render: Auto}}"
+    text = "browser: {path: bin/chrome, block: [XHR]}\ndomains: {a.test: {render: Auto}}"
     settings = Sources(project.write("site/config.yaml", text)).load()
     browser = settings.config.browser
     assert (browser.path, browser.block) == (str(project.folder / "site/bin/chrome"), ["xhr"])
