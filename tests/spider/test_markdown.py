@@ -278,4 +278,4 @@ def test_without_the_extra_the_error_names_the_install_command():
     )
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "UsageError" in ran.stderr
-    assert "pip install trafilatura html-to-markdown" in ran.stderr
+    assert "pip install trafilatura" in ran.stderr

@@ -10,13 +10,16 @@ import logging
 import warnings
 from collections import Counter
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from selectolax.lexbor import LexborNode
 
+from crawler.spider.markdown.tables import has_values
 from crawler.spider.markdown.tree import (
     HEADINGS,
     ancestors,
+    has_running_text,
     holds,
     is_mostly_links,
     length,
@@ -25,9 +28,10 @@ from crawler.spider.markdown.tree import (
 )
 
 # Blocks that are kept or dropped whole, and those that are looked into.
-_WHOLE = {"p", "pre", "ul", "ol", "dl", "table", "blockquote", *HEADINGS.split(", ")}
+_HEADINGS = set(HEADINGS.split(", "))
+_WHOLE = {"p", "pre", "ul", "ol", "dl", "table", "blockquote", *_HEADINGS}
 _BOXES = {"div", "section", "article", "main", "aside", "header", "footer", "figure", "form"}
-_BLOCKS = {*_WHOLE, *_BOXES, "figcaption", "center"}
+_BLOCKS = {*_WHOLE, *_BOXES, "figcaption", "center", "tbody", "tr", "td"}
 _MAX_MARKUP = 1_000_000  # characters; trafilatura's time grows faster than the page
 _MIN_ARTICLE = 200
 _MIN_PHRASE = 20  # shorter texts turn up in an article by chance
@@ -53,33 +57,63 @@ def _extractor() -> Any:
 
 
 def cut_to_article(content: LexborNode, article: str) -> LexborNode | None:
-    """The element that has these words, with its title and without what else it held."""
+    """The element that has these words, with its title, and without what stands around them."""
     matched: Counter[int] = Counter()
     for node in content.traverse(include_text=True):
         if node.is_text_node and len(text := letters(node)) >= _MIN_PHRASE and text in article:
-            for up in ancestors(node):
+            for up in (node, *ancestors(node)):
                 matched[up.mem_id] += len(text)
     total = matched[content.mem_id]
     if total < _MIN_ARTICLE:
         return None
     box = content
-    while inner := [node for node in box.iter() if matched[node.mem_id] >= 0.85 * total]:
-        if inner[0].tag in _WHOLE:
+    while not _has_sections(box) and (
+        inner := [node for node in box.iter() if matched[node.mem_id] >= 0.85 * total]
+    ):
+        if _is_whole(inner[0]):
             break
         box = inner[0]
-    if is_mostly_links(box):
+    if is_mostly_links(box) and not _has_sections(box):
         return None
     box = _with_all_code(box)
     title = _title(box)
-    _prune(box, article, matched, total)
+    for step in (1, -1):
+        _trim(box, step, article, matched, total)
     # A run of links inside a sentence is a card that opens under the pointer.
     remove(
         node for node in box.css("p span:has(img)") if len(node.css("a")) > 2 and _is_teaser(node)
     )
-    _remove_last_headings(box)
     if title is not None and not holds(box, "h1") and box.first_child is not None:
         box.first_child.insert_before(title)
     return box
+
+
+def _is_whole(node: LexborNode) -> bool:
+    return node.tag in _WHOLE and (node.tag != "table" or has_values(node))
+
+
+def _has_sections(box: LexborNode) -> bool:
+    """Whether it is a document whose headings have anchors, as generators of sites write them."""
+    children = list(box.iter())
+    if any(node.tag == "section" and node.id and _starts_with_heading(node) for node in children):
+        return True
+    return any(map(_is_anchored, children)) and any(node.tag == "p" for node in children)
+
+
+def _starts_with_heading(section: LexborNode) -> bool:
+    headings = [node for node in islice(section.iter(), 3) if node.tag in _HEADINGS]
+    return any(_spells(section.id, heading) for heading in headings)
+
+
+def _is_anchored(node: LexborNode) -> bool:
+    return node.tag in _HEADINGS and _spells(node.id, node)
+
+
+def _spells(anchor: str | None, heading: LexborNode) -> bool:
+    name, text = (
+        "".join(filter(str.isalnum, one.lower())) for one in (anchor or "", heading.text())
+    )
+    return bool(text) and text in name
 
 
 def _with_all_code(box: LexborNode) -> LexborNode:
@@ -100,23 +134,46 @@ def _title(box: LexborNode) -> LexborNode | None:
     return next((title for title in near if letters(title) in name), near[0] if near else None)
 
 
-def _prune(box: LexborNode, article: str, matched: Counter[int], total: int) -> None:
-    for node in list(box.iter()):
-        if node.tag not in _BLOCKS or node.tag in ("pre", "h1"):
+def _trim(box: LexborNode, step: int, article: str, matched: Counter[int], total: int) -> bool:
+    """Removes blocks from one end, up to the author's first words. True once it has met those."""
+    if _has_sections(box):
+        return True
+    for node in list(box.iter(include_text=True))[::step]:
+        if node.tag == "h1" or not length(node):
             continue
-        if holds(node, "pre, th"):
-            if node.tag not in _WHOLE:
-                _prune(node, article, matched, total)
-        elif node.tag == "figcaption" or (matched[node.mem_id] < total / 5 and _is_teaser(node)):
+        is_known = matched[node.mem_id] > 0
+        if node.tag not in _BLOCKS:
+            if is_known:
+                return True
+        elif node.tag == "pre" or (_is_whole(node) and holds(node, "pre, th")):
+            return True
+        elif node.tag == "figcaption" or (
+            matched[node.mem_id] < total / 5 and _is_teaser(node) and not holds(node, "pre, th")
+        ):
             remove([node])
-        elif node.tag in _WHOLE:
-            is_stray = node.tag == "p" or is_mostly_links(node)
-            if is_stray and not matched[node.mem_id] and letters(node) not in article:
+        elif node.tag in _HEADINGS:
+            if step < 0:
+                remove([node])  # of what was removed below it
+        elif _is_whole(node):
+            if is_known or (node.tag != "p" and not is_mostly_links(node)):
+                return True
+            if letters(node) not in article and not _goes_on(node, matched):
                 remove([node])
-        elif matched[node.mem_id] or holds(node, "blockquote, table, figure"):
-            _prune(node, article, matched, total)
+        elif is_known or holds(node, "blockquote, table, figure, pre, td"):
+            if _trim(node, step, article, matched, total):
+                return True
         elif letters(node) not in article:
             remove([node])
+    return False
+
+
+def _goes_on(node: LexborNode, matched: Counter[int]) -> bool:
+    """Whether a paragraph is a sentence, and is set as those of the article beside it are."""
+    if node.tag != "p" or node.parent is None or not has_running_text(node):
+        return False
+    name = node.attrs.get("class")
+    twins = (one for one in node.parent.iter() if one.tag == "p" and matched[one.mem_id])
+    return any(one.attrs.get("class") == name for one in twins)
 
 
 def _is_teaser(node: LexborNode) -> bool:
@@ -128,11 +185,3 @@ def _is_teaser(node: LexborNode) -> bool:
         return True
     titles = [heading for heading in node.css(HEADINGS) if holds(heading, 'a:not([href^="#"])')]
     return len(titles) > 1 and all(map(is_mostly_links, titles))
-
-
-def _remove_last_headings(box: LexborNode) -> None:
-    """Removes the headings of what was pruned from the end."""
-    for heading in reversed(box.css("h2, h3, h4, h5, h6")[-3:]):
-        if not letters(box).endswith(letters(heading)):
-            return
-        remove([heading])

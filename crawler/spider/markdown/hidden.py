@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 
 from selectolax.lexbor import LexborNode
 
-from crawler.spider.markdown.tree import HEADINGS, holds, remove
+from crawler.spider.markdown.tree import HEADINGS, ancestors, holds, remove
+from crawler.spider.selector.readings import can_be_opened, opened_ids
 
 _NOT_TEXT = """script style template title svg canvas iframe object embed audio video
     select datalist textarea noembed noframes""".split()  # noqa: SIM905
 # A <span> with aria-hidden is usually in plain sight, beside its twin for screen readers.
-_HIDDEN = """noscript, dialog:not([open]), [hidden]:not([hidden="until-found" i]),
-    [aria-hidden="true" i]:not(span, img)"""
+_HIDDEN = 'noscript, dialog:not([open]), [hidden], [aria-hidden="true" i]:not(span, img, td, th)'
 # The names that CSS frameworks share.
 _HIDING_CLASSES = """.hidden, .hide, .is-hidden, .d-none, .invisible, .sr-only, .visually-hidden,
     .visuallyhidden, .screen-reader-text"""
+_FOR_SCREEN_READERS = re.compile(r"sr-only|visually-?hidden|screen-reader")
+_KEEPS_ITS_ROOM = re.compile(rf"invisible|visibility|{_FOR_SCREEN_READERS.pattern}")
 _SHOWN_ON_WIDE_SCREENS = re.compile(
     r"\b(?:sm|md|lg|xl)[:-](?:block|flex|grid|inline|table|contents|visible)"
 )
@@ -34,17 +37,52 @@ def remove_hidden(root: LexborNode) -> None:
     """Removes hidden elements inside `root`, which itself counts as shown."""
     styled = _hidden_by_sheets(root.parent or root) if root.tag == "body" else ""
     remove(root.css(", ".join(_NOT_TEXT)))
+    hidden = {node.mem_id: node for node in _hidden(root, styled) if node.mem_id != root.mem_id}
+    if not hidden:
+        return
+    opened = opened_ids(root)
     hidden = {
-        node.mem_id: node
-        for node in _hidden(root, styled)
-        # A tab that is not in front is one click away.
-        if node.mem_id != root.mem_id and node.attrs.get("role") != "tabpanel"
+        key: node
+        for key, node in hidden.items()
+        if not (can_be_opened(node, opened) or _labels_a_cell(node))
     }
     if not _shows_text(root, hidden):
         # The whole page waits for a script to reveal it.
         content = f"main, article, {HEADINGS}"
         hidden = {key: node for key, node in hidden.items() if not holds(node, content)}
-    remove(hidden.values())
+    for node in root.css("[hidden], noscript"):
+        if node.mem_id not in hidden:
+            _reveal(node)
+    for node in hidden.values():
+        if node.tag in ("td", "th"):
+            _empty_cell(node)
+        else:
+            remove([node])
+
+
+def _reveal(node: LexborNode) -> None:
+    if node.tag == "noscript":
+        node.unwrap(delete_empty=True)
+    else:
+        del node.attrs["hidden"]
+
+
+def _empty_cell(cell: LexborNode) -> None:
+    """It stays, so that the cells after it can keep their columns."""
+    remove(cell.iter(include_text=True))
+    if not _KEEPS_ITS_ROOM.search(f"{cell.attrs.get('class')} {cell.attrs.get('style')}"):
+        cell.attrs["hidden"] = ""
+
+
+def _labels_a_cell(node: LexborNode) -> bool:
+    """Whether it is the text for screen readers in a cell that shows only an icon, or nothing."""
+    if not _FOR_SCREEN_READERS.search(node.attrs.get("class") or ""):
+        return False
+    near = islice((node, *ancestors(node)), 5)
+    cell = next((up for up in near if up.tag in ("td", "th")), None)
+    return cell is not None and sum(map(str.isalnum, cell.text())) == sum(
+        map(str.isalnum, node.text())
+    )
 
 
 def _hidden(root: LexborNode, styled: str) -> Iterator[LexborNode]:

@@ -8,12 +8,14 @@ from itertools import groupby
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from crawler.spider.markdown import require
+from crawler.spider.markdown.addresses import Join
 from crawler.spider.markdown.article import cut_to_article, find_article
 from crawler.spider.markdown.boilerplate import main_element, remove_boilerplate
-from crawler.spider.markdown.conversion import Join, convert
 from crawler.spider.markdown.hidden import remove_hidden
+from crawler.spider.markdown.mending import apply_readings, label_tabs, remove_permalinks
 from crawler.spider.markdown.page_type import is_article
 from crawler.spider.markdown.tree import limit_depth
+from crawler.spider.markdown.writer import write
 
 _FIRST_TAG = re.compile(r"<([\w-]+)")
 # What must stand around these elements for them to be parsed and converted as what they are.
@@ -31,13 +33,12 @@ def page_markdown(root: LexborNode, urljoin: Join, *, main: bool) -> str:
     body = root.parser.clone().body
     if body is None:
         return ""
-    limit_depth(body)
-    remove_hidden(body)
+    _show(body, "body")
     if not main:
-        return convert(body, urljoin)
+        return write(body, urljoin)
     content = _own_content(body, root)
     if content.text().strip():
-        return convert(content, urljoin)
+        return write(content, urljoin)
     # All of it looked like boilerplate, as a page that is one menu does.
     return page_markdown(root, urljoin, main=False)
 
@@ -51,13 +52,22 @@ def fragment_markdown(elements: list[str], urljoin: Join) -> str:
         opening = "".join(f"<{tag}>" for tag in context)
         body = LexborHTMLParser(f"<body>{opening}{markup}").body
         assert body is not None
-        limit_depth(body)
         is_page = markup.startswith(("<div><html", "<div><body"))
         outermost = "body" if is_page else " > ".join(["body", *(context or ["div"]), "*"])
-        for node in body.css(outermost):
-            remove_hidden(node)
-        blocks.append(convert(body, urljoin))
+        _show(body, outermost)
+        blocks.append(write(body, urljoin))
     return "\n\n".join(filter(None, blocks))
+
+
+def _show(body: LexborNode, shown: str) -> None:
+    """Leaves what a reader sees of the elements that `shown` selects, or can open."""
+    limit_depth(body)
+    apply_readings(body)
+    limit_depth(body)  # late content has moved deeper
+    for node in body.css(shown):
+        remove_hidden(node)
+    remove_permalinks(body)
+    label_tabs(body)
 
 
 def _context(element: str) -> tuple[str, ...]:

@@ -61,4 +61,8 @@ def _is_listing(content: LexborNode) -> bool:
 
 
 def _prose(node: LexborNode) -> int:
-    return sum(size for size in map(length, node.css("p")) if size > _PARAGRAPH)
+    boxes = {up.mem_id: up for line_break in node.css("br") if (up := line_break.parent)}
+    # Some pages part their paragraphs with line breaks.
+    broken = [box for box in boxes.values() if box.tag != "p" and not holds(box, "p")]
+    texts = [text for box in broken for text in box.iter(include_text=True) if text.is_text_node]
+    return sum(size for size in map(length, node.css("p") + texts) if size > _PARAGRAPH)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -9,6 +10,11 @@ from selectolax.lexbor import LexborNode
 
 HEADINGS = "h1, h2, h3, h4, h5, h6"
 
+_SENTENCE_END = re.compile(
+    r"[^\W\d][)\]\"'”\N{RIGHT SINGLE QUOTATION MARK}]?(?:[.!?](?:\s|$)|[。।؟])|\d\.$"
+)
+_MIN_SENTENCE = 20  # characters
+_LONG_TEXT = 100
 _MAX_DEPTH = 64
 _KEPT_LEVELS = 8  # at the bottom of a branch that is too deep
 
@@ -24,6 +30,27 @@ def length(node: LexborNode) -> int:
 
 def is_mostly_links(node: LexborNode, share: float = 0.6) -> bool:
     return sum(map(length, node.css("a[href]"))) > share * length(node)
+
+
+def own_text(node: LexborNode) -> str:
+    """What it says outside its links and buttons."""
+    if node.is_text_node:
+        return node.text_content or ""
+    if node.tag in ("a", "button", "label"):
+        return ""
+    return " ".join(filter(None, map(own_text, node.iter(include_text=True))))
+
+
+def has_running_text(node: LexborNode) -> bool:
+    """Whether it has a sentence of its own, and not only labels and links."""
+    text = " ".join(own_text(node).split())
+    size = sum(map(str.isalpha, text))
+    if size < _MIN_SENTENCE / 2:
+        return False
+    is_long = size >= _MIN_SENTENCE or not text.isascii()
+    return size > _LONG_TEXT or (
+        is_long and _SENTENCE_END.search(text.replace(" .", ".")) is not None
+    )
 
 
 def holds(node: LexborNode, query: str) -> bool:
@@ -43,18 +70,8 @@ def remove(nodes: Iterable[LexborNode]) -> None:
         node.decompose(recursive=False)
 
 
-def rename(node: LexborNode, tag: str) -> LexborNode:
-    """Puts a new element in its place, with its children."""
-    node.insert_before(node.parser.create_node(tag))
-    new = node.prev
-    assert new is not None
-    new.inner_html = node.inner_html or ""
-    remove([node])
-    return new
-
-
 def limit_depth(body: LexborNode) -> None:
-    """Unwraps the middle of branches so deep that the libraries would overflow their stacks."""
+    """Unwraps the middle of branches so deep that walking them would overflow a stack."""
     if not holds(body, " > ".join("*" * (_MAX_DEPTH + _KEPT_LEVELS))):
         return
     parents = [(node, node.parent.mem_id) for node in body.traverse() if node.parent]
