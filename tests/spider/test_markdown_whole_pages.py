@@ -46,8 +46,8 @@ def test_a_news_page_without_metadata_keeps_its_whole_story(layout):
     assert re.findall(r"In week .*? passengers\.", news(layout)) == STORY
 
 
-@pytest.mark.parametrize("layout", ["a box for each paragraph", "teasers in the middle"])
-def test_a_story_in_paragraphs_loses_all_that_surrounds_it(layout):
+@pytest.mark.parametrize("layout", BODIES)
+def test_a_story_loses_all_that_surrounds_it(layout):
     assert news(layout) == "\n\n".join(["# Late again", *STORY])
 
 
@@ -69,3 +69,31 @@ def test_a_real_manual_keeps_every_heading_table_and_line_of_code(name):
     assert headings(after) == headings(before)
     assert code(after) == code(before)
     assert len(after.css("table")) >= len(before.css("table thead")) > 0
+
+
+def post(body):
+    head = '<meta property="og:type" content="article"><title>Late again</title>'
+    page = f"{head}<main><h1>Late again</h1><div>{body}</div>{ASIDES['comments']}</main>"
+    return Response.from_html(page).markdown()
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "<p>Kept.</p>",
+        '<p><a href="/a">Kept, though all of it is a link to another page</a></p>',
+        '<h2>Sources</h2><ul><li><a href="/a">Kept as the first of the sources</a></ul>',
+        '<div class="note"><b>Kept</b></div>',
+        '<figure><img src="a.png"><figcaption>Kept</figcaption></figure>',
+    ],
+)
+def test_nothing_is_pruned_from_between_an_articles_paragraphs(middle):
+    text = post("".join([*PARAGRAPHS[:5], middle, *PARAGRAPHS[5:]]))
+    assert "Kept" in text
+    assert "boats" not in text
+
+
+def test_a_generated_document_keeps_its_last_sections():
+    last = '<h2 id="see-also">See also</h2><ul><li><a href="/a">The timetable of the ferry</a></ul>'
+    text = post("".join(PARAGRAPHS) + last)
+    assert text.endswith("## See also\n\n- [The timetable of the ferry](https://example.com/a)")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from selectolax.lexbor import LexborNode
 
-from crawler.spider.selector.readings import unscrambled
+from crawler.spider.selector.readings import element_before, unscrambled
 
 Join = Callable[[str], str]
 
@@ -16,7 +16,7 @@ _SCHEME = re.compile(r"[\x00-\x20]*[a-z][a-z0-9+.\t\r\n-]*:", re.IGNORECASE)
 _SCRAMBLED = "/cdn-cgi/l/email-protection#"
 # An image that loads lazily has a placeholder for its `src`, and its address in one of these.
 _LAZY = re.compile(r"data-(?:[\w-]*src|original|lazy|lazyload|echo)")
-_CANDIDATE = re.compile(r"[\s,]*+(\S*[^\s,])(?:,+|\s+(\d+(?:\.\d+)?)?[^,]*)?")
+_CANDIDATE = re.compile(r"([^\s,](?:\S*[^\s,])?)(?:,+|\s+(\d+(?:\.\d+)?)?[^,]*)?")
 
 
 def link_url(link: LexborNode, urljoin: Join) -> str | None:
@@ -37,17 +37,16 @@ def image_url(image: LexborNode, urljoin: Join) -> str | None:
     if not lazy and attributes.get("width") in ("0", "1"):
         return None  # it counts visits
     sources = [*lazy, attributes.get("src"), *_largest(attributes, "")]
-    if image.parent is not None and image.parent.tag == "picture":
-        for source in image.parent.css("source"):
-            sources += _largest({k: v or "" for k, v in source.attributes.items()}, "")
+    if (source := element_before(image)) is not None and source.tag == "source":
+        sources += _largest({name: value or "" for name, value in source.attributes.items()}, "")
     return next(filter(None, (_absolute(one, urljoin) for one in sources if one)), None)
 
 
 def _largest(attributes: dict[str, str], prefix: str) -> Iterator[str]:
     for name, value in attributes.items():
-        if name.startswith(prefix) and name.endswith("srcset"):
-            if candidates := _CANDIDATE.findall(value):
-                yield max(candidates, key=lambda candidate: float(candidate[1] or 1))[0]
+        is_set = name.startswith(prefix) and name.endswith("srcset")
+        if is_set and (candidates := _CANDIDATE.findall(value)):
+            yield max(candidates, key=lambda candidate: float(candidate[1] or 1))[0]
 
 
 def _absolute(href: str, urljoin: Join) -> str | None:

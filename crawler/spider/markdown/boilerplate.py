@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
+from typing import Literal
 
 from selectolax.lexbor import LexborNode
 
@@ -19,6 +20,7 @@ from crawler.spider.markdown.tree import (
     length,
     own_text,
     remove,
+    siblings,
 )
 
 MAIN = 'main, [role="main"]'
@@ -153,21 +155,14 @@ def _is_inside(node: LexborNode, tags: frozenset[str]) -> bool:
 def _is_between_paragraphs(node: LexborNode) -> bool:
     """Whether the author's text stands on both sides of it, or of the box that wraps it."""
     return any(
-        all(any(map(_is_authors, _siblings(one, side))) for side in ("prev", "next"))
+        any(map(_is_authors, islice(siblings(one, "prev"), _NEAR)))
+        and any(map(_is_authors, islice(siblings(one, "next"), _NEAR)))
         for one in (node, *islice(ancestors(node), 2))
     )
 
 
 def _is_authors(node: LexborNode) -> bool:
     return node.tag in ("h1", "h2", "h3") or (node.tag in ("p", "-text") and has_running_text(node))
-
-
-def _siblings(node: LexborNode, side: str) -> Iterator[LexborNode]:
-    found: LexborNode | None = node
-    for _ in range(_NEAR):
-        if (found := getattr(found, side)) is None:
-            return
-        yield found
 
 
 def _is_in_card(node: LexborNode) -> bool:
@@ -184,8 +179,8 @@ def _is_in_card(node: LexborNode) -> bool:
     return False
 
 
-def _neighbour(node: LexborNode, side: str) -> LexborNode | None:
-    return next((one for one in _siblings(node, side) if one.is_element_node), None)
+def _neighbour(node: LexborNode, side: Literal["prev", "next"]) -> LexborNode | None:
+    return next((one for one in siblings(node, side) if one.is_element_node), None)
 
 
 def _pagers(content: LexborNode, half: float) -> Iterator[LexborNode]:

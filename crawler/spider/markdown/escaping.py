@@ -25,7 +25,7 @@ _INLINE = re.compile(
     re.VERBOSE,
 )
 _BRACKETS = re.compile(r"(\\.)|[\[\]]|^\^")  # [^ begins a footnote
-_STARTS_A_BLOCK = re.compile(r"\#{1,6}(?: |$)|>|[-+](?: |$)|[-|: ]*-[-|: ]*$|=+ *$")
+_STARTS_A_BLOCK = re.compile(r"\#{1,6}(?: |$)|>|[-+](?: |$)|[|: ]*+-[-|: ]*+$|=+ *$")
 _NUMBER = re.compile(r"\d{1,9}(?=[.)](?: |$))")
 _BACKTICKS = re.compile("`+")
 _UNSAFE_IN_URL = re.compile(r"[\x00-\x20\x7f-\x9f<>\\`]")

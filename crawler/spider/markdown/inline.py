@@ -96,9 +96,8 @@ class Paragraph:
         if not pieces:
             return ""
         pieces += (_Piece("close", one.closing, one) for one in self._marks[: self._written][::-1])
-        # A link around many blocks is written once.
-        if any(piece.kind in ("text", "code") for piece in pieces):
-            self._marks = [mark for mark in self._marks if not mark.is_link]
+        # A link around many blocks is written on the first.
+        self._marks = [mark for mark in self._marks if not mark.is_link]
         self._pieces, self._written, self._code_goes_on = [], 0, False
         return _spell(_without_misread_stars(pieces))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from selectolax.lexbor import LexborNode
 
@@ -48,7 +49,7 @@ def write_list(items: list[Item], previous: str) -> str:
             if label:
                 blocks = _labelled(escape_start(f"{label}."), blocks)
         text = blocks[0]
-        for before, block in zip(blocks, blocks[1:], strict=False):
+        for before, block in pairwise(blocks):
             is_tight = block.startswith(("- ", "1. ")) and _is_paragraph(before)
             text += f"\n{block}" if is_tight else f"\n\n{block}"
         written.append(marker + indented(text, " " * len(marker))[len(marker) :])

@@ -7,7 +7,7 @@ from itertools import islice
 
 from selectolax.lexbor import LexborNode
 
-from crawler.spider.markdown.tree import HEADINGS, ancestors, holds, letters, remove
+from crawler.spider.markdown.tree import HEADINGS, ancestors, holds, letters, remove, siblings
 from crawler.spider.selector.readings import Reading, readings
 
 # The last range is for the signs of icon fonts.
@@ -16,6 +16,8 @@ _PERMALINK_CLASS = re.compile("link|anchor")
 _TITLES = frozenset({*HEADINGS.split(", "), "dt", "caption", "figcaption", "summary"})
 _TAB_LISTS = '[role="tablist"], .tabbed-labels'
 _PANELS = '[role="tabpanel"], .tabbed-block'
+_KEPT_ATTRIBUTES = ("class", "id", "style", "hidden", "role", "aria-controls")
+_NEAR = 10  # siblings
 
 
 def apply_readings(root: LexborNode) -> None:
@@ -45,7 +47,7 @@ def _apply(reading: Reading) -> None:
             node.insert_before(part, move=True)
     elif content:
         new = node.parser.create_node(tag)
-        for name in ("class", "id", "style", "hidden") if node.is_element_node else ():
+        for name in _KEPT_ATTRIBUTES if node.is_element_node else ():
             if name in node.attrs:
                 new.attrs[name] = node.attrs.get(name) or ""
         node.insert_before(new, move=True)
@@ -72,7 +74,7 @@ def label_tabs(root: LexborNode) -> None:
     """Puts the label of each tab above its own panel."""
     for bar in root.css(_TAB_LISTS):
         tabs = bar.css('[role="tab"]') or bar.css("label")
-        panels = _panels_of(bar)
+        panels = _panels_after(bar, len(tabs))
         by_id = {panel.id: panel for panel in panels if panel.id}
         for number, tab in enumerate(tabs):
             panel = by_id.get(tab.attrs.get("aria-controls") or "")
@@ -88,12 +90,19 @@ def label_tabs(root: LexborNode) -> None:
                 remove([tab])
 
 
-def _panels_of(bar: LexborNode) -> list[LexborNode]:
+def _panels_after(bar: LexborNode, count: int) -> list[LexborNode]:
     """The nearest panels, without those of tabs inside them."""
-    for box in islice(ancestors(bar), 3):
-        panels = {panel.mem_id: panel for panel in box.css(_PANELS)}
-        if panels.pop(box.mem_id, None) and not panels:
-            break
+    panels: dict[int, LexborNode] = {}
+    for box in (bar, *islice(ancestors(bar), 2)):
+        for node in islice(siblings(box, "next"), 2 * count + _NEAR):
+            if node.is_element_node and len(panels) < count:
+                inner = {panel.mem_id: panel for panel in node.css(_PANELS)}
+                outer = (p for p in inner.values() if inner.keys().isdisjoint(_ids_above(p)))
+                panels |= {panel.mem_id: panel for panel in outer}
         if panels:
-            return [p for p in panels.values() if not any(u.mem_id in panels for u in ancestors(p))]
-    return []
+            break
+    return list(panels.values())
+
+
+def _ids_above(node: LexborNode) -> list[int]:
+    return [up.mem_id for up in ancestors(node)]

@@ -5,14 +5,13 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Literal
 
 from selectolax.lexbor import LexborNode
 
 HEADINGS = "h1, h2, h3, h4, h5, h6"
 
-_SENTENCE_END = re.compile(
-    r"[^\W\d][)\]\"'”\N{RIGHT SINGLE QUOTATION MARK}]?(?:[.!?](?:\s|$)|[。।؟])|\d\.$"
-)
+_SENTENCE_END = re.compile(r"[^\W\d]\W{0,2}[.!?](?: |$)|\d\W{0,2}\.$|[。।؟]")
 _MIN_SENTENCE = 20  # characters
 _LONG_TEXT = 100
 _MAX_DEPTH = 64
@@ -45,12 +44,9 @@ def has_running_text(node: LexborNode) -> bool:
     """Whether it has a sentence of its own, and not only labels and links."""
     text = " ".join(own_text(node).split())
     size = sum(map(str.isalpha, text))
-    if size < _MIN_SENTENCE / 2:
-        return False
-    is_long = size >= _MIN_SENTENCE or not text.isascii()
-    return size > _LONG_TEXT or (
-        is_long and _SENTENCE_END.search(text.replace(" .", ".")) is not None
-    )
+    # Other scripts need fewer letters.
+    is_long = size >= (_MIN_SENTENCE if text.isascii() else _MIN_SENTENCE / 2)
+    return size > _LONG_TEXT or (is_long and _SENTENCE_END.search(text) is not None)
 
 
 def holds(node: LexborNode, query: str) -> bool:
@@ -63,6 +59,14 @@ def ancestors(node: LexborNode) -> Iterator[LexborNode]:
     while parent is not None and parent.is_element_node:
         yield parent
         parent = parent.parent
+
+
+def siblings(node: LexborNode, side: Literal["prev", "next"]) -> Iterator[LexborNode]:
+    """Texts too, from the nearest on."""
+    found: LexborNode | None = getattr(node, side)
+    while found is not None:
+        yield found
+        found = getattr(found, side)
 
 
 def remove(nodes: Iterable[LexborNode]) -> None:

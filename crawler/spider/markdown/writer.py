@@ -101,11 +101,11 @@ class _Writer:
 
     def _link(self, node: LexborNode) -> None:
         url = link_url(node, self._urljoin)
-        if url is None:
-            return self._children(node)
         first = node.first_child
         is_one_text = first is None or (first.next is None and first.is_text_node)
-        if not is_one_text and holds(node, HEADINGS):
+        if url is None:
+            self._children(node)
+        elif not is_one_text and holds(node, HEADINGS):
             self._card = url
             self._children(node)
             self._card = None
@@ -216,7 +216,8 @@ class _Writer:
 
     def _table(self, node: LexborNode) -> None:
         if (grid := grid_of(node)) is None:
-            return self._block(node)
+            self._block(node)
+            return
         for caption in node.iter():
             if caption.tag == "caption":
                 self._block(caption)

@@ -14,7 +14,10 @@ from crawler.spider.selector.formulas import katex_tex, mathml_tex
 FORMULA, DISPLAYED_FORMULA = "x-formula", "x-displayed-formula"
 
 # Each selector is tried on every element of every page, so they are few.
-_SUSPECTS = "math, pre, script[type], template[id], [data-cfemail], span[style], table"
+_SUSPECTS = """math, pre, script[type], template[id], table, span[style], [data-cfemail],
+    [role="tab"]:is(a, span)"""
+_TELLING_ATTRIBUTES = frozenset({"data-cfemail", "hidden", "role", "style"})
+_GLANCE = 8  # elements
 _MATH_BOXES = frozenset({"katex", "mwe-math-element", "MathJax"})
 _MATHJAX_DRAWING = re.compile(r"\bMathJax(?:_\w+)?\b|\bMJXc-display\b")
 _CODE_PARTS = """[style*="user-select"], button, .line, .token-line, .code-line, .linenos, .lineno,
@@ -24,6 +27,7 @@ _LINE_NUMBERS = re.compile(r"[\s.:|]*+\d[\d\s.:|]*")
 _BLOCK_STYLE = re.compile(r"display\s*:\s*(?:block|flex|grid|list-item)", re.IGNORECASE)
 _RAISED_STYLE = re.compile(r"vertical-align\s*:\s*(sup|sub)", re.IGNORECASE)
 _SLOT = re.compile(r"(.*)[BP](:\w+)")
+_MAX_ICON = 50  # nodes
 _LABELLED = "[aria-label], [alt], [title], svg title"
 
 
@@ -39,9 +43,14 @@ def readings(root: LexborNode) -> dict[int, Reading]:
     """By the `mem_id` of their nodes. The tree is not changed."""
     found: dict[int, Reading] = {}
     slots = []
+    covered: set[int] = set()
     for node in root.css(_SUSPECTS):
+        if node.mem_id in covered:
+            continue
         if node.tag == "template":
             slots.append(node)
+        elif node.tag in ("math", "pre"):
+            covered.update(inner.mem_id for inner in node.css(node.tag))
         for reading in _READERS.get(node.tag or "", _inline)(node):
             # Text in place of an element outweighs a new tag for it.
             if isinstance(reading.content, str) or reading.node.mem_id not in found:
@@ -49,6 +58,16 @@ def readings(root: LexborNode) -> dict[int, Reading]:
     if slots:
         found |= {reading.node.mem_id: reading for reading in _streamed(root, slots)}
     return found
+
+
+def is_plainly_simple(root: LexborNode) -> bool:
+    """Whether a glance, which costs less than a search, shows that it reads as it is spelled."""
+    for count, node in enumerate(root.traverse()):
+        if count >= _GLANCE or node.tag in _READERS or node.tag == "template":
+            return False
+        if node.is_element_node and not _TELLING_ATTRIBUTES.isdisjoint(node.attributes):
+            return False
+    return True
 
 
 def unscrambled(code: str) -> str | None:
@@ -111,11 +130,11 @@ def _inline(node: LexborNode) -> Iterator[Reading]:
         yield Reading(node, "span", address)
     elif raised := _RAISED_STYLE.search(style):
         yield Reading(node, raised[1].lower(), node)
-    elif _BLOCK_STYLE.search(style):
+    elif _BLOCK_STYLE.search(style) or attributes.get("role") == "tab":
         yield Reading(node, "div", node)
     elif attributes.get("class") == "strut" and (box := node.parent and node.parent.parent):
         # KaTeX begins each of its runs so, also where it writes no MathML.
-        is_first = node.parent is not None and node.parent.prev is None
+        is_first = node.prev is None and node.parent is not None and node.parent.prev is None
         if is_first and box.prev is None and "katex-html" in _classes(box) and box.parent:
             yield Reading(box.parent, FORMULA, katex_tex(box))
 
@@ -159,18 +178,21 @@ def _table(table: LexborNode) -> Iterator[Reading]:
     """The line numbers beside a block of code, and the labels of icons that fill a cell."""
     rows = [row for group in table.iter() for row in group.iter()]
     cells = [cell for row in rows for cell in row.iter() if cell.is_element_node]
-    if len(cells) == 2 and cells[1].css_first("pre") and _LINE_NUMBERS.fullmatch(cells[0].text()):
+    if len(cells) == 2 and _LINE_NUMBERS.fullmatch(cells[0].text()) and cells[1].css_first("pre"):
         yield Reading(cells[0], "td", "")
     for cell in cells:
-        if not any(_texts(cell)) and (label := _label(cell)):
+        if _is_wordless(cell) and (label := _label(cell)):
             yield label
 
 
-def _texts(node: LexborNode) -> Iterator[str]:
-    for inner in node.traverse(include_text=True):
-        text = (inner.text_content or "").strip()
-        if text and inner.parent is not None and inner.parent.tag not in ("title", "desc"):
-            yield text
+def _is_wordless(cell: LexborNode) -> bool:
+    for count, node in enumerate(cell.traverse(include_text=True)):
+        if count > _MAX_ICON:
+            return False
+        has_text = (node.text_content or "").strip()
+        if has_text and node.parent is not None and node.parent.tag not in ("title", "desc"):
+            return False
+    return True
 
 
 def _label(cell: LexborNode) -> Reading | None:
@@ -200,7 +222,7 @@ def _placeholder(slot: LexborNode) -> list[LexborNode]:
     while node is not None:
         mark = node.comment_content or ""
         depth += mark.startswith("$") - (mark == "/$")
-        if not depth:
+        if not depth or mark == "$?":
             break
         nodes.append(node)
         node = node.next

@@ -13,6 +13,7 @@ from crawler.spider.selector.readings import (
     FORMULA,
     Reading,
     can_be_opened,
+    is_plainly_simple,
     opened_ids,
     readings,
 )
@@ -32,28 +33,30 @@ _SIGNS = {"sup": "^", "sub": "_"}
 _ORDINALS = frozenset({"st", "nd", "rd", "th", "er", "re", "ème", "º", "ª"})
 _LEVEL = re.compile(r"TM|SM|\[.*\]|[^\w+\N{MINUS SIGN}-]*", re.DOTALL)
 _ONE_TERM = re.compile(r"[+\N{MINUS SIGN}-]?[^\W_]*")
-_EDGES = re.compile("(\n?)\0+(\n?)")
+_EDGES = re.compile("[\n\0]+")
 _NEAR = 20  # pieces of text
 
 
 def visible_text(root: LexborNode) -> str:
     """Words with single spaces. Inline markup does not split a word; a block's edge does."""
-    child = root.first_child
-    is_one_text = child is not None and child.next is None and child.is_text_node
-    is_plain = is_one_text and root.tag != "script" and "data-cfemail" not in root.attrs
-    text = _read(root, {} if is_plain else readings(root))
+    text = _read(root, {} if is_plainly_simple(root) else readings(root) | _hidden(root))
     return " ".join(text.replace(_EDGE, " ").split())
 
 
 def code_text(block: LexborNode) -> str:
     """With its white space, and a line for each block inside. Its readings are applied already."""
-    return _EDGES.sub(lambda edge: edge[1] or "\n", _read(block, {}).strip(_EDGE))
+    return _EDGES.sub(lambda run: run[0].replace(_EDGE, "") or "\n", _read(block, {}).strip(_EDGE))
+
+
+def _hidden(root: LexborNode) -> dict[int, Reading]:
+    nodes = [node for node in root.css("[hidden]") if node.mem_id != root.mem_id]
+    opened = opened_ids(root) if nodes else set()
+    return {n.mem_id: Reading(n, "span", "") for n in nodes if not can_be_opened(n, opened)}
 
 
 def _read(root: LexborNode, special: dict[int, Reading]) -> str:
     pieces: list[str] = []
     raised: list[tuple[str, int, int]] = []
-    opened: set[str] | None = None
     # For each open element: the nodes after it, its tag, and where its text begins.
     stack: list[tuple[Iterator[LexborNode], str | None, int]] = []
     nodes: Iterator[LexborNode] = iter([root])
@@ -72,10 +75,6 @@ def _read(root: LexborNode, special: dict[int, Reading]) -> str:
                 continue
             elif stack and (tag in _UNSEEN or tag[0] == "-"):
                 continue
-            if stack and node.is_element_node and "hidden" in node.attrs:
-                opened = opened_ids(root) if opened is None else opened
-                if not can_be_opened(node, opened):
-                    continue
             stack.append((nodes, tag, len(pieces)))
             pieces.append(_AROUND.get(tag, ""))
             if isinstance(content, str):
