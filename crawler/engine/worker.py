@@ -25,7 +25,7 @@ from crawler.engine.wakeup import Wakeup
 from crawler.fetch.client import Client
 from crawler.fetch.fetcher import Fetcher
 from crawler.fetch.transport.protocol import RawResponse, Send
-from crawler.model.errors import Retry, Stop, one_line, user_traceback
+from crawler.model.errors import Retry, Stop, Unreadable, one_line, user_traceback
 from crawler.model.masking import mask_text
 from crawler.model.task import ROBOTS, Task
 from crawler.scheduler.outcomes import (
@@ -356,6 +356,9 @@ class Worker:
             return self._after_stop(error, task, was_sent=raw is not None)
         identity, status = permit.identity.name if permit else "cache", raw.status if raw else None
         what = one_line(error)
+        if isinstance(error, Unreadable):
+            task.note_failure(now, status, "unreadable", identity)
+            return Dead("unreadable", str(error))
         if not isinstance(error, Retry):
             task.note_failure(now, status, f"callback: {what}", identity)
             return Dead("callback_error", f"The spider raised {what}", user_traceback(error))

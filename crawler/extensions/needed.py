@@ -8,6 +8,7 @@ from crawler.engine.extension import Extension, RunOptions
 from crawler.extensions.scrapy.signs import is_bridge
 from crawler.extensions.site.spider import SiteSpider
 from crawler.model.spec import Spec
+from crawler.spider.markdown.callers import asks_for_markdown
 from crawler.store.facts import Facts
 
 
@@ -36,3 +37,8 @@ def needed(options: RunOptions, facts: Facts, spec: Spec | None) -> Iterator[typ
         from crawler.extensions.render.extension import Rendering
 
         yield Rendering
+    is_converting_site = isinstance(options.spider, SiteSpider) and options.spider._adds_markdown
+    if not spec and (is_converting_site or asks_for_markdown(type(options.spider))):
+        from crawler.extensions.documents import Documents
+
+        yield Documents

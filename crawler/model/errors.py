@@ -33,6 +33,10 @@ class MissedExpectation(CrawlError):
     exit_code = 3
 
 
+class Unreadable(ValueError):
+    """A file cannot be converted whole. Unless the spider catches this, it is a dead letter."""
+
+
 class Retry(Exception):
     """Raise from a callback or `on_response` to call an answer bad and ask again.
 

@@ -48,6 +48,7 @@ class Response:
 
     _task: Any = None  # the request, with all that happened to it
     _private = False  # it came from a private address
+    _converted: Any = None  # to Markdown, or the error that says why it cannot be
     screenshot: bytes | None = None  # a PNG, if `Render` asked for one
 
     def __init__(
@@ -130,16 +131,13 @@ class Response:
         return self._selector.visible_text()
 
     def markdown(self, *, main: bool = True) -> str:
-        """The page's own content as Markdown; with `main=False`, menus and footers too."""
-        from crawler.spider.markdown.page import page_markdown
+        """The page's own content as Markdown; with `main=False`, menus and footers too.
 
-        kind = media_type(self.headers)
-        if kind in HTML_TYPES or (not kind and self.text.lstrip().startswith("<")):
-            return page_markdown(self._html, self.urljoin, main=main)
-        if self._is_xml:
-            return self.visible_text()
-        is_text = kind.startswith("text/") or kind.endswith(("json", "javascript", "yaml"))
-        return self.text.strip() if is_text or (not kind and "\0" not in self.text) else ""
+        A document is converted whole, or else raises a `ValueError` that says why.
+        """
+        from crawler.spider.markdown.answers import answer_markdown
+
+        return answer_markdown(self, main=main)
 
     def json_ld(self) -> list[dict[str, Any]]:
         """The page's JSON-LD objects, with lists and `@graph` flattened. Bad blocks are left."""

@@ -29,6 +29,7 @@ REASONS = (
     "poison",
     "diverted",
     "render",
+    "unreadable",
 )
 MAX_PAGE_SIZE = 4 * 2**20
 

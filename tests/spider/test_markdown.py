@@ -196,7 +196,6 @@ def test_text_stays_text(html):
         ("text/markdown", b"# A\n\n<b>\n", "# A\n\n<b>"),
         ("application/json", b'{"a": "<b>"}', '{"a": "<b>"}'),
         ("application/xml", b"<a><b>one</b><c>two</c></a>", "one two"),
-        ("application/pdf", b"%PDF-1.4", ""),
         ("", b"\x89PNG\0\0", ""),
         ("", b" <h1>A</h1>", "# A"),
     ],
@@ -278,4 +277,4 @@ def test_without_the_extra_the_error_names_the_install_command():
     )
     ran = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "UsageError" in ran.stderr
-    assert "pip install trafilatura" in ran.stderr
+    assert "pip install trafilatura pypdfium2 firecrawl-anydoc" in ran.stderr

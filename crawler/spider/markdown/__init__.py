@@ -10,4 +10,4 @@ from crawler.model.extras import need_extra
 @cache
 def require() -> None:
     """Raises a `UsageError` unless the extra is installed."""
-    need_extra("Markdown", "markdown", "trafilatura")
+    need_extra("Markdown", "markdown", "trafilatura", "pypdfium2", "anydoc")

@@ -1,0 +1,1 @@
+"""Files as Markdown: PDF, Word, Excel, PowerPoint and text."""
