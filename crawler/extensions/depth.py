@@ -30,11 +30,16 @@ class Depth(Extension):
         if self.options.max_depth is None:
             return
         entry, rows = output.entry, []
+        if (task := output.task) and task.depth:
+            # A form's redirect must not take the key of a link that is still waiting.
+            for mark in entry.then:
+                waiting = (_waiting_key(task.depth + more, mark.keys) for more in (0, 1))
+                mark.keys = (*waiting, *mark.keys)
         for keys, row in entry.rows:
             request = _decode_request(row.data)
             # A form goes at once, while its token holds.
             if keys and request.depth and request.safe:
-                entry.then.append(_deferred(str(request.depth), keys, row))
+                entry.then.append(_deferred(request.depth, keys, row))
             else:
                 rows.append((keys, row))
         entry.rows = rows
@@ -59,11 +64,13 @@ class Depth(Extension):
             await services.committed()
 
 
-def _deferred(depth: str, keys: Keys, row: Row) -> Entry:
-    line = _log(depth), encode((keys, row))
-    return Entry(
-        (f"depth {depth} {keys[0]}",), lines=[line], counts=_counts(depth, 1), is_request=True
-    )
+def _deferred(depth: int, keys: Keys, row: Row) -> Entry:
+    line, counts = (_log(str(depth)), encode((keys, row))), _counts(str(depth), 1)
+    return Entry((_waiting_key(depth, keys),), lines=[line], counts=counts, is_request=True)
+
+
+def _waiting_key(depth: int, keys: Keys) -> str:
+    return f"depth {depth} {keys[0]}"
 
 
 def _counts(depth: str, change: int) -> list[tuple[str, str, int]]:

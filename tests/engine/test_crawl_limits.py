@@ -141,3 +141,39 @@ def test_a_request_of_format_2_for_links_alone_gives_no_item_and_no_form(project
     project.queue("j", Row("127.0.0.1", 0, 0, data))
     assert paths_of(project.run(Orders, job="j").items) == ["/new"]
     assert site.paths == ["/known", "/new"]
+
+
+def test_a_form_that_is_redirected_to_a_waiting_link_does_not_take_its_place(project, site):
+    site.routes["/currency"] = redirect("/list", 303)
+
+    class Shop(Spider):
+        async def start(self):
+            yield Request(site.url())
+            while "/list" not in site.paths:  # so that depth 1 begins after the redirect
+                await asyncio.sleep(0.02)
+            await asyncio.sleep(0.2)
+
+        def parse(self, response):
+            yield response.follow("/list", self.listing)
+            yield Request(site.url("/currency"), self.done, form={"to": "EUR"})
+
+        def listing(self, response):
+            yield {"by": "listing"}
+
+        def done(self, response):
+            yield {"by": "done"}
+
+    assert project.run(Shop, max_depth=9).items == [{"by": "done"}, {"by": "listing"}]
+
+
+def test_a_later_run_that_has_waiting_links_can_be_resumed_without_the_limit(project, site):
+    project.run(site.url(), job="j", again=True, max_depth=3)
+    site.routes["/a"], site.routes["/"] = HANG, page("/a", "/b")
+    site.routes["/b"] = page("/c")
+    process = project.start("run", site.url(), "--job", "j", "--again", "--max-depth", 3)
+    wait_until(lambda: "/b" in site.paths and project.status("--job", "j")["pages"] == 2)
+    process.kill()
+    process.wait()
+    site.routes["/a"] = page()
+    result = project.run(site.url(), job="j", again=True, max_time=20)
+    assert (result.finished, paths_of(result.items)) == (True, ["/", "/a", "/b", "/c"])

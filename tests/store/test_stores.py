@@ -152,6 +152,18 @@ async def test_namespaces_counts_and_logs_can_be_read_in_part(store):
     assert await store.lines("log", 1, 1) == [(2, "two")]
 
 
+async def test_the_next_run_drops_only_what_is_of_one_run(store):
+    counts = [("pages", "a", 1), ("kept", "a", 1)]
+    entry = Entry(("k",), items=["item"], lines=[("dropped", ""), ("kept", "")], counts=counts)
+    await store.commit(Batch([entry], namespaces={"diversions": {"a": ""}, "kept": {"a": ""}}))
+    await store.leave()
+    assert await store.runs.enter(1, ["kept"])
+    assert [await store.counts(group) for group in ("total", "pages", "kept")] == [{}, {}, {"a": 1}]
+    assert await store.namespaces("diversions", "kept") == [{}, {"a": ""}]
+    assert [len(await store.lines(log, 0, 9)) for log in ("dropped", "kept")] == [0, 1]
+    assert (await store.seen("k"), await store.items(0, 9)) == (False, [])
+
+
 async def test_only_claimed_requests_count_as_claimed(store):
     await store.commit(adding("later", due=store.now() + 99))
     await store.commit(adding(*"wxyz"))

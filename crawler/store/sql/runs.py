@@ -11,7 +11,7 @@ from crawler.store.protocol import OF_ONE_RUN
 if TYPE_CHECKING:
     from crawler.store.sql.store import SqliteStore
 
-_EMPTIED = ("queue", "domains", "seen", "items", "letters", "counts", "events")
+_EMPTIED = ("queue", "domains", "seen", "items", "letters", "events")
 
 
 class SqliteRuns:
@@ -30,6 +30,9 @@ class SqliteRuns:
                 db.execute(
                     f"DELETE FROM shelves WHERE shelf IN {names}",
                     [json.dumps(OF_ONE_RUN["namespaces"])],
+                )
+                db.execute(
+                    f"DELETE FROM counts WHERE kind IN {names}", [json.dumps(OF_ONE_RUN["counts"])]
                 )
                 facts = {"run": str(after + 1), "created": str(store.now())}
                 store.save({"job": {**dict.fromkeys(OF_ONE_RUN["facts"]), **facts}})
