@@ -17,6 +17,7 @@ from crawler.config.environment import warn_once
 from crawler.config.settings import Sources
 from crawler.config.units import parse_duration
 from crawler.engine.crawl import open_crawl
+from crawler.engine.downloads import remove_job
 from crawler.engine.loop import run_on_fastest_loop
 from crawler.engine.options import RunOptions
 from crawler.extensions.needed import needed
@@ -154,7 +155,7 @@ async def _run(run_options: RunOptions, items: list[Item], keep_job: bool) -> Re
     if ending == "finished" and not keep_job:
         async with open_catalog(run_options.settings.config.store) as catalog:
             with contextlib.suppress(UsageError):  # another process is still in it
-                await catalog.remove(status.job)
+                await remove_job(catalog, status.job)
     if error:
         raise error
     changes = status.comparison.changes if status.comparison else None

@@ -15,6 +15,7 @@ import msgspec
 from crawler.cli.options import chosen_job, from_here, job_flags, sources_of
 from crawler.cli.terminal import confirm, console, print_table, say
 from crawler.config.units import format_size, parse_duration
+from crawler.engine.downloads import remove_job
 from crawler.extensions.changes.runs import ChangeLog
 from crawler.model.errors import CrawlError, UsageError, suggestion
 from crawler.model.masking import printable_lines
@@ -162,5 +163,5 @@ async def _remove(catalog: Catalog, found: list[dict[str, Any]], options: Namesp
     if names:
         confirm(f"Remove {', '.join(names)}, with all items and dead letters?", options.yes)
     for name in names:
-        await catalog.remove(name)
+        await remove_job(catalog, name)
     say(f"Removed {summary.plural(len(names), 'job')}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from msgspec import Struct
 
 from crawler.config.settings import Settings
+from crawler.fetch.download import Part
 from crawler.fetch.transport.protocol import RawResponse
 from crawler.model.task import Task
 from crawler.scheduler.permit import Permit
@@ -19,4 +20,9 @@ class Attempt(Struct, eq=False):
     # The latest answer. If any step fails, the dead letter keeps it.
     raw: RawResponse | None = None
     response: Response | None = None
+    part: Part | None = None  # of a download
     is_from_hook: bool = False  # `on_request` gave that answer
+
+    @property
+    def identity(self) -> str:
+        return self.permit.identity.name if self.permit else "cache"

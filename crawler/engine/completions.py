@@ -29,7 +29,7 @@ DUPLICATE = Skip("duplicate", "Its redirects led to a page that the job has")
 
 
 def needs_errback(task: Task, decision: Decision) -> bool:
-    if task.is_transient or not task.spec.errback:
+    if task.is_transient or not task.spec.errback or task.acted_in == "errback":
         return False
     if isinstance(decision, Dead):
         return decision.reason not in ("callback_error", "poison")

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from crawler.engine.downloads import remove_job, remove_parts
 from crawler.engine.early_stop import EarlyStop
 from crawler.engine.engine import Engine
 from crawler.engine.extension import Ending, Extensions, Needed
@@ -84,6 +85,8 @@ class Crawl:
             raise
 
     async def finish_outputs(self, ending: Ending, failed: Output | None = None) -> None:
+        if ending == "finished" and not self.options.worker:
+            remove_parts(await read_facts(self.store))
         outputs = [output for output in self.options.outputs if output is not failed]
         totals = await self.store.counts()
         has_letters = any(count for name, count in totals.items() if name.startswith("dead:"))
@@ -162,7 +165,7 @@ async def open_crawl(options: RunOptions, needed: Needed) -> AsyncIterator[Crawl
             stack.callback(output.close)
         catalog = await stack.enter_async_context(open_catalog(location, options.worker))
         if options.fresh:
-            await catalog.remove(name)
+            await remove_job(catalog, name)
         store = await catalog.open(name, new_facts.stored())
         stack.push_async_callback(store.close)
         found = await _take_up(store, spider, options)

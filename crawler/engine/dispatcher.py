@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from crawler.engine.calls.actions import record_of
 from crawler.engine.calls.guard import Guard
 from crawler.engine.completions import Completions, needs_errback
 from crawler.engine.extension import Extensions
@@ -86,7 +87,9 @@ class Dispatcher:
                 self._take_decision(task, Dead("terminal", "It is not an http or https URL"))
             elif task.spec.shapes and (why := task.spec.why_not_restored()):
                 self._take_decision(task, Dead("callback_error", why))
-            elif (task.crashes or task.maybe_sent) and (dead := after_crash(task, now)):
+            elif (task.crashes or task.maybe_sent or task.acted_in) and (
+                dead := after_crash(task, now)
+            ):
                 self._take_decision(task, dead)
             elif is_full and not task.keep_items:
                 self._take_decision(task, OVER_THE_LIMIT)
@@ -115,6 +118,9 @@ class Dispatcher:
                 trusted=call.trusted,
                 role=call.role,
             )
+            task.action = await record_of(request, spec, call, self._journal)
+            if call.fetched is not None:
+                call.fetched.append(spec)
             return await self._fetch(task)
 
     async def fetch_task(self, task: Task) -> Response:

@@ -20,6 +20,7 @@ from crawler.engine.calls.output import Output
 from crawler.engine.completions import Completions
 from crawler.engine.dispatcher import Dispatcher
 from crawler.engine.diversions import Diversions
+from crawler.engine.downloads import Downloads
 from crawler.engine.early_stop import EarlyStop
 from crawler.engine.exporters import Exporter, OutputExporter, SinkExporter
 from crawler.engine.extension import Ending, Extensions
@@ -80,12 +81,13 @@ class Engine:
         scheduler = self._scheduler = Scheduler(options.settings, scope, journal, Random(), process)
         self._host_sync = HostSync(hosts, process, scheduler, store.now, wakeup)
         new_output = functools.partial(Output, options, scope, journal, extensions)
-        callbacks = self._callbacks = Callbacks(spider, guard, journal, new_output)
+        callbacks = self._callbacks = Callbacks(spider, guard, journal, new_output, state)
         hints, self._diversions = (
             Hints(scope, scheduler, journal, guard),
             Diversions(store, journal),
         )
         leases = Leases(scheduler, journal, store.shared, facts.created if facts.run else 0)
+        downloads = Downloads(store, journal, facts.id)
         jar = Jar(lambda names: store.namespaces(*names), journal.save)
         wants_body = spider._wants_body if overrides(spider, "_wants_body") else None
         fetcher = Fetcher(jar, store.now, wants_body, self._prepare)
@@ -99,7 +101,7 @@ class Engine:
         completions = Completions(spider, scheduler, journal, callbacks, extensions,
                                   self._diversions, hints)
         self._worker = Worker(spider, store, scheduler, journal, leases, fetcher, guard, callbacks,
-                              completions, extensions, hints, wakeup)
+                              completions, extensions, hints, downloads, wakeup)
         self._dispatcher = Dispatcher(options, store, scope, scheduler, journal, guard,
                                       self._worker, completions, extensions, wakeup,
                                       lambda: any(one.behind for one in exporters), self._check)

@@ -39,6 +39,8 @@ class Letters:
         """The reason and the letter. Nothing that the spider could have changed goes into it."""
         letter = self._letter(task, dead)
         letter.traceback, letter.item = dead.traceback, item
+        if dead.reason == "diverted":
+            letter.diverted_to = task.url.partition("?")[0]
         if raw and dead.reason == "callback_error":
             letter.page = _page_text(task.url, raw)[:MAX_PAGE_SIZE]
         self._log(task, dead)

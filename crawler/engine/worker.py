@@ -8,12 +8,15 @@ import logging
 from collections.abc import Awaitable
 from typing import Any, cast
 
+from msgspec.structs import replace
+
 from crawler.config.units import format_duration
 from crawler.engine.attempt import Attempt
 from crawler.engine.calls.callbacks import Callbacks
 from crawler.engine.calls.guard import Call, Guard, Raised, StopInFetch
 from crawler.engine.calls.output import Output
 from crawler.engine.completions import DUPLICATE, Completions
+from crawler.engine.downloads import Downloads
 from crawler.engine.extension import Extensions
 from crawler.engine.hints import Hints
 from crawler.engine.journal.journal import Journal
@@ -22,6 +25,9 @@ from crawler.engine.memory import LARGE_BODY, MemoryBudget
 from crawler.engine.parsing import PARSE_TIMEOUT, Parsers
 from crawler.engine.time_slices import TimeSlices
 from crawler.engine.wakeup import Wakeup
+from crawler.engine.walls.challenges import may_be_challenge
+from crawler.engine.walls.logins import Diverted, diverted
+from crawler.engine.walls.walls import Walls
 from crawler.fetch.client import Client
 from crawler.fetch.fetcher import Fetcher
 from crawler.fetch.transport.protocol import RawResponse, Send
@@ -73,15 +79,16 @@ class Worker:
         completions: Completions,
         extensions: Extensions,
         hints: Hints,
+        downloads: Downloads,
         dispatch: Wakeup,
     ) -> None:
         self._spider, self._store, self._now = spider, store, store.now
         self._scheduler, self._journal, self._leases = scheduler, journal, leases
         self._fetcher, self._extensions, self._hints = fetcher, extensions, hints
         self._guard, self._callbacks, self._completions = guard, callbacks, completions
-        self._dispatch = dispatch
+        self._downloads, self._dispatch = downloads, dispatch
         self._client = Client(scheduler.settings.config.concurrency)
-        self._parsers = Parsers()
+        self._parsers, self._walls = Parsers(), Walls(guard)
         self._memory = MemoryBudget(self._parsers.is_parsing)
         self._slices = TimeSlices()
         self._transforming: set[Any] = set()  # asyncio tasks
@@ -115,6 +122,9 @@ class Worker:
         except Raised as raised:
             result = self._after_error(raised.error, attempt)
 
+        if attempt.part and result and not isinstance(result, Requeue):
+            self._downloads.end(attempt.part)
+
         # 10. The request and all that came of it go to the journal, or to whoever awaits it.
         if isinstance(result, Output):
             self._completions.handled(task, result)
@@ -141,13 +151,20 @@ class Worker:
                 return DELIVER
             changed = result
 
+        if task.spec.save_as is not None:
+            try:
+                attempt.part = await self._downloads.part(task, attempt.settings.config.downloads)
+            except ValueError as error:
+                self._release(permit, NOT_SENT)
+                return Dead("terminal", str(error))
+
         # 4. Commit first, if a crash just after sending would matter.
         if committed := self._commit_first(task, permit):
             await committed
 
         # 5 and 6. Connect, acquire, write and read.
         outgoing, send = self._fetcher.outgoing(task, changed), self._sender(attempt, permit)
-        outcome = await self._fetcher.fetch(permit, attempt.settings, outgoing, send)
+        outcome = await self._fetcher.fetch(permit, attempt.settings, outgoing, send, attempt.part)
 
         # 7. Classify, and release the permit.
         if isinstance(raw := outcome, RawResponse):
@@ -156,6 +173,8 @@ class Worker:
         assert isinstance(outcome, Outcome)
         response = attempt.response
         try:
+            if attempt.raw and may_be_challenge(attempt.raw):
+                await self._walls.look_for_challenge(task, attempt.raw, outcome)
             if response and callbacks.has_is_blocked:
                 await self._look_for_block(task, response, outcome)
             for extension in self._extensions if attempt.raw else ():
@@ -188,6 +207,9 @@ class Worker:
                 break
             self._take(attempt, raw)
             outcome = self._classify(task, raw, raw.private)
+            if may_be_challenge(raw) and await self._walls.look_for_challenge(task, raw, outcome):
+                self._rejected(task)  # an earlier release has stored it
+                break
             decision = self._scheduler.decide_cached(task, outcome, self._now())
         return self._scheduler.place(task, decision, self._now())
 
@@ -199,6 +221,8 @@ class Worker:
             return await self._deliver(attempt)
         is_page = not task.is_transient
         if task.hops and is_page and await self._completions.is_duplicate(task):
+            if await self._walls.login(attempt):
+                raise Raised(Diverted())
             return DUPLICATE
         if self._hints.pages_to_check > 0 and is_page:
             await self._hints.look_for_shell(task, fetched)
@@ -206,10 +230,15 @@ class Worker:
             return decision
         if not is_page:  # an inline fetch never waits for room
             return await self._deliver(attempt)
-        response = attempt.response
+        response, raw = attempt.response, attempt.raw
+        if raw and response is not fetched and may_be_challenge(raw):  # a script has led to it
+            outcome = Outcome(Kind.OK, raw.status)
+            if await self._walls.look_for_challenge(task, raw, outcome):
+                task.note_failure(self._now(), raw.status, outcome.error, attempt.identity)
+                return Dead("forbidden", outcome.words)
         if permit and response is fetched and (turn := self._leases.end_of_turn(permit)):
             await turn
-        if response and attempt.raw and len(attempt.raw.body) > LARGE_BODY:
+        if response and raw and len(raw.body) > LARGE_BODY:
             async with self._memory.room_for(response):
                 return await self._deliver(attempt)
         return await self._deliver(attempt)
@@ -232,10 +261,20 @@ class Worker:
             if not await self._guard.run(Call("parse_html", task.url), parsing):
                 limit = format_duration(PARSE_TIMEOUT)
                 return Dead("too_large", f"The page is too deeply nested to parse in {limit}")
+        # Whoever awaits an inline fetch may be about to log in. No file is a form.
+        wall = (
+            await self._walls.login(attempt)
+            if task.hops and (raw.path or not task.is_transient)
+            else None
+        )
+        if wall and raw.path:
+            raise Raised(Diverted())
+        if raw.path and (dead := await self._downloads.name(attempt)):
+            return dead
         if task.is_transient:
             return DELIVER
         await self._slices.enter()
-        return await self._callbacks.callback(task, response, raw.private)
+        return await self._callbacks.callback(task, response, raw.private, wall)
 
     async def _on_request(self, permit: Permit) -> Request | Response | Requeue | Skip | None:
         """The request as the hook left it. With an answer or a decision, the permit is given up."""
@@ -271,6 +310,8 @@ class Worker:
         return changed if is_answer else DISALLOWED
 
     def _commit_first(self, task: Task, permit: Permit | None) -> Awaitable[None] | None:
+        if task.action:
+            return cast(Awaitable[None], task.action())
         if (task.crashes or not task.repeatable) and not task.is_transient:
             self._journal.mark_maybe_sent(task)
             return self._journal.committed(durable=not task.repeatable)
@@ -296,6 +337,8 @@ class Worker:
     def _rejected(self, task: Task) -> None:
         for extension in self._extensions:
             extension.on_rejected(task)
+            if task.hops:  # nor the redirect that led to it
+                extension.on_rejected(replace(task, hops=()))
 
     def _classify(self, task: Task, raw: RawResponse | Response, private: bool) -> Outcome:
         status = raw.status
@@ -349,16 +392,22 @@ class Worker:
 
     def _after_error(self, error: BaseException, attempt: Attempt) -> Decision | None:
         """What becomes of a request for which a hook, its callback or a parser raised."""
-        task, permit, raw, now = attempt.task, attempt.permit, attempt.raw, self._now()
-        if isinstance(error, Stop | Retry):
+        task, raw, now = attempt.task, attempt.raw, self._now()
+        if isinstance(error, Stop | Retry | Diverted):
             self._rejected(task)
+            self._downloads.take_back(attempt)
         if isinstance(error, Stop):
             return self._after_stop(error, task, was_sent=raw is not None)
-        identity, status = permit.identity.name if permit else "cache", raw.status if raw else None
+        identity, status = attempt.identity, raw.status if raw else None
+        if isinstance(error, Diverted):
+            task.note_failure(now, task.hops[-1].status, None, identity)
+            return diverted(task)
         what = one_line(error)
         if not isinstance(error, Retry):
             task.note_failure(now, status, f"callback: {what}", identity)
             return Dead("callback_error", f"The spider raised {what}", user_traceback(error))
+        if task.acted_in == "login":  # it has logged in so as to be run again
+            task.acted_in = None
         words = f"rejected: {what.partition(': ')[2]}"
         outcome = Outcome(Kind.REJECTED, status, words, raw is not None, error.after)
         return self._scheduler.reject(task, outcome, identity, error.pause_domain, now)

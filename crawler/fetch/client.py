@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 
 from crawler.config.units import format_size
 from crawler.fetch.decoding import Decoder
-from crawler.fetch.download import PartFile
+from crawler.fetch.download import Part
 from crawler.fetch.transport.deadline import Clock, Deadline
 from crawler.fetch.transport.http1.pool import Http1Transport
 from crawler.fetch.transport.protocol import (
@@ -101,17 +101,8 @@ class Client:
     ) -> None:
         is_success = 200 <= response.status < 300
         is_redirect = response.status in REDIRECTS and "Location" in response.headers
-        if request.save_to and is_success:
-            with PartFile(request.save_to(response.headers)) as file:
-
-                def write(piece: bytes) -> None:
-                    file.write(piece)
-                    deadline.left = request.timeout  # a file may take any time while it comes
-
-                limit = request.limits.max_download
-                await _stream(response, connection, write, limit, "max_download")
-                deadline.left = math.inf
-                response.path = await file.keep()
+        if request.part and request.part.takes(response):
+            await _save(request, request.part, response, connection, deadline)
         elif is_redirect or (request.wants_body and not request.wants_body(response.headers)):
             if 0 < connection.awaited_size() < _WORTH_DRAINING:
                 await self._read_optional(_drain(connection), response, deadline)
@@ -142,6 +133,25 @@ def _check_address(address: str, request: RawRequest) -> bool:
     return private
 
 
+async def _save(
+    request: RawRequest,
+    part: Part,
+    response: RawResponse,
+    connection: Connection,
+    deadline: Deadline,
+) -> None:
+    def write(piece: bytes) -> None:
+        part.write(piece)
+        deadline.left = request.timeout  # a file may take any time while it comes
+
+    limit = request.limits.max_download
+    with contextlib.closing(part):
+        part.begin(response)
+        await _stream(response, connection, write, limit, "max_download", part.size)
+        deadline.left = math.inf
+        await part.finish(response, limit)
+
+
 async def _drain(connection: Connection) -> None:
     while await connection.read():
         pass
@@ -153,11 +163,12 @@ async def _stream(
     write: Callable[[bytes], None],
     limit: int,
     setting: str | None,
+    had: int = 0,
 ) -> None:
     """Pass on the decoded body. Beyond the limit it fails, or with no `setting` just ends."""
     codings = response.headers.getall("Content-Encoding", None)
     decoder = Decoder(codings) if codings else None
-    size = limit + 1 if setting and connection.awaited_size() > limit else 0
+    size = limit + 1 if setting and had + connection.awaited_size() > limit else had
     while size <= limit:
         try:
             chunk = await connection.read()

@@ -11,7 +11,7 @@ from crawler.config.proxy_list import parse_proxy
 from crawler.config.settings import Settings
 from crawler.fetch.cookies.jar import Cookies, Jar, owner_name
 from crawler.fetch.cookies.rfc6265 import Cookie
-from crawler.fetch.download import Downloads
+from crawler.fetch.download import Part
 from crawler.fetch.headers import build_headers
 from crawler.fetch.outgoing import Outgoing, WantsBody
 from crawler.fetch.transport.protocol import RawRequest, RawResponse, Send
@@ -35,7 +35,6 @@ class Fetcher:
         prepare: Callable[[Task, Outgoing], None],
     ) -> None:
         self._jar, self._now, self._wants_body, self._prepare = jar, now, wants_body, prepare
-        self._downloads = Downloads()
 
     def outgoing(self, task: Task, changed: Request | None) -> Outgoing:
         """`changed` is the request as `on_request` left it."""
@@ -61,7 +60,7 @@ class Fetcher:
         return outgoing
 
     async def fetch(
-        self, permit: Permit, settings: Settings, outgoing: Outgoing, send: Send
+        self, permit: Permit, settings: Settings, outgoing: Outgoing, send: Send, part: Part | None
     ) -> RawResponse | Outcome:
         """The response, or the outcome of an attempt that got none."""
         task, held = permit.task, await self._cookies(permit)
@@ -71,11 +70,9 @@ class Fetcher:
         request = _on_the_wire(
             permit, settings, outgoing, _headers(permit, settings, outgoing, held)
         )
-        if task.spec.save_as is not None:
-            try:
-                request.save_to = self._downloads.destination(settings.config.downloads, task.spec)
-            except ValueError as error:
-                return Outcome(Kind.TERMINAL, error=f"invalid: {error}", sent=False)
+        if part:
+            part.prepare(request)
+            request.part = part
 
         response = await send(request)
         if isinstance(response, RawResponse):
@@ -84,6 +81,8 @@ class Fetcher:
                 held.take(response.headers.getall("Set-Cookie"), task.url, self._now())
         elif outgoing.proxy and response.kind is Kind.PROXY_FAULT:
             response.kind = Kind.REJECTED  # it uses an attempt, and blames neither site nor pool
+        elif part:
+            response.has_progressed = part.has_progressed
         return response
 
     async def likely_headers(self, task: Task, settings: Settings) -> list[CIMultiDict[str]]:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from msgspec import Struct, field
 
 from crawler.model.spec import READ_ROBOTS, READ_SITEMAP, SAFE_METHODS, Spec
 
 Slice = tuple[int, int | None]  # of a callback's items, by their places
+
+ActedIn = Literal["callback", "login", "errback", "start"] | None
 
 NO_ITEMS: Slice = (0, 0)  # the callback runs for its plain links alone
 
@@ -38,6 +42,7 @@ class StoredRequest(Struct, kw_only=True, omit_defaults=True, eq=False):
     trusted: bool = False  # it may go to a private address
     replayed_at: float | None = None
     keep_items: Slice | None = None  # those that a replay is for
+    acted_in: ActedIn = None  # what has made a request that must not be repeated, for this one
     links_only: bool = False  # of job format 2; `Task.claimed` reads it as NO_ITEMS
 
     # Its redirects, which scheduler/redirects.py follows.
@@ -78,6 +83,8 @@ class StoredRequest(Struct, kw_only=True, omit_defaults=True, eq=False):
 
     @property
     def repeatable(self) -> bool:
+        if self.acted_in:
+            return False
         return self.spec.repeatable or (self.method != self.spec.method and not self.spec.acts)
 
     @property
@@ -88,6 +95,10 @@ class StoredRequest(Struct, kw_only=True, omit_defaults=True, eq=False):
     @property
     def reads_sitemaps(self) -> bool:
         return self.spec.callback in (READ_SITEMAP, READ_ROBOTS)
+
+    @property
+    def met_challenge(self) -> bool:
+        return bool(self.attempts) and (self.attempts[-1].error or "").startswith("challenge:")
 
     def failed_elsewhere(self, domain: str) -> bool:
         return self.failed_on not in (None, domain)

@@ -42,6 +42,7 @@ class Task(StoredRequest, kw_only=True, weakref=True):
     maybe_sent: bool = False  # the job says that it may have been sent
     is_invalid: bool = False  # it was claimed from NO_DOMAIN
     reply: Any = None  # the future of whoever awaits it
+    action: Any = None  # awaited before it leaves, to record that it may have been sent
     proxy: str | None = None  # the name of the one that it must go through
     anonymous: bool = False  # it takes only the credentials of its own domain's entry along
     prepared: Any = None  # the request hook's result, when that came too late for its permit

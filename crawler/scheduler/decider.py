@@ -138,7 +138,8 @@ class Decider:
             if kind in UNREACHED and not permit.origin.state.answered:
                 self._robots.failed(permit.domain, permit.origin, task.attempts[-1], answered=False)
         if not allowed:
-            why = f"The {task.method} may have been acted on ({outcome.words})"
+            what = "A request of its callback" if task.acted_in else f"The {task.method}"
+            why = f"{what} may have been acted on ({outcome.words})"
             return Dead("unsafe", f"{why}, so it was not resent")
         if permit and kind is Kind.BLOCKED and not permit.domain.route.rotating:
             return self._bans.refused(permit, outcome, now)

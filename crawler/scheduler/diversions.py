@@ -9,6 +9,7 @@ from crawler.model import urls
 from crawler.model.task import Task
 from crawler.scheduler.outcomes import TEMPORARY_REDIRECTS
 
+_SIGN_ON = re.compile(r"(^|&)(SAMLRequest=|wa=wsignin|(?=.*(\bstate|nonce)=).*client_id=)")
 _NESTING = 3  # a sign-on passes the page's URL on inside its own, escaped once more each time
 
 
@@ -26,6 +27,8 @@ def diverted_to(task: Task, strip: urls.Strip = str) -> str | None:
     if urls.duplicate_key(final) == urls.duplicate_key(strip(own[-1])):
         return None
     address, _, query = final.partition("?")
+    if _SIGN_ON.search(query):  # the rest of such a query is new for each visit
+        return address
     for url in own if query else ():
         query = _without_path_of(url, query)
     return urls.duplicate_key(f"{address}?{query}")

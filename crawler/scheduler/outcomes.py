@@ -47,6 +47,7 @@ class Outcome(Struct):
     private: bool = False  # the answer came from a private address
     body: bytes = b""
     follow_after: float | None = None  # a redirect's Retry-After, which binds only its own request
+    has_progressed: bool = False  # a download was cut off, and has more than it had
 
     @property
     def cause(self) -> str:

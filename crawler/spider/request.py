@@ -162,7 +162,7 @@ class Request:
         if changes.keys() & {"json", "form"}:
             headers = {k: v for k, v in self.headers.items() if k.lower() != "content-type"}
             kept |= {"body": None, "headers": headers, "method": self.method if self.body else None}
-        if "url" in changes and kept.get("path") == _usual_path(self.url):
+        if kept.get("path") == _usual_path(self):
             del kept["path"]
         return type(self)(**kept | changes)
 
@@ -188,9 +188,9 @@ class Download(Request):
         **options: Any,
     ) -> None:
         super().__init__(url, callback, **options)
-        self.path = _usual_path(self.url) if path is None else os.fspath(path)
+        self.path = _usual_path(self) if path is None else os.fspath(path)
         self.content_disposition = content_disposition
-        if content_disposition and self.path != _usual_path(self.url):
+        if content_disposition and self.path != _usual_path(self):
             raise ValueError("give a Download only one of path and content_disposition")
 
 
@@ -302,8 +302,10 @@ def from_spec(spec: Spec, owner: object) -> Request:
         return request
     if spec.save_as is not None:
         by_server = spec.content_disposition
-        path = None if by_server else spec.save_as
-        request = Download(spec.url, request.callback, path=path, content_disposition=by_server)
+        path, sent = None if by_server else spec.save_as, {"method": spec.method, "body": spec.body}
+        request = Download(
+            spec.url, request.callback, path=path, content_disposition=by_server, **sent
+        )
     request.errback = spec.errback and getattr(owner, spec.errback, spec.errback)
     request.method, request.body, request.session = spec.method, spec.body, spec.session
     request.priority, request.delay = spec.priority, spec.delay
@@ -425,6 +427,9 @@ def _method_name(callback: Callback, owner: object) -> str:
     return name
 
 
-def _usual_path(url: str) -> str:
+def _usual_path(request: Request) -> str:
     # The digest keeps apart two files of one name.
-    return f"{digest(url.encode(errors='replace'))[:12]}-{name_in_url(url)}"
+    source = request.url.encode(errors="replace")
+    if request.method != "GET" or request.body:
+        source += f" {request.method} ".encode() + request.body
+    return f"{digest(source)[:12]}-{name_in_url(request.url)}"

@@ -50,7 +50,7 @@ class Batch(Struct):
     entries: list[Entry] = []
     finished: list[int] = []
     requeued: list[tuple[int, Row]] = []
-    maybe_sent: list[int] = []  # about to be sent
+    maybe_sent: list[tuple[int, str]] = []  # about to be sent, with their data as it is now
     released: list[tuple[str, float]] = []  # domains, and when to wake them
     namespaces: NamespaceChanges = {}
     counts: defaultdict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))

@@ -42,6 +42,8 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     # engine/exporters.py: the last item that the sinks were offered, and that they have taken.
     offered: int = 0
     sunk: int = 0
+    # engine/downloads.py: the folder that may hold parts.
+    downloads: str | None = None
     # engine/hints.py
     first_shell: str | None = field(default=None, name="shells:first")
 

@@ -167,13 +167,14 @@ def test_a_form_that_is_redirected_to_a_waiting_link_does_not_take_its_place(pro
 
 
 def test_a_later_run_that_has_waiting_links_can_be_resumed_without_the_limit(project, site):
-    project.run(site.url(), job="j", again=True, max_depth=3)
+    words = "run", site.url(), "--job", "j", "--again"
+    project.crawl(*words, "--max-depth", 3)
     site.routes["/a"], site.routes["/"] = HANG, page("/a", "/b")
     site.routes["/b"] = page("/c")
-    process = project.start("run", site.url(), "--job", "j", "--again", "--max-depth", 3)
+    process = project.start(*words, "--max-depth", 3)
     wait_until(lambda: "/b" in site.paths and project.status("--job", "j")["pages"] == 2)
     process.kill()
     process.wait()
     site.routes["/a"] = page()
-    result = project.run(site.url(), job="j", again=True, max_time=20)
-    assert (result.finished, paths_of(result.items)) == (True, ["/", "/a", "/b", "/c"])
+    ran = project.crawl(*words, "--max-time", 20, "-o", "-")
+    assert (project.status()["state"], paths_of(ran.lines)) == ("finished", ["/", "/a", "/b", "/c"])

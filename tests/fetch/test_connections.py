@@ -19,6 +19,7 @@ from sites import page
 from crawler import CrawlError, Request
 from crawler.config.models import DomainSettings
 from crawler.fetch.client import Client
+from crawler.fetch.download import Part
 from crawler.fetch.transport.protocol import RawRequest
 from crawler.model import urls
 from crawler.scheduler.proxies.identities import Identity
@@ -136,7 +137,7 @@ def test_a_body_without_a_length_that_ends_in_a_reset_is_cut_off(
     async def with_stalls():
         """While we stall, the last bytes and the reset arrive, and are then seen together."""
         fetching = asyncio.ensure_future(
-            fetch(url, save_to=(lambda _: tmp_path / "f") if is_download else None)
+            fetch(url, part=Part(tmp_path / "f", lambda _: "f") if is_download else None)
         )
         while not (delay or fetching.done()):
             time.sleep(0.01)

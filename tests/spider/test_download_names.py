@@ -7,7 +7,7 @@ from project import starting_with
 from sites import Reply
 
 from crawler import Download
-from crawler.fetch.download import Downloads
+from crawler.fetch.download import destination
 from crawler.model.file_names import name_in_disposition
 from crawler.model.spec import Spec
 
@@ -73,4 +73,4 @@ def test_no_download_has_direction_characters_in_its_name(project, site):
     assert Path("downloads/_d/a_.txt").exists()
     assert len(list(Path("downloads").glob("*-a_fdp.exe"))) == 1
     stored_earlier = Spec(site.url(), save_as="a\u202e.txt")
-    assert Downloads().destination("downloads", stored_earlier)({}).name == "a_.txt"
+    assert destination("downloads", stored_earlier, {}).name == "a_.txt"

@@ -254,7 +254,7 @@ async def test_jobs_are_apart_and_a_running_one_is_not_removed(catalog, store):
 async def test_a_clean_leave_is_no_crash_and_keeps_what_may_have_been_sent(store):
     await store.commit(adding("sent", "unsent"))
     sent, _ = await claimed(store)
-    await store.commit(Batch(maybe_sent=[sent.id]))
+    await store.commit(Batch(maybe_sent=[(sent.id, sent.data)]))
     await store.leave()
     await store.join("next")
     assert list((await store.lease(5, [])).leases) == ["a"]
@@ -340,7 +340,7 @@ async def test_a_new_worker_takes_back_only_what_the_dead_one_of_its_number_held
     await one.commit(adding("other", domain="b"))
     await take(one, 9, "b")
     sent, _ = await take(two, 9)
-    await two.commit(Batch(maybe_sent=[sent.id]))
+    await two.commit(Batch(maybe_sent=[(sent.id, sent.data)]))
     new = await join(2, "new")
     assert fates(await take(new, 9)) == [("sent", 1, True), ("unsent", 1, False)]
     assert (await new.lease(0, ["b"])).in_line
@@ -354,7 +354,7 @@ async def test_a_silent_worker_loses_its_work_and_cannot_commit(join, monkeypatc
     (claim,) = await take(two, 1)
     with monkeypatch.context() as patch:
         patch.setattr(sqlite_shared, "LEASE", -1)
-        await two.commit(Batch(maybe_sent=[claim.id]))
+        await two.commit(Batch(maybe_sent=[(claim.id, claim.data)]))
     assert fates(await take(one, 1)) == [("x", 1, True)]
     with pytest.raises(Lost):
         await two.commit(Batch(finished=[claim.id]))

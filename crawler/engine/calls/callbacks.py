@@ -9,17 +9,21 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
 
 from crawler.config.proxy_list import parse_proxy
+from crawler.engine.calls.actions import StartActions
 from crawler.engine.calls.guard import Call, Guard, Raised, StopInFetch
-from crawler.engine.calls.output import Output, Source
+from crawler.engine.calls.output import Output
 from crawler.engine.journal.journal import Journal
+from crawler.engine.journal.state import SpiderState
+from crawler.engine.walls.logins import Diverted, LoginWall
 from crawler.model import urls
-from crawler.model.errors import Failure, SpiderError, Stop, one_line
+from crawler.model.errors import CrawlError, Failure, Retry, SpiderError, Stop, one_line
+from crawler.model.spec import Spec
 from crawler.model.task import FROM_HOOK, INLINE, SET_UP, Role, Task
 from crawler.spider.base import Sink, Spider, overrides
 from crawler.spider.items import InvalidItem, describe, is_item, outputs, validated
@@ -39,7 +43,8 @@ class Callbacks:
         spider: Spider,
         guard: Guard,
         journal: Journal,
-        new_output: Callable[[Source, Call, Task | None], Output],
+        new_output: Callable[[Call], Output],
+        state: SpiderState,
     ) -> None:
         self.has_on_request = overrides(spider, "on_request")
         self.has_on_response = overrides(spider, "on_response")
@@ -47,7 +52,7 @@ class Callbacks:
         self._spider = spider
         self._guard = guard
         self._journal = journal
-        self._new_output = new_output
+        self._new_output, self._state = new_output, state
 
     async def on_request(self, task: Task) -> Request | Response:
         """The request as the hook left it, or the hook's own answer to it."""
@@ -100,7 +105,10 @@ class Callbacks:
 
         await self._run_hook(task, _call_for("on_response", task, private, FROM_HOOK), hook())
 
-    async def callback(self, task: Task, response: Response, private: bool) -> Output:
+    async def callback(
+        self, task: Task, response: Response, private: bool, wall: LoginWall | None
+    ) -> Output:
+        """Behind a `wall` it raises `Diverted`, unless the callback logs in."""
         name = task.spec.callback or (self._spider._start_callback if task.start else "parse")
 
         def result() -> Any:
@@ -110,18 +118,10 @@ class Callbacks:
             return getattr(self._spider, name)(response, **response.request.cb_kwargs)
 
         call = _call_for(name, task, private, INLINE)
-        output = self._new_output("callback", call, task)
-        try:
-            await self._guard.run(call, self._collect(result, output))
-        except Raised as raised:
-            if isinstance(error := raised.error, ValidationError):
-                output.cut_short(describe(error))
-            elif isinstance(error, Stop) and not isinstance(error, StopInFetch):
-                output.stop_reason = error.reason
-            else:
-                raise
-        output.end_call()
-        return output
+        call.source, call.task = "callback", task
+        return await self._fill(
+            call, (lambda: _if_it_logs_in(result, call, wall)) if wall else result
+        )
 
     async def for_task(
         self, task: Task, name: str, private: bool, function: Callable[[], Awaitable[Result]]
@@ -141,29 +141,24 @@ class Callbacks:
     async def errback(self, task: Task, failure: Failure, trusted: bool) -> Output:
         name = task.spec.errback or ""
         call = Call(name, task.url, trusted, task.spec.session, task.referer, task.depth + 1)
-        output = self._new_output("errback", call, task)
-        work = self._collect(lambda: getattr(self._spider, name)(failure), output)
-        try:
-            await self._guard.run(call, work)
-        except Raised as raised:
-            if not isinstance(raised.error, Stop):
-                raise
-            output.stop_reason = raised.error.reason
-        output.end_call()
-        return output
+        call.source, call.task = "errback", task
+        return await self._fill(call, lambda: getattr(self._spider, name)(failure))
 
     async def start(self) -> bool:
         """Run `start()`, and keep each of its outputs as it comes. True if it is done."""
-        call, journal, number = Call("start"), self._journal, 0
+        call, journal, number = Call("start", source="start"), self._journal, 0
+        actions = StartActions(call, journal)
 
         async def run() -> None:
             nonlocal number
             async for value in outputs(self._spider.start()):
                 number += 1
                 # What no duplicate filter would catch on a second run is keyed by its place.
-                output, place = self._new_output("start", call, None), f"start:{number}:"
+                output, place = self._new_output(call), f"start:{number}:"
                 if isinstance(value, Request):
                     output.add_request(value, place)
+                    if output.action:
+                        await actions.key_by_place(output.entry, output.action)
                 elif value is not None:
                     output.entry.keys = (place,)
                     await self._process_item(value, output)
@@ -171,16 +166,22 @@ class Callbacks:
                         raise ValueError(f"an item is not valid: {why}")
                 journal.count_own(call.take_counts(), f"{place}counts")
                 output.keep()
+                self._state.keep(call)
                 if number % _START_OUTPUTS_A_COMMIT:
                     journal.wakeup.within(0.005)
                 else:
                     await journal.committed()
 
-        stop = await self._run_or_stop(call, run)
+        try:
+            stop = await self._run_or_stop(call, run)
+            if not isinstance(stop, StopInFetch):
+                self._state.keep(call)
+        finally:
+            self._state.drop(call)
         journal.count_own(call.take_counts(), f"start:{number}:last counts")
         if stop is None:
             return True
-        last = self._new_output("start", call, None)
+        last = self._new_output(call)
         last.stop_reason = stop.reason
         last.keep()
         # If it ran again, it could stop every resume before the queue had its turn.
@@ -188,7 +189,7 @@ class Callbacks:
 
     def enqueue(self, request: Request) -> None:
         """Queue a request that comes from no callback."""
-        output = self._new_output("outside", Call("enqueue"), None)
+        output = self._new_output(Call("enqueue", source="outside"))
         output.add_request(request)
         output.keep()
         self._journal.wakeup.within(0.005)
@@ -215,8 +216,29 @@ class Callbacks:
         await self._run_or_fail(call, lambda: sink.write(items), message)
         self._journal.count_own(call.take_counts())
 
+    async def _fill(self, call: Call, function: Callable[[], Any]) -> Output:
+        output = self._new_output(call)
+        self._state.begin()
+        try:
+            await self._guard.run(call, self._collect(function, output))
+        except BaseException as raised:
+            error = raised.error if isinstance(raised, Raised) else None
+            if isinstance(error, ValidationError) and call.source == "callback":
+                output.cut_short(describe(error))
+            elif isinstance(error, Stop) and (
+                call.source == "errback" or not isinstance(error, StopInFetch)
+            ):
+                output.stop_reason = error.reason
+            else:
+                self._state.drop(call)
+                raise
+        self._state.keep(call)
+        output.end_call()
+        return output
+
     async def _run_hook(self, task: Task, call: Call, work: Awaitable[Result]) -> Result:
         call.task = task
+        self._state.begin()
         try:
             return await self._guard.run(call, work)
         finally:
@@ -287,6 +309,37 @@ class Callbacks:
             return output.add_invalid_item(given, why)
         finally:
             output.end_item()
+
+
+async def _if_it_logs_in(
+    function: Callable[[], Any], call: Call, wall: LoginWall
+) -> AsyncIterator[Any]:
+    """What a callback yields for a login page, held back from the pipelines until it submits it."""
+    held: list[Any] = []
+    fetched = call.fetched = []
+
+    def has_logged_in() -> bool:
+        return any(
+            wall.is_submitted_by(one)
+            for one in (*fetched, *held)
+            if isinstance(one, Request | Spec)
+        )
+
+    error: Exception | None = None
+    try:
+        async for value in outputs(function()):
+            held.append(value)
+    except (Retry, CrawlError):
+        raise
+    except Exception as raised:
+        error = raised
+    if not has_logged_in():
+        # After a stop, a resume asks for the page again.
+        raise StopInFetch(error.reason) if isinstance(error, Stop) else Diverted()
+    for value in held:
+        yield value
+    if error:
+        raise error
 
 
 def _call_for(name: str, task: Task, private: bool, role: Role) -> Call:

@@ -10,13 +10,14 @@ import time
 from collections import Counter
 from collections.abc import Awaitable, Container, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from weakref import WeakSet
 
 from msgspec import Struct
 
 from crawler.model.errors import CrawlError, Stop, is_from_a_signal
 from crawler.model.masking import mask_text
+from crawler.model.spec import Spec
 from crawler.model.task import INLINE, Role, Task
 
 if TYPE_CHECKING:
@@ -27,11 +28,13 @@ LONG_CALL = 10.0  # seconds, after which a call is warned of, or cancelled if th
 _WARN_EVERY = 60.0
 
 Result = TypeVar("Result")
+# "outside" is a request that an extension has queued by itself.
+Source = Literal["start", "callback", "errback", "outside"]
 
 log = logging.getLogger("crawler")
 
 
-class Call(Struct):
+class Call(Struct, eq=False):
     """One call of users' code. The requests that it makes inherit from it."""
 
     name: str
@@ -47,7 +50,11 @@ class Call(Struct):
     has_ended: bool = False
     counters: Counters | None = None
     counts: Counter[str] | None = None  # of the spider's own counters
-    task: Task | None = None  # for which a hook runs
+    task: Task | None = None  # for which it runs
+    source: Source | None = None  # if it has an output, with which its effects are kept
+    uses_state: bool = False
+    actions: int = 0  # requests that must not be repeated, which it has fetched
+    fetched: list[Spec] | None = None  # if somebody wants to know
 
     def take_counts(self) -> Counter[str] | None:
         counts, self.counts = self.counts, None

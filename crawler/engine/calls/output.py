@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Container, Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from crawler.engine.calls.guard import Call
 from crawler.engine.journal.journal import Journal
@@ -14,7 +14,7 @@ from crawler.model.encoding import encode
 from crawler.model.keys import request_key
 from crawler.model.spec import SAFE_METHODS
 from crawler.model.stored_request import NO_ITEMS, Slice, StoredRequest
-from crawler.model.task import NO_DOMAIN, Task
+from crawler.model.task import NO_DOMAIN
 from crawler.scheduler.retry.attempts import mark_safe_post
 from crawler.scheduler.scope import Scope
 from crawler.spider.items import InvalidItem, encode_item
@@ -32,9 +32,6 @@ from crawler.store.batch import DUPLICATES, TOTAL, Entry, Keys, Row, own_counts
 if TYPE_CHECKING:
     from crawler.engine.extension import Extension
 
-# "outside" is a request that an extension has queued by itself.
-Source = Literal["start", "callback", "errback", "outside"]
-
 
 class Link(NamedTuple):
     url: str  # without its `ignore_params`
@@ -50,17 +47,16 @@ class Output:
         scope: Scope,
         journal: Journal,
         extensions: list[Extension],
-        source: Source,
         call: Call,
-        task: Task | None = None,
     ) -> None:
-        self.source, self.task = source, task
+        self.source, self.task = source, task = call.source, call.task
         self.entry = Entry()
         self.keys: set[str] = set()  # the duplicate keys of its requests
         # All that it led to within the scope, duplicates too, if an extension `sees_links`.
         sees_links = extensions and any(one.sees_links for one in extensions)
         self.links: dict[Link, None] | None = {} if sees_links else None
         self.duplicates = 0
+        self.action: StoredRequest | None = None  # its last request that must not be repeated
         self.invalid: list[tuple[Slice, str, str | None]] = []  # which items, why, and the item
         self.stop_reason: str | None = None  # if the call raised Stop
         self._options, self._scope, self._journal = options, scope, journal
@@ -175,6 +171,8 @@ class Output:
         due = spec.delay and self._journal.now() + spec.delay
         row = Row(options.settings.domain_of(host), spec.priority, due, encode(stored))
         self.entry.rows.append((keys, row))
+        if not spec.repeatable:
+            self.action = stored
         if not request.dont_filter:
             self.keys.add(keys[0])
         return None

@@ -116,7 +116,7 @@ class Journal:
 
     def mark_maybe_sent(self, task: Task) -> None:
         task.maybe_sent = True
-        self._batch.maybe_sent.append(task.id)
+        self._batch.maybe_sent.append((task.id, encode(task.stored())))
 
     def save(self, namespace: str, key: str, value: str | None) -> None:
         self._batch.namespaces.setdefault(namespace, {})[key] = value

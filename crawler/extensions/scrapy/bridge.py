@@ -44,7 +44,7 @@ from crawler.spider.response import Response
 Result = scrapy.http.Response | scrapy.Request | Exception
 
 _CLOSE_REASONS = {"finished": "finished", "interrupted": "shutdown"}
-_NO_ANSWER = ("redirect_loop", "offsite", "robots", "private", "render")
+_NO_ANSWER = ("redirect_loop", "offsite", "robots", "private", "render", "diverted")
 # A request that must not be repeated ends for one of these only if no site has acted on it.
 _NOT_ACTED_ON = ("exhausted", "host_down")
 _NOT_RESENT = "a middleware asked to send it again; if that is safe, set safe_posts"
@@ -230,7 +230,9 @@ class Bridge(Spider):
         if response is None and task.attempts and (status := task.attempts[-1].status or 0) >= 400:
             # It was given up later, as after a probe, when the answer's body was gone.
             response = Response(task.url, status=status, request=end.request)
-        if isinstance(end, Failure) and (response is None or end.reason in _NO_ANSWER):
+        if isinstance(end, Failure) and (
+            response is None or end.reason in _NO_ANSWER or task.met_challenge
+        ):
             return request, exception_for(end)
         theirs = to_scrapy(response, request)
         if request.meta.get("playwright"):

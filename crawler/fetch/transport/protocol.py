@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec import Struct
 from multidict import CIMultiDict, CIMultiDictProxy
@@ -13,6 +13,9 @@ from crawler.config.models import DomainSettings
 from crawler.config.proxy_list import Proxy
 from crawler.scheduler.outcomes import Kind, Outcome
 from crawler.scheduler.proxies.identities import Identity
+
+if TYPE_CHECKING:
+    from crawler.fetch.download import Part
 
 BAD_CREDENTIALS = "proxy_auth: the proxy rejects our credentials"
 
@@ -40,7 +43,7 @@ class RawRequest(Struct):
     public_only: bool = False  # it must not reach a private address
     wants_body: Callable[[Mapping[str, str]], bool] | None = None
     first_bytes: int | None = None  # read this much, and leave the rest
-    save_to: Callable[[Mapping[str, str]], Path] | None = None  # given the response's headers
+    part: Part | None = None  # that a download is written to
     is_first_contact: bool = False
     repeatable: bool = True  # if not, it needs a new connection: a pooled one may just have closed
 
@@ -55,9 +58,10 @@ class RawResponse(Struct):
     status: int
     headers: CIMultiDictProxy[str]
     body: bytes = b""
-    path: Path | None = None
+    path: Path | None = None  # of a download, which has no body
     private: bool = False  # it came from a private address
     request_headers: CIMultiDict[str] | None = None  # as they were sent
+    head: bytes = b""  # the first bytes of a download
 
 
 Send = Callable[[RawRequest], Awaitable[RawResponse | Outcome]]

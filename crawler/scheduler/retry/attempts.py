@@ -17,7 +17,7 @@ from crawler.scheduler.retry.backoff import backoff, retry_settings
 
 def may_resend(task: Task, outcome: Outcome) -> bool:
     """Whether sending it again cannot repeat an effect. Whose fault it was makes no difference."""
-    return task.repeatable or not outcome.sent or outcome.status == 429
+    return task.repeatable or (not task.acted_in and (not outcome.sent or outcome.status == 429))
 
 
 def mark_safe_post(spec: Spec, settings: Settings) -> None:
@@ -31,7 +31,7 @@ def charge(
     task: Task, outcome: Outcome, shared: RetrySettings, chance: Random, now: float
 ) -> Requeue | None:
     """Use up an attempt, and say when the next is due. None if it was the last."""
-    task.used += 1
+    task.used = 1 if outcome.has_progressed else task.used + 1
     settings = retry_settings(task, shared)
     if task.used >= settings.attempts:
         return None

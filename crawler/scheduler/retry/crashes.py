@@ -10,6 +10,18 @@ ALONE_AFTER = 3  # crashes, after which a request is tried with nothing else in 
 
 def after_crash(task: Task, now: float) -> Dead | None:
     """Why a request that was claimed from the job must not be tried again, if it must not."""
+    if task.acted_in == "start":
+        return Dead(
+            "unsafe",
+            "An earlier start() yielded another request in its place, which may be the same",
+        )
+    if task.acted_in:
+        task.note_failure(now, None, "crash: its output was not recorded", "unknown")
+        call = "errback" if task.acted_in == "errback" else "callback"
+        return Dead(
+            "unsafe",
+            f"Its {call} had sent a request that must not be repeated when the crawler stopped",
+        )
     if task.maybe_sent and not task.repeatable:
         task.note_failure(now, None, "crash: no answer was recorded", "unknown")
         why = f"The crawler stopped while the {task.method} was in flight; it was not resent"

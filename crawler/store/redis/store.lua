@@ -194,7 +194,13 @@ function steps.take_duty()
 end
 
 function steps.commit()
-  for _, id in ipairs(input.maybe_sent) do call('HSET', P .. 'claims:' .. me, whole(id), 1) end
+  for _, sent in ipairs(input.maybe_sent) do
+    local id = whole(sent[1])
+    local row = read(id)
+    row.data = sent[2]
+    write(id, row)
+    call('HSET', P .. 'claims:' .. me, id, 1)
+  end
   for _, entry in ipairs(accepted(input.entries)) do add_entry(entry) end
   for _, id in ipairs(input.finished) do
     if unclaim(whole(id)) then call('HDEL', P .. 'rows', whole(id)) end

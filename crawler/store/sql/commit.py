@@ -44,8 +44,11 @@ class Commit:
         self._released: list[tuple[str, float]] = []
 
     def apply(self, batch: Batch, worker: int) -> None:
-        marked = list(zip(batch.maybe_sent))
-        self._run("UPDATE queue SET due = ? WHERE id IN (VALUES {})", marked, -2 * worker)
+        self._run(
+            "UPDATE queue SET due = ?, data = column2 FROM (VALUES {}) AS sent WHERE id = column1",
+            list(dict(batch.maybe_sent).items()),
+            -2 * worker,
+        )
         self._add(self._accepted(batch.entries))
         self._requeue(batch.requeued)
         self._finish(batch.finished)

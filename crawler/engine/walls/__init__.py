@@ -1,0 +1,1 @@
+"""Answers that stand in for the page that was asked for."""
