@@ -23,7 +23,8 @@ from crawler.output.observe.status import read_status
 from crawler.spider.base import spider_name
 from crawler.spider.checking import check_spider
 from crawler.store.catalog import checked_name, is_redis, new_name, open_catalog
-from crawler.store.protocol import Catalog, HostTable, Lost, Namespace, Store
+from crawler.store.hosts import HostTable
+from crawler.store.protocol import Catalog, Lost, Namespace, Store
 
 _REJOIN_EVERY = 0.5
 
@@ -194,7 +195,7 @@ async def open_crawl(options: RunOptions) -> AsyncIterator[Crawl]:
             prepare_outputs(options.outputs, options.changes, placeholders)
         if options.command:
             await store.note("command", options.command(name))
-        hosts = (await _shared_catalog(options, stack) or catalog).host_table(name)
+        hosts = (await _shared_catalog(options, stack) or catalog).host_table()
         stack.push_async_callback(hosts.close)
         yield Crawl(options, store, hosts, facts, is_new, (await store.counts()).get("items", 0))
 

@@ -39,9 +39,9 @@ from crawler.model.task import Task
 from crawler.scheduler.scheduler import Scheduler
 from crawler.spider.base import overrides
 from crawler.spider.response import Response
+from crawler.store.hosts import HostTable
 from crawler.store.protocol import (
     OWN_COUNTER,
-    HostTable,
     Lost,
     Namespace,
     NamespaceChanges,
@@ -84,7 +84,7 @@ class Engine:
         wakeup = self._wakeup = Wakeup(self._dispatch)
         scope = options.scope
         scheduler = self._scheduler = Scheduler(options.settings, scope, journal, Random(), process)
-        self._host_sync = HostSync(hosts, process, scheduler, store.now, wakeup)
+        self._host_sync = HostSync(hosts, scheduler, store.now, wakeup)
         new_buffer = functools.partial(OutputBuffer, options, scope, journal)
         callbacks = self._callbacks = Callbacks(spider, guard, journal, new_buffer)
         decisions = Decisions(options, scheduler, journal, callbacks)

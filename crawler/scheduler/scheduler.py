@@ -29,7 +29,7 @@ from crawler.scheduler.outcomes import (
     Skip,
 )
 from crawler.scheduler.pace.limiter import Limiter
-from crawler.scheduler.pace.sharing import Sharing, Usage
+from crawler.scheduler.pace.sharing import Sharing
 from crawler.scheduler.permit import Permit
 from crawler.scheduler.proxies.bans import Bans
 from crawler.scheduler.proxies.identities import Identity, Pool
@@ -60,7 +60,7 @@ class Scheduler:
         self._limiter = Limiter(listener)
         self._pool = Pool(listener)
         self._health = Health(queues, listener)
-        self._feedback = Feedback(queues, self._limiter, self._health, self.sharing.watch)
+        self._feedback = Feedback(queues, self._limiter, self._health, self.sharing.paused)
         self._bans = Bans(queues, self._pool, self._health, listener)
         self._robots = Robots(queues, self._limiter, listener, chance)
         self._decider = Decider(
@@ -106,7 +106,7 @@ class Scheduler:
     def let_go(self, domain: Domain) -> None:
         """Let go of a domain that has nothing in flight. Its requests go back to the job."""
         self._queues.remove(domain)
-        self.sharing.remove(domain, self._now)
+        self.sharing.remove(domain)
         self._hand_back(domain, self._now)
 
     def load(self, domain: Domain, tasks: Iterable[Task], now: float) -> None:
@@ -137,22 +137,14 @@ class Scheduler:
         self._pool.forget_routes()
         self._queues.reconfigure(settings, now)
 
-    def hear_others(
-        self,
-        hosts: dict[str, dict[str, Usage]],
-        silences: dict[str, float],
-        asked_at: float,
-        now: float,
-    ) -> bool:
+    def hear_others(self, notes: Iterable[tuple[str, str, str, float]], now: float) -> bool:
         """Take how other processes use our hosts. True if some domain may now be able to send."""
-        self._now, shares = now, self.sharing.hear(hosts, silences, asked_at)
-        for share in shares:
-            if share.others_paused_until > max(now, share.domain.state.paused_until):
-                self._feedback.pause(
-                    share.domain, share.others_paused_until, now, "another job was told to"
-                )
-            self._queues.wake(share.domain, now)
-        return bool(shares)
+        self._now, news = now, self.sharing.read(notes, now)
+        for domain, paused_until in news:
+            if paused_until > max(now, domain.state.paused_until) and not domain.state.down:
+                self._feedback.pause(domain, paused_until, now, "another job was told to")
+            self._queues.wake(domain, now)
+        return bool(news)
 
     def waits_for_slow_lane(self, domain: Domain) -> bool:
         return domain in self._queues.slow_lane
@@ -199,22 +191,19 @@ class Scheduler:
             return None
         if (wait := self.sharing.wait(permit, now)) != 0:
             return wait
-        wait = self._limiter.acquire(permit, now)
-        if not wait and permit.domain.name in self.sharing.watched:
-            self.sharing.sent(permit, now)
-        if waited and not wait:
+        if wait := self._limiter.acquire(permit, now):
+            return wait
+        self.sharing.settle(permit)
+        if waited:
             self._queues.wake(permit.domain, now)
-        return wait
+        return 0.0
 
     def release(self, permit: Permit, outcome: Outcome, now: float) -> None:
         """Free an attempt's slot, and tell the rules what it showed about the site."""
         domain, task, identity, kind = permit.domain, permit.task, permit.identity, outcome.kind
         self._now = now
         self._limiter.release(permit, outcome, now)
-        if domain.name in self.sharing.watched:
-            self.sharing.release(permit)
-        elif domain.limits.rate < 1 or domain.state.crawl_delay:
-            self.sharing.watch(domain)  # at a slow rate, this request matters even after a kill
+        self.sharing.settle(permit)
         self._robots.release(permit, outcome)
         if permit.slow_lane:
             self._in_slow_lane -= 1
@@ -290,11 +279,8 @@ class Scheduler:
         if domain.route.proxies and (at := self._pool.ready_at(domain, now)) > now:
             state.figures.waiting = "identities"
             return at
-        is_shared = domain.name in self.sharing.watched
-        if is_shared and (at := self.sharing.ready_at(domain, now)) > now:
-            if self.sharing.watched[domain.name].bucket:
-                state.figures.waiting = "others"
-            return at
+        if not self.sharing.allows(domain, now):
+            return math.inf
 
         permit = None
         if probing:
@@ -310,8 +296,7 @@ class Scheduler:
             return math.inf
 
         self._limiter.reserve(domain, now)
-        if is_shared:
-            self.sharing.reserve(permit)
+        self.sharing.reserve(permit)
         if state.figures.waiting not in ("rate", "concurrency") and permit.task.role.for_spider:
             state.figures.waiting = ""  # that wait is over
         self._robots.reserve(permit)

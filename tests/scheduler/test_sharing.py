@@ -23,7 +23,6 @@ from crawler.scheduler.permit import Permit
 from crawler.scheduler.scheduler import Scheduler
 from crawler.scheduler.scope import Scope
 from crawler.store.catalog import open_catalog
-from crawler.store.protocol import HostChange
 
 HOST = "www.site.example"
 BEGINNING = 1e6
@@ -39,6 +38,11 @@ class Job:
         self.scheduler = Scheduler(settings, Scope(None), world, world.chance, name)
         self.domain, self.ids = None, itertools.count(1)
         self.stalled_until, self.exchange_at, self.wake_at = 0, math.inf, math.inf
+        self.skew = world.chance.choice([0, -3600, 3600])
+
+    @property
+    def now(self):
+        return self.world.now + self.skew
 
     def later(self, delay, action, *arguments):
         def act():
@@ -51,12 +55,10 @@ class Job:
             self.world.plan(delay, act)
 
     def begin(self):
-        self.domain = self.scheduler.hold(
-            self.scheduler.settings.domain_of(HOST), {}, self.world.now
-        )
+        self.domain = self.scheduler.hold(self.scheduler.settings.domain_of(HOST), {}, self.now)
 
     def dispatch(self):
-        now = self.world.now
+        now = self.now
         while True:
             if not self.domain.head:
                 task = Task(spec=Spec(f"http://{HOST}/"), id=next(self.ids))
@@ -78,25 +80,21 @@ class Job:
     def exchange(self, at):
         if at != self.exchange_at:
             return
-        world, asked_at, self.exchange_at = self.world, self.world.now, -math.inf
-        for host, (usage, _) in self.scheduler.sharing.publish(asked_at).items():
-            world.table[host][self.name] = usage
-        world.seen_at[self.name] = asked_at
-        hosts = {
-            host: {name: usage for name, usage in usages.items() if name != self.name}
-            for host, usages in world.table.items()
-        }
-        silences = {name: asked_at - at for name, at in world.seen_at.items()}
-        self.later(0.002, self.hear, hosts, silences, asked_at)
+        self.exchange_at = -math.inf
+        notes = self.scheduler.sharing.write(self.now)
+        self.later(self.world.to_store(), self.reach_store, notes)
 
-    def hear(self, *view):
-        self.scheduler.hear_others(*view, self.world.now)
+    def reach_store(self, notes):
+        self.later(self.world.to_store(), self.hear, self.world.exchange(notes))
+
+    def hear(self, found):
+        self.scheduler.hear_others(found, self.now)
         self.exchange_at = math.inf
-        self.exchange_in(0.02 if self.scheduler.sharing.is_contested(self.world.now) else 0.25)
+        self.exchange_in(max(self.scheduler.sharing.exchange_at - self.now, 0.001))
 
     def acquire(self, permit):
         world = self.world
-        if wait := self.scheduler.acquire(permit, world.now):
+        if wait := self.scheduler.acquire(permit, self.now):
             self.later(max(wait, 0.001), self.acquire, permit)
         elif wait is None:
             self.release(permit, NOT_SENT)
@@ -105,9 +103,9 @@ class Job:
             self.later(world.latency, self.release, permit, outcome)
 
     def release(self, permit, outcome):
-        now = self.world.now
+        now = self.now
         if outcome.retry_after:
-            self.world.pauses.append((now, now + outcome.retry_after))
+            self.world.pauses.append((self.world.now, self.world.now + outcome.retry_after))
         self.scheduler.release(permit, outcome, now)
         if isinstance(self.scheduler.decide(permit, outcome, now), Requeue):
             permit.task.used = 0
@@ -118,7 +116,8 @@ class World:
         self.chance, self.now = Random(seed), BEGINNING
         self.latency, self.refusals, self.slow_connects = latency, refusals, slow_connects
         self.agenda, self.order, self.jobs = [], itertools.count(), []
-        self.table, self.seen_at, self.sends, self.pauses = defaultdict(dict), {}, [], []
+        self.table, self.sends, self.pauses = defaultdict(dict), [], []
+        self.lags, self.notes_written = [0.001], 0
 
     def count(self, *_, **__):
         pass
@@ -135,6 +134,20 @@ class World:
 
     def connecting(self):
         return self.chance.choice([0, 0, 0, 0.6]) if self.slow_connects else 0
+
+    def to_store(self):
+        return self.chance.choice(self.lags)
+
+    def exchange(self, notes):
+        self.notes_written += len(notes)
+        for host, writer, text, keep in notes:
+            self.table[host][writer] = text, self.now, keep
+        return [
+            (host, writer, text, self.now - at)
+            for host, *_ in notes
+            for writer, (text, at, keep) in self.table[host].items()
+            if self.now - at < keep
+        ]
 
     def answer(self, job):
         self.sends.append((self.now, job))
@@ -186,7 +199,7 @@ def test_no_mix_of_jobs_stalls_and_kills_breaks_a_hosts_limits():
 
 
 def test_the_simulation_notices_when_jobs_ignore_each_other(monkeypatch):
-    monkeypatch.setattr(sharing.Sharing, "_sum_up", lambda *_: None)
+    monkeypatch.setattr(World, "exchange", lambda *_: [])
     broken = set().union(*(random_world(seed).broken_rules() for seed in range(20)))
     assert broken == {"rate", "slots", "pause"}
 
@@ -224,24 +237,93 @@ def test_a_killed_job_holds_the_only_slot_for_no_longer_than_a_lease():
     assert world.run(sharing.LEASE + 0.1) == {other: 1}
 
 
+def test_a_store_that_is_slow_to_reach_breaks_no_limit():
+    for seed in range(20):
+        world = World(seed, latency=0.4, slow_connects=True)
+        world.lags = [0.001] * 20 + [0.05, 0.3, 2]
+        for entry in (False, False, True):
+            world.add({"rate": 10, "concurrency": 3}, entry=entry)
+        assert world.run(30)
+        assert not world.broken_rules(), f"seed {seed}"
+
+
+def test_a_job_gets_in_line_even_if_it_only_ever_asks_during_an_exchange():
+    world = World()
+    first = world.add({})
+    world.run(1)
+    first.stalled_until = math.inf
+    late = Job(world, "late", {})
+    late.begin()
+    scheduler = late.scheduler
+    scheduler.load(late.domain, [Task(spec=Spec(f"http://{HOST}/"), id=1)], late.now)
+    for _ in range(500):
+        world.now += 0.01
+        notes = scheduler.sharing.write(late.now)
+        if isinstance(scheduler.next(late.now), Permit):
+            return
+        scheduler.hear_others(world.exchange(notes), late.now)
+    pytest.fail("it never got a permit")
+
+
+@pytest.mark.parametrize("killed_after", [0.1, 5, 29.9, 30.1, 45])
+def test_a_slow_rate_holds_after_a_kill(killed_after):
+    world = World()
+    killed = world.add({"rate": 1 / 30})
+    world.run(killed_after)
+    killed.stalled_until = math.inf
+    other = world.add({"rate": 1 / 30})
+    assert world.run(35)[other]
+    assert not world.broken_rules()
+
+
+def test_a_lone_job_that_was_killed_holds_up_its_resume_for_under_two_seconds():
+    world = World(latency=5)
+    killed = world.add({"rate": 50, "concurrency": 1})
+    world.run(1)
+    killed.stalled_until = math.inf
+    resumed = world.add({"rate": 50, "concurrency": 1})
+    assert world.run(2) == {resumed: 1}
+
+
+def test_a_lone_job_writes_a_few_notes_a_second_whatever_its_rate():
+    world = World()
+    world.add({"rate": "unlimited", "concurrency": 8})
+    assert world.run(5).total() > 3900
+    assert world.notes_written < 25
+
+
+def test_a_job_that_waits_for_long_writes_nothing_meanwhile():
+    world = World()
+    world.add({"rate": 1 / 60})
+    world.run(5)
+    world.notes_written = 0
+    world.run(50)
+    assert world.notes_written == 0
+
+
 @pytest.fixture(params=["sqlite", "redis"])
 def store(request, project):
     return request.getfixturevalue("new_redis")().url if request.param == "redis" else ".crawl"
 
 
 async def test_an_exchange_shows_what_others_have_written_and_left(store, project):
+    async def texts(table, *notes):
+        return {(host, writer): text for host, writer, text, _ in await table.exchange(list(notes))}
+
     (project.folder / ".crawl").mkdir()
     async with open_catalog(store) as catalog:
-        one, two, three = tables = [catalog.host_table(job) for job in "123"]
-        assert (await one.exchange("one", {"a": HostChange("1", True, 10)})).hosts == {}
-        view = await two.exchange("two", dict.fromkeys("ab", HostChange("2", True, 10)))
-        assert (view.hosts, list(view.silences)) == ({"a": {"one": "1"}}, ["one"])
-        assert (await one.exchange("one", {})).hosts == {"a": {"two": "2"}}
-        await two.exchange("two", {"b": HostChange("left", False, 10)})
-        view = await three.exchange("three", {"b": HostChange("3", True, 10)})
-        assert view.hosts == {"b": {"two": "left"}}
-        for table in tables:
-            await table.close()
+        one, two = catalog.host_table(), catalog.host_table()
+        assert await texts(one, ("a", "one", "1", 10)) == {("a", "one"): "1"}
+        found = await texts(two, ("a", "two", "2", 0.05), ("b", "two", "2", 10))
+        assert found == {("a", "one"): "1", ("a", "two"): "2", ("b", "two"): "2"}
+        await two.exchange([("b", "two", "has left", 10)])
+        await two.close()
+        await asyncio.sleep(0.1)
+        assert await texts(one, ("a", "one", "3", 10)) == {("a", "one"): "3"}
+        ours, left = sorted(await one.exchange([("b", "one", "3", 10)]))
+        assert (ours, left[:3]) == (("b", "one", "3", 0), ("b", "two", "has left"))
+        assert 0.09 < left[3] < 10
+        await one.close()
 
 
 async def test_calls_in_one_program_share_a_host_and_can_leave_no_job(project, site, store):

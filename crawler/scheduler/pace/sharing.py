@@ -1,281 +1,266 @@
 """Shares each host's rate, slots and pause among all the processes that use one store.
 
-Processes take turns at sending to a host. Each one publishes its own `Usage` of the host and reads
-the others' in the same atomic step, so of two that claim a turn, the later always sees the
-earlier. A process that is alone keeps its turn, and publishes next to nothing.
+Processes line up for a host with numbered tickets, and only the first in line sends, at its own
+pace. In an *exchange* a process writes its `Note` at the host, and then reads the others'.
+Of two that draw a ticket at once, the later writer therefore sees the earlier, and draws again.
 """
 
 from __future__ import annotations
 
 import math
-from enum import Enum, auto
+from collections import defaultdict
+from collections.abc import Iterable
 
+import msgspec
 from msgspec import Struct, field
 
+from crawler.model.encoding import encode
 from crawler.scheduler.domain import Domain
-from crawler.scheduler.pace.bucket import Bucket
 from crawler.scheduler.permit import Permit
 
 LEASE = 10.0  # a process that is silent for so long holds no slot any more
 
-_SURE_FOR = 2.0  # after its last exchange, a process may send for so long
-_CLAIM_LASTS = 3.0  # and the others respect its turn for a little longer
-_TURN = 0.2
-_IDLE = 0.06  # a turn that goes unused for so long is passed on
+# Notes are renewed all at once, and less often when there are many, which bounds the CPU.
+_RENEW, _RENEW_EACH, _RENEW_AT_LATEST = 0.25, 0.002, 2.0
+_POLL, _POLL_EACH = 0.02, 0.0002  # the same, for hosts that other processes use too
+_GRACE = 1.5  # a ticket lapses if its renewal is so late
+_LINGER = 2.0  # a host that goes unused for so long is left
+# While others wait, the first in line makes way when it has sent, or has been idle, for so long.
+_SENDING, _IDLE = 0.2, 0.06
 _RECHECK = 0.005
+_MAX_HOSTS = 1000  # of one domain
 
 
-class Usage(Struct, omit_defaults=True, gc=False):
-    """What one process tells the others about a host."""
+class Note(Struct, array_like=True, gc=False):
+    """What a process tells the others. Times count from the writing, so clocks need not agree."""
 
-    interval: float = 0.0  # between requests, at its own rate
-    burst: int = 1
-    slots: int = 1
-    in_flight: int = 0
-    tokens: float = 0.0  # in the host's bucket, at the time `at`
-    at: float = 0.0
-    paused_until: float = 0.0
-    claims_turn: bool = False
-    waiting_since: float = 0.0  # for a turn; 0 if it wants none
-    has_left: bool = False
-
-    @property
-    def matters_until(self) -> float:
-        """For how long it binds the others even if its process is gone."""
-        return max(self.paused_until, self.at + (self.burst - self.tokens) * self.interval)
+    ticket: int  # 0 if it is not in line
+    lasts: float  # unless it is renewed; 0 if the process has left the host
+    last_send: float
+    pause: float
+    in_flight: int
+    interval: float  # between requests, at its own rate
+    slots: int
 
 
-class Turn(Enum):
-    NONE = auto()
-    CLAIMED = auto()  # until the next exchange shows whether anyone else was first
-    HELD = auto()
-    ENDING = auto()  # it gives no new permits, and those that it gave may still leave
+_decode = msgspec.json.Decoder(Note).decode
 
 
 class Share(Struct, eq=False):
-    """One domain's part in its hosts. An entry of the config can cover many hosts."""
+    """One domain's place in line. An entry of the config stands in line at each of its hosts."""
 
     domain: Domain
-    hosts: dict[str, dict[str, Usage]]  # the other processes' usage, by host and by process
-    turn: Turn = Turn.CLAIMED
-    published: Usage | None = None
-    has_changed: bool = False  # since then, in a way that the others must hear of
-    waiting_since: float = 0.0
-    turn_began: float = 0.0
-    asked_at: float = 0.0
-    has_sent: bool = False  # in this turn
-    is_held_up: bool = False  # in this turn, by the shared rate or slots
+    writer: str
+    hosts: list[str]
+    own_pause: float  # one that was only heard of is not passed on, or it would never end
+    ticket: int = 0
+    is_first: bool = False
+    sure_until: float = 0.0  # the others respect the ticket until then
+    offered_until: float = 0.0  # what that becomes once the last note is known to be written
+    is_waiting: bool = False  # its last request was held back
+    needed_at: float = 0.0
+    sending_since: float = math.inf
     unsent: set[Permit] = field(default_factory=set)
-    # What the other processes' usage comes to.
-    bucket: Bucket | None = None  # None while no other process matters
-    rate: float = math.inf
-    burst: int = 1
-    free_slots: int = 0
-    others_wait: bool = False
-    others_are_first: bool = False
-    others_paused_until: float = 0.0
+    # What the others' notes come to.
+    last_ticket: int = 0
+    free_slots: float = math.inf
+    heard_pause: float = 0.0
+    has_company: bool = False
+
+    def may_send(self, now: float) -> bool:
+        has_slot = self.domain.in_flight < self.free_slots
+        return self.is_first and now < self.sure_until and has_slot and not self._is_over(now)
+
+    def write(self, now: float, until: float) -> Note:
+        """Join or quit the line, and say so. The note is good `until` then; 0 leaves the host."""
+        domain = self.domain
+        if not until or self._makes_way(now):
+            self.ticket, self.is_first = 0, False
+        if until and self.is_waiting and not self.ticket:
+            self.ticket, self.sure_until = self.last_ticket + 1, 0.0
+        self.offered_until = until
+        return Note(
+            ticket=self.ticket,
+            lasts=max(until - now, 0.0),
+            last_send=domain.state.written.at - now,
+            pause=max(self.own_pause - now, 0.0),
+            # Or a lone job that was killed would wait for its own slots when it is resumed.
+            in_flight=0 if self.is_first and not self.has_company else domain.in_flight,
+            interval=1 / domain.rate(now),
+            slots=domain.limits.concurrency,
+        )
+
+    def read(self, others: list[tuple[Note, float]], now: float) -> None:
+        """Take the others' notes, each with its age, as they were just after ours was written."""
+        tickets = [note.ticket for note, age in others if note.ticket and age < note.lasts]
+        self.last_ticket = max(tickets, default=0)
+        if now >= self.sure_until:  # the ticket is new or has lapsed, so it must be the last
+            self.is_first = False
+            if self.ticket <= self.last_ticket:
+                self.ticket = 0
+        self.sure_until = self.offered_until
+        if self.ticket and not self.is_first and all(self.ticket <= other for other in tickets):
+            self._take_over(others, now)
+
+        self.has_company, self.free_slots = any(age < note.lasts for note, age in others), math.inf
+        if taken := sum(note.in_flight for note, age in others if age < LEASE):
+            # Together, the processes keep the highest of their limits.
+            slots = max(self.domain.limits.concurrency, *(note.slots for note, _ in others))
+            self.has_company, self.free_slots = True, slots - taken
+        for note, age in others:
+            if note.pause > age:
+                self.heard_pause = max(self.heard_pause, now - age + note.pause)
+
+    def _take_over(self, others: list[tuple[Note, float]], now: float) -> None:
+        """Become the first in line, and go on from the others' last request."""
+        self.is_first, self.needed_at, self.sending_since = True, now, math.inf
+        state, own_interval = self.domain.state, 1 / self.domain.rate(now)
+        # A process that fell silent in line may have sent until its ticket lapsed.
+        sends = [
+            now - age + (note.lasts if note.ticket and age >= note.lasts else note.last_send)
+            for note, age in others
+        ]
+        if sends and max(sends) > state.written.at:
+            due = max(sends) + min(own_interval, *(note.interval for note, _ in others))
+            self.needed_at = max(now, due)
+            for bucket in (state.handed, state.written):
+                bucket.drain(due - own_interval)  # so that it has just one token by then
+
+    def _is_over(self, now: float) -> bool:
+        return bool(self.last_ticket) and now > self.sending_since + _SENDING
+
+    def _makes_way(self, now: float) -> bool:
+        if not (self.is_first and self.last_ticket):
+            return False
+        if any(now < permit.sent_at + LEASE for permit in self.unsent):
+            return False  # or a slow connection would never be used
+        return self._is_over(now) or (not self.is_waiting and now > self.needed_at + _IDLE)
 
 
 class Sharing:
+    """The shares of one process, and when each must be exchanged."""
+
     def __init__(self, process: str | None) -> None:
         """Without the name of a process, nothing is shared."""
-        self.watched: dict[str, Share] = {}  # the domains that are not simply ours alone
-        self.sure_until = -math.inf if process else math.inf
-        self.is_urgent = False  # the next exchange should come at once
         self._process = process
         self._shares: dict[str, Share] = {}
-        self._by_host: dict[str, Share] = {}
-        self._left: dict[str, tuple[Usage, float]] = {}
+        # These dicts are ordered sets.
+        self._in_use: dict[Share, None] = {}  # exchanged at `_renew_at`
+        self._in_company: dict[Share, None] = {}  # at `_poll_at`
+        self._urgent: dict[Share, None] = {}  # at once
+        self._unanswered: dict[Share, None] = {}
+        self._renew_at = self._poll_at = 0.0
 
     def add(self, domain: Domain) -> None:
         if self._process:
-            share = Share(domain, {domain.name: {}})
-            self._shares[domain.name] = self._by_host[domain.name] = share
-            self.watch(domain)
+            writer, pause = f"{self._process} {domain.name}", domain.state.paused_until
+            self._shares[domain.name] = Share(domain, writer, [domain.name], pause)
 
-    def remove(self, domain: Domain, now: float) -> None:
-        if share := self._shares.pop(domain.name, None):
-            self.watched.pop(domain.name, None)
-            usage = _usage(share, now)
-            usage.has_left, self.is_urgent = True, True
-            for host in share.hosts:
-                if self._by_host.get(host) is share:
-                    del self._by_host[host]
-                    self._left[host] = usage, _keep_until(share, usage, now)
+    def remove(self, domain: Domain) -> None:
+        if (share := self._shares.pop(domain.name, None)) and share in self._in_use:
+            self._hurry(share)
 
-    def watch(self, domain: Domain) -> None:
-        """Have a domain's usage published, because others must hear of a change."""
-        if share := self._shares.get(domain.name):
-            self.watched[domain.name] = share
-            self.is_urgent = share.has_changed = True
+    def paused(self, domain: Domain) -> None:
+        share = self._shares.get(domain.name)
+        if share and domain.state.paused_until > max(share.own_pause, share.heard_pause):
+            share.own_pause = domain.state.paused_until
+            self._hurry(share)
 
-    def ready_at(self, domain: Domain, now: float) -> float:
-        """When a watched domain, whose own rules would let a request go, may give a permit."""
-        share = self.watched[domain.name]
-        if share.turn is not Turn.HELD:
-            if share.turn is Turn.NONE and not share.waiting_since:
-                share.waiting_since, self.is_urgent = now, True
-            return math.inf
-        at = share.bucket.ready_at(now, share.rate) if share.bucket else now
-        if share.bucket and domain.in_flight >= share.free_slots:
-            at = math.inf
-        share.asked_at, share.is_held_up = now, at > now
-        return at
+    def allows(self, domain: Domain, now: float) -> bool:
+        """Whether a domain whose own rules would let a request go may give a permit."""
+        if (share := self._shares.get(domain.name)) is None:
+            return True
+        share.needed_at, share.is_waiting = now, not share.may_send(now)
+        if not share.is_waiting:
+            share.sending_since = min(share.sending_since, now)
+            return True
+        if share.has_company:
+            domain.state.figures.waiting = "others"
+        if not share.ticket:
+            self._hurry(share)
+        return False
 
     def reserve(self, permit: Permit) -> None:
-        self.watched[permit.domain.name].unsent.add(permit)
+        if share := self._shares.get(permit.domain.name):
+            share.unsent.add(permit)
 
     def wait(self, permit: Permit, now: float) -> float | None:
         """Asked as a request is about to be written: 0 to go, a time to wait, None to stop."""
         if (share := self._shares.get(permit.domain.name)) is None:
             return 0.0
-        if self._by_host.get(permit.host) is not share:
-            share.hosts[permit.host], self._by_host[permit.host] = {}, share
-            self._claim_again(share)
-        if share.turn is Turn.NONE:
+        if permit.host not in share.hosts:
+            share.hosts.append(permit.host)
+            del share.hosts[1:-_MAX_HOSTS]
+            share.sure_until = share.offered_until = 0.0  # our ticket is new at that host
+            self._hurry(share)
+        if not share.is_first or permit.domain.in_flight > share.free_slots:
             return None
-        if share.turn is Turn.CLAIMED or now > self.sure_until:
-            return _RECHECK
-        return share.bucket.ready_at(now, share.rate) - now if share.bucket else 0.0
+        return 0.0 if now < share.sure_until else _RECHECK
 
-    def sent(self, permit: Permit, now: float) -> None:
-        share = self.watched[permit.domain.name]
-        share.has_sent = True
-        share.unsent.discard(permit)
-        if share.bucket:
-            share.bucket.take(now, share.rate, share.burst)
+    def settle(self, permit: Permit) -> None:
+        """The permit's request has left, or never will."""
+        if share := self._shares.get(permit.domain.name):
+            share.unsent.discard(permit)
 
-    def release(self, permit: Permit) -> None:
-        self.watched[permit.domain.name].unsent.discard(permit)
+    @property
+    def is_urgent(self) -> bool:
+        return bool(self._urgent)
 
-    def is_contested(self, now: float) -> bool:
-        """Whether some host is in use by several processes, so that exchanges must be frequent."""
-        return any(
-            share.bucket
-            and (share.waiting_since or share.domain.in_flight or share.asked_at > now - 1)
-            for share in self.watched.values()
-        )
+    @property
+    def exchange_at(self) -> float:
+        if self._urgent or self._unanswered:
+            return 0.0
+        return min(self._renew_at, self._poll_at if self._in_company else math.inf)
 
-    def publish(self, now: float) -> dict[str, tuple[Usage, float]]:
-        """Each host's usage that has changed, and how long it is to be kept if we are gone."""
-        changes, self._left, self.is_urgent = self._left, {}, False
-        if now > self.sure_until:  # we stalled, and another process may have taken our turns
-            for share in self._shares.values():
-                self._claim_again(share)
-        for share in self.watched.values():
-            _advance_turn(share, now)
-            share.has_changed = False
-            if (usage := _usage(share, now)) != share.published:
-                share.published = usage
-                changes |= dict.fromkeys(share.hosts, (usage, _keep_until(share, usage, now)))
-        return changes
+    def write(self, now: float) -> list[tuple[str, str, str, float]]:
+        """Begin an exchange. Gives each note's host, writer and text, and how long to keep it."""
+        due = self._unanswered
+        if now >= self._renew_at:
+            self._renew_at = now + min(_RENEW + _RENEW_EACH * len(self._in_use), _RENEW_AT_LATEST)
+            due |= self._in_use
+        if now >= self._poll_at:
+            self._poll_at = now + _POLL + _POLL_EACH * len(self._in_company)
+            due |= self._in_company
+        due |= self._urgent
+        self._urgent = {}
+        notes = []
+        for share in due:
+            domain, limits = share.domain, share.domain.limits
+            is_needed = domain.in_flight or domain.wake_at <= now or now < share.needed_at + _LINGER
+            stays = is_needed and self._shares.get(domain.name) is share and share in self._in_use
+            if not stays:
+                self._in_use.pop(share, None)
+            note = share.write(now, self._renew_at + _GRACE if stays else 0.0)
+            binds_for = max(note.pause, note.lasts + limits.burst * note.interval)
+            text, keep = encode(note), max(LEASE, min(binds_for, limits.max_pause))
+            notes += [(host, share.writer, text, keep) for host in share.hosts]
+        return notes
 
-    def hear(
-        self, hosts: dict[str, dict[str, Usage]], silences: dict[str, float], asked_at: float
-    ) -> list[Share]:
-        """Take the answer to what was published at `asked_at`. Gives the shares to look at again.
+    def read(
+        self, found: Iterable[tuple[str, str, str, float]], now: float
+    ) -> list[tuple[Domain, float]]:
+        """End an exchange with the hosts' notes, each with its age in place of how long to keep it.
 
-        `silences` says for how long each of the other processes has not been heard from.
+        Gives the domains to look at again, each with the end of the others' pause.
         """
-        self.sure_until = asked_at + _SURE_FOR
-        for host, usages in hosts.items():
-            if share := self._by_host.get(host):
-                share.hosts[host], self.watched[share.domain.name] = usages, share
-        shares, self.is_urgent = list(self.watched.values()), bool(self._left)
+        by_host = defaultdict(list)
+        for host, writer, text, age in found:
+            by_host[host].append((age, writer, text))
+        shares, self._unanswered, news = self._unanswered, {}, []
         for share in shares:
-            self._sum_up(share, silences, asked_at)
-            if share.turn is Turn.CLAIMED and share.published:
-                share.turn = Turn.NONE if share.others_are_first else Turn.HELD
-                if share.turn is Turn.HELD:
-                    share.turn_began = share.asked_at = asked_at
-                    share.waiting_since, share.has_sent, share.is_held_up = 0.0, False, False
-            is_next = share.turn is Turn.NONE and share.waiting_since and not share.others_are_first
-            if is_next or share.has_changed:
-                self.is_urgent = True
-            elif share.turn is Turn.HELD and not share.bucket:
-                del self.watched[share.domain.name]
-                share.unsent.clear()
-        return shares
+            notes = [note for host in share.hosts for note in by_host[host]]
+            newest = {writer: (text, age) for age, writer, text in sorted(notes, reverse=True)}
+            newest.pop(share.writer, None)
+            share.read([(_decode(text), age) for text, age in newest.values()], now)
+            self._in_company.pop(share, None)
+            if share.has_company and share in self._in_use:
+                self._in_company[share] = None
+            is_held = self._shares.get(share.domain.name) is share
+            if is_held and (share.is_waiting or share.heard_pause > now):
+                news.append((share.domain, share.heard_pause))
+            if share.is_first:  # its domain asks again, unless it has nothing to send any more
+                share.is_waiting = False
+        return news
 
-    def _claim_again(self, share: Share) -> None:
-        share.published = None
-        if share.turn is not Turn.NONE:
-            share.turn = Turn.CLAIMED
-        self.watch(share.domain)
-
-    def _sum_up(self, share: Share, silences: dict[str, float], now: float) -> None:
-        others: list[Usage] = []
-        in_flight: dict[str, int] = {}
-        share.others_wait = share.others_are_first = False
-        our_place = share.waiting_since or math.inf, self._process or ""
-        for usages in share.hosts.values():
-            for process, usage in usages.items():
-                silence = math.inf if usage.has_left else silences.get(process, math.inf)
-                if silence < LEASE:
-                    in_flight[process] = max(usage.in_flight, in_flight.get(process, 0))
-                if silence < LEASE or usage.matters_until > now:
-                    others.append(usage)
-                if silence < _CLAIM_LASTS and (usage.claims_turn or usage.waiting_since):
-                    share.others_wait = True
-                    is_first = usage.claims_turn or (usage.waiting_since, process) < our_place
-                    share.others_are_first |= is_first
-        if not others:
-            share.bucket = None
-            return
-        # Together, the processes keep the highest of their limits.
-        everyone = [_usage(share, now), *others]
-        interval, latest = min(u.interval for u in everyone), max(everyone, key=lambda u: u.at)
-        share.bucket, share.rate = (
-            Bucket(latest.tokens, latest.at),
-            1 / interval if interval else math.inf,
-        )
-        share.burst = max(usage.burst for usage in everyone)
-        share.free_slots = max(usage.slots for usage in everyone) - sum(in_flight.values())
-        share.others_paused_until = max(
-            share.others_paused_until, *(u.paused_until for u in others)
-        )
-
-
-def _advance_turn(share: Share, now: float) -> None:
-    domain = share.domain
-    if share.turn is Turn.NONE and share.waiting_since and not share.others_are_first:
-        share.turn = Turn.CLAIMED
-    elif share.turn is Turn.HELD and share.others_wait and share.bucket:
-        ready_at = max(domain.waits_until, domain.state.handed.ready_at(now, domain.rate(now)))
-        others_could_send = ready_at > share.bucket.ready_at(now, share.rate) + _IDLE / 2
-        is_unused = not domain.has_work or others_could_send or now - share.asked_at > _IDLE
-        # A turn lasts until it has sent something, or slow rates would starve all but one.
-        is_over = now - share.turn_began > _TURN and (share.has_sent or not share.is_held_up)
-        if is_unused or is_over:
-            share.turn = Turn.ENDING
-    if share.turn is Turn.ENDING and (not share.unsent or now - share.asked_at > LEASE):
-        share.turn = Turn.NONE
-
-
-def _usage(share: Share, now: float) -> Usage:
-    domain, limits, rate = share.domain, share.domain.limits, share.domain.rate(now)
-    bucket = domain.state.written
-    if share.bucket and share.bucket.at >= bucket.at:
-        bucket = share.bucket
-    return Usage(
-        1 / rate,
-        limits.burst if rate == limits.rate else 1,
-        limits.concurrency,
-        domain.in_flight,
-        bucket.tokens,
-        bucket.at,
-        _own_pause(share),
-        share.turn is not Turn.NONE,
-        share.waiting_since,
-    )
-
-
-def _own_pause(share: Share) -> float:
-    """A pause that we only heard of is not passed on, or it would never be forgotten."""
-    until = share.domain.state.paused_until
-    return until if until > share.others_paused_until else 0.0
-
-
-def _keep_until(share: Share, usage: Usage, now: float) -> float:
-    # At least a lease, so that every process that is alive hears of it.
-    return max(now + LEASE, min(usage.matters_until, now + share.domain.limits.max_pause))
+    def _hurry(self, share: Share) -> None:
+        self._urgent[share] = self._in_use[share] = None

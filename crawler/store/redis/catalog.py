@@ -103,7 +103,7 @@ class RedisCatalog:
                     await self._redis.unlink(*keys)
             await self._redis.zrem(_JOBS, name)
 
-    def host_table(self, job: str) -> RedisHostTable:
+    def host_table(self) -> RedisHostTable:
         return RedisHostTable(self._redis, self._address)
 
     async def close(self) -> None:

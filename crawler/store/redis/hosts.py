@@ -8,11 +8,10 @@ from typing import Any
 import msgspec
 
 from crawler.model.encoding import encode
-from crawler.scheduler.pace.sharing import LEASE
-from crawler.store.protocol import HostChange, HostView
+from crawler.store.hosts import HostNote
 from crawler.store.redis.store import explained, key_prefix
 
-_PREFIX = key_prefix(":hosts")  # no job can have this name
+_PREFIX = key_prefix(":hosts") + "notes:"  # no job can have this name
 
 
 class RedisHostTable:
@@ -20,10 +19,10 @@ class RedisHostTable:
         self._address = address
         self._script = client.register_script((files(__package__) / "hosts.lua").read_text())
 
-    async def exchange(self, process: str, changes: dict[str, HostChange]) -> HostView:
+    async def exchange(self, notes: list[HostNote]) -> list[HostNote]:
         with explained(self._address):
-            reply = await self._script(args=[_PREFIX, process, encode(changes), LEASE])
-        return msgspec.json.decode(reply, type=HostView)
+            reply = await self._script(args=[_PREFIX, encode(notes)])
+        return msgspec.json.decode(reply, type=list[HostNote])
 
     async def close(self) -> None:
         pass  # the connection is the catalog's

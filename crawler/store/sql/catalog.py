@@ -72,8 +72,8 @@ class SqliteCatalog:
         with suppress(OSError):
             self._lock_path(name).unlink()
 
-    def host_table(self, job: str) -> SqliteHostTable:
-        return SqliteHostTable(self._folder, job, self._worker)
+    def host_table(self) -> SqliteHostTable:
+        return SqliteHostTable(self._folder)
 
     async def close(self) -> None:
         pass

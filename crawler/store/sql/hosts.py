@@ -6,37 +6,42 @@ import sqlite3
 import time
 from pathlib import Path
 
+from crawler.model.encoding import encode
 from crawler.model.errors import CrawlError
-from crawler.scheduler.pace.sharing import LEASE
-from crawler.store.protocol import HostChange, HostView
+from crawler.store.hosts import HostNote
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
-CREATE TABLE IF NOT EXISTS processes (job TEXT PRIMARY KEY, name TEXT, seen_at REAL) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS usage (
-    host TEXT, process TEXT, data TEXT, is_held INTEGER, keep_until REAL,
-    PRIMARY KEY (host, process)
+CREATE TABLE IF NOT EXISTS notes (
+    host TEXT, writer TEXT, text TEXT, written_at REAL, keep_until REAL,
+    PRIMARY KEY (host, writer)
 ) WITHOUT ROWID;
 """
-_OTHERS = """SELECT host, process, data FROM usage WHERE process != ?1 AND host IN
-             (SELECT host FROM usage WHERE process = ?1 AND is_held)"""
+_WRITE = "INSERT OR REPLACE INTO notes VALUES (?, ?, ?, ?, ?)"
+# `abs`, or a clock that is set back would keep a dead process's notes fresh.
+_READ = """SELECT host, writer, text, abs(?1 - written_at) FROM notes
+           WHERE keep_until > ?1 AND host IN (SELECT value FROM json_each(?2))"""
+_PRUNE_EVERY = 10.0
 
 
 class SqliteHostTable:
-    def __init__(self, folder: Path, job: str, worker: int = 0) -> None:
-        self._job = f"{job}/{worker}" if worker > 1 else job
-        self._is_alone = not worker
+    def __init__(self, folder: Path) -> None:
         self._path = folder / "hosts.pace"
         self._db: sqlite3.Connection | None = None
         self._pruned_at = 0.0
 
-    async def exchange(self, process: str, changes: dict[str, HostChange]) -> HostView | None:
+    async def exchange(self, notes: list[HostNote]) -> list[HostNote] | None:
         try:
             db = self._db or self._connect()
             db.execute("BEGIN IMMEDIATE")
             with db:
-                return self._exchange(db, process, changes, time.time())
+                now = time.time()
+                if abs(now - self._pruned_at) > _PRUNE_EVERY:
+                    self._pruned_at = now
+                    db.execute("DELETE FROM notes WHERE keep_until < ?", [now])
+                db.executemany(_WRITE, [(*note[:3], now, now + note[3]) for note in notes])
+                return db.execute(_READ, (now, encode([note[0] for note in notes]))).fetchall()
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorname.startswith("SQLITE_BUSY"):
                 return None
@@ -53,42 +58,8 @@ class SqliteHostTable:
         db = sqlite3.connect(self._path, isolation_level=None, timeout=0.05)
         try:
             db.executescript(_SCHEMA)
-            if self._is_alone:  # so any workers of the job are dead
-                db.execute("DELETE FROM processes WHERE job GLOB ?", [f"{self._job}/*"])
         except sqlite3.Error:
             db.close()
             raise
         self._db = db
         return db
-
-    def _exchange(
-        self, db: sqlite3.Connection, process: str, changes: dict[str, HostChange], now: float
-    ) -> HostView:
-        # A process takes the row of the killed one that it follows, whose turns then end at once.
-        db.execute("INSERT OR REPLACE INTO processes VALUES (?, ?, ?)", (self._job, process, now))
-        db.executemany(
-            "INSERT OR REPLACE INTO usage VALUES (?, ?, ?, ?, ?)",
-            [
-                (host, process, data, held, now + keep)
-                for host, (data, held, keep) in changes.items()
-            ],
-        )
-        if abs(now - self._pruned_at) > LEASE:
-            self._pruned_at = now
-            db.execute(
-                """DELETE FROM usage WHERE keep_until < ?1 AND NOT
-                   (is_held AND process IN (SELECT name FROM processes WHERE seen_at > ?1 - ?2))""",
-                (now, LEASE),
-            )
-            db.execute("DELETE FROM processes WHERE seen_at < ?", [now - LEASE])
-        others = db.execute("SELECT name, seen_at FROM processes WHERE name != ?", [process])
-        view = HostView(now, {name: abs(now - seen_at) for name, seen_at in others}, {})
-        if view.silences:
-            rows = db.execute(_OTHERS, [process]).fetchall()
-        else:  # only what others left behind can matter, and only where it was not read before
-            query = "SELECT host, process, data FROM usage WHERE host = ? AND process != ?"
-            held = [host for host, change in changes.items() if change.is_held]
-            rows = [row for host in held for row in db.execute(query, (host, process))]
-        for host, other, data in rows:
-            view.hosts.setdefault(host, {})[other] = data
-        return view
