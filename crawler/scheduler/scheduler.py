@@ -28,6 +28,7 @@ from crawler.scheduler.outcomes import (
     Requeue,
     Skip,
 )
+from crawler.scheduler.pace.ceiling import Ceilings
 from crawler.scheduler.pace.limiter import Limiter
 from crawler.scheduler.pace.sharing import Sharing
 from crawler.scheduler.permit import Permit
@@ -58,6 +59,7 @@ class Scheduler:
         self._chance = chance
         self._queues = queues = Queues(settings)
         self._limiter = Limiter(listener)
+        self._ceilings = Ceilings(queues)
         self._pool = Pool(listener)
         self._health = Health(queues, listener)
         self._feedback = Feedback(queues, self._limiter, self._health, self.sharing.paused)
@@ -100,12 +102,14 @@ class Scheduler:
         self._health.restore(domain)
         self._pool.start_rotation(domain, self._chance)
         self._queues.add(domain, now)
+        self._ceilings.add(domain)
         self.sharing.add(domain)
         return domain
 
     def let_go(self, domain: Domain) -> None:
         """Let go of a domain that has nothing in flight. Its requests go back to the job."""
         self._queues.remove(domain)
+        self._ceilings.remove(domain)
         self.sharing.remove(domain)
         self._hand_back(domain, self._now)
 
@@ -170,7 +174,7 @@ class Scheduler:
                 wake_at = min(wake_at, picked)
             return min(wake_at, queues.submit_due(now))
         slow_lane_full = self._in_slow_lane >= (slots // 2 or 1)
-        while domain := queues.pop_due(now):
+        while domain := queues.pop_due(now) or self._ceilings.pop_due(now):
             if domain.state.silent and slow_lane_full and not domain.closing:
                 queues.join_slow_lane(domain)
             elif isinstance(picked := self._pick(domain, now, transient_only), Permit):
@@ -181,7 +185,7 @@ class Scheduler:
             queues.admit_slow(now)
             return now
         self._limiter.is_short_of_slots = False
-        return min(queues.submit_due(now), queues.wake_at)
+        return min(queues.submit_due(now), queues.wake_at, self._ceilings.wake_at(now))
 
     def acquire(self, permit: Permit, now: float) -> float | None:
         """Asked as the request is about to be written: 0 to go, a time to wait, None to stop."""
@@ -191,8 +195,9 @@ class Scheduler:
             return None
         if (wait := self.sharing.wait(permit, now)) != 0:
             return wait
-        if wait := self._limiter.acquire(permit, now):
+        if wait := self._ceilings.wait(permit, now) or self._limiter.acquire(permit, now):
             return wait
+        self._ceilings.sent(permit, now)
         self.sharing.settle(permit)
         if waited:
             self._queues.wake(permit.domain, now)
@@ -203,6 +208,7 @@ class Scheduler:
         domain, task, identity, kind = permit.domain, permit.task, permit.identity, outcome.kind
         self._now = now
         self._limiter.release(permit, outcome, now)
+        self._ceilings.release(permit)
         self.sharing.settle(permit)
         self._robots.release(permit, outcome)
         if permit.slow_lane:
@@ -279,6 +285,9 @@ class Scheduler:
         if domain.route.proxies and (at := self._pool.ready_at(domain, now)) > now:
             state.figures.waiting = "identities"
             return at
+        if (at := self._ceilings.ready_at(domain, now)) > now:
+            state.figures.waiting = "site"
+            return at
         if not self.sharing.allows(domain, now):
             return math.inf
 
@@ -296,6 +305,7 @@ class Scheduler:
             return math.inf
 
         self._limiter.reserve(domain, now)
+        self._ceilings.reserve(permit, now)
         self.sharing.reserve(permit)
         if state.figures.waiting not in ("rate", "concurrency") and permit.task.role.for_spider:
             state.figures.waiting = ""  # that wait is over

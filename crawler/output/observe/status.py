@@ -17,6 +17,7 @@ from crawler.store.protocol import OWN_COUNTER, Namespace, Store, domain_namespa
 _WAITS = {
     "rate": "rate limit",
     "concurrency": "concurrency limit",
+    "site": "other hosts of this site",
     "others": "other jobs on this host",
     "robots": "robots.txt",
     "contact": "first answer",
