@@ -27,7 +27,8 @@ from crawler.spider.base import spider_name
 from crawler.spider.checking import check_spider
 from crawler.store.catalog import checked_name, is_redis, new_name, open_catalog
 from crawler.store.facts import Facts, note_facts, read_facts
-from crawler.store.protocol import Catalog, HostTable, Lost, Store
+from crawler.store.hosts import HostTable
+from crawler.store.protocol import Catalog, Lost, Store
 
 _REJOIN_EVERY = 0.5
 
@@ -177,7 +178,7 @@ async def open_crawl(options: RunOptions, needed: Needed) -> AsyncIterator[Crawl
             prepare_outputs(options.outputs, options.changes, placeholders)
         if options.command:
             await note_facts(store, Facts(command=options.command(name)))
-        hosts = (await _shared_catalog(options, stack) or catalog).host_table(name)
+        hosts = (await _shared_catalog(options, stack) or catalog).host_table()
         stack.push_async_callback(hosts.close)
         items = (await store.counts()).get("items", 0)
         yield Crawl(options, store, hosts, facts, extensions, is_new, items)

@@ -43,7 +43,8 @@ from crawler.scheduler.scheduler import Scheduler
 from crawler.spider.base import overrides
 from crawler.store.batch import OWN_COUNTER, NamespaceChanges
 from crawler.store.facts import Facts, is_finished, read_facts
-from crawler.store.protocol import HostTable, Lost, Store, Work, domain_namespace
+from crawler.store.hosts import HostTable
+from crawler.store.protocol import Lost, Store, Work, domain_namespace
 
 _INLINE_GRACE = 3.0  # for callbacks that wait on a domain which is paused
 _ASK_AGAIN = 1.0  # an extension that has more to come, and has queued none of it
@@ -79,13 +80,11 @@ class Engine:
         wakeup = self._wakeup = Wakeup(self._dispatch)
         scope = extensions.scope
         scheduler = self._scheduler = Scheduler(options.settings, scope, journal, Random(), process)
-        self._host_sync = HostSync(hosts, process, scheduler, store.now, wakeup)
+        self._host_sync = HostSync(hosts, scheduler, store.now, wakeup)
         new_output = functools.partial(Output, options, scope, journal, extensions)
         callbacks = self._callbacks = Callbacks(spider, guard, journal, new_output, state)
-        hints, self._diversions = (
-            Hints(scope, scheduler, journal, guard),
-            Diversions(store, journal),
-        )
+        hints = Hints(scope, scheduler, journal, guard)
+        self._diversions = Diversions(store, journal)
         leases = Leases(scheduler, journal, store.shared, facts.created if facts.run else 0)
         downloads = Downloads(store, journal, facts.id)
         jar = Jar(lambda names: store.namespaces(*names), journal.save)

@@ -19,6 +19,7 @@ from crawler.store.protocol import Store, domain_namespace
 _WAITS = {
     "rate": "rate limit",
     "concurrency": "concurrency limit",
+    "site": "other hosts of this site",
     "others": "other jobs on this host",
     "robots": "robots.txt",
     "contact": "first answer",
