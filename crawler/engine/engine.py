@@ -83,6 +83,7 @@ class Engine:
         self._host_sync = HostSync(hosts, scheduler, store.now, wakeup)
         new_output = functools.partial(Output, options, scope, journal, extensions)
         callbacks = self._callbacks = Callbacks(spider, guard, journal, new_output, state)
+        scheduler.has_request_hook = callbacks.has_on_request
         hints = Hints(scope, scheduler, journal, guard)
         self._diversions = Diversions(store, journal)
         leases = Leases(scheduler, journal, store.shared, facts.created if facts.run else 0)

@@ -71,6 +71,7 @@ class Leases:
 
     def take(self, work: Work, now: float) -> None:
         self._work = work
+        self._scheduler.share_ceilings(work.processes)
         for name, namespace in work.leases.items():
             domain = self._scheduler.hold(name, namespace, now)
             if self._run_began:

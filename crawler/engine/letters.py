@@ -16,7 +16,7 @@ from crawler.model.masking import mask_text
 from crawler.model.stored_request import FailedAttempt
 from crawler.model.task import Task
 from crawler.scheduler.diversions import diverted_to
-from crawler.scheduler.outcomes import Dead, Skip
+from crawler.scheduler.outcomes import Dead, Skip, describe
 from crawler.scheduler.scheduler import Scheduler
 from crawler.spider.response import Response
 from crawler.store.letters import MAX_PAGE_SIZE, Letter
@@ -37,6 +37,10 @@ class Letters:
         self, task: Task, dead: Dead, raw: RawResponse | None = None, item: str | None = None
     ) -> tuple[str, str]:
         """The reason and the letter. Nothing that the spider could have changed goes into it."""
+        if task.met_challenge and "challenge" not in dead.explanation:
+            last = task.attempts[-1]
+            why = f"{dead.explanation}. The last answer was {describe(last.status, last.error)}"
+            dead = replace(dead, explanation=why)
         letter = self._letter(task, dead)
         letter.traceback, letter.item = dead.traceback, item
         if dead.reason == "diverted":

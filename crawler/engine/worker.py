@@ -149,7 +149,8 @@ class Worker:
                     RawResponse(result.status, result.headers, result.body, None, task.trusted),
                 )
                 return DELIVER
-            changed = result
+            if changed := result:
+                task.own_proxy = changed.proxy
 
         if task.spec.save_as is not None:
             try:
@@ -292,12 +293,14 @@ class Worker:
                     changed = hook.result()
                 elif task.role.for_spider:
                     self._release(permit, NOT_SENT)
-                    task.prepared = await asyncio.shield(hook)
-                    return AGAIN
+                    return _for_later(task, await asyncio.shield(hook))
             except asyncio.CancelledError:
                 self._guard.cancel(hook)
                 raise
         is_answer = isinstance(changed, Response)
+        if permit.is_for_hook:
+            self._release(permit, NOT_SENT)
+            return _for_later(task, changed)
         if (
             changed
             and not is_answer
@@ -422,3 +425,11 @@ class Worker:
         if was_sent and not task.repeatable:
             return Dead("unsafe", "It was sent, and a hook stopped the crawl before it was handled")
         return AGAIN
+
+
+def _for_later(task: Task, changed: Request | Response) -> Response | Requeue:
+    """Keep what `on_request` made of a request for its next permit. An answer needs none."""
+    if isinstance(changed, Response):
+        return changed
+    task.prepared, task.own_proxy = changed, changed.proxy
+    return AGAIN

@@ -46,9 +46,9 @@ class Fetcher:
         outgoing = Outgoing(
             task.url, task.body, spec.sent("headers"), {}, task.referer, spec.timeout, wants_body
         )
+        outgoing.proxy = task.own_proxy
         if changed:
             outgoing.headers, outgoing.timeout = changed.headers, changed.timeout
-            outgoing.proxy = changed.proxy
             if urls.locate(spec.url)[0] == urls.locate(task.url)[0]:
                 outgoing.url, outgoing.body, stored = (
                     changed.url,
@@ -80,7 +80,8 @@ class Fetcher:
             if "Set-Cookie" in response.headers and outgoing.uses_jar:
                 held.take(response.headers.getall("Set-Cookie"), task.url, self._now())
         elif outgoing.proxy and response.kind is Kind.PROXY_FAULT:
-            response.kind = Kind.REJECTED  # it uses an attempt, and blames neither site nor pool
+            # A page uses an attempt, and blames neither site nor pool. robots.txt stays unknown.
+            response.kind = Kind.TRANSIENT if task.role is ROBOTS else Kind.REJECTED
         elif part:
             response.has_progressed = part.has_progressed
         return response

@@ -65,6 +65,7 @@ class StoredRequest(Struct, kw_only=True, omit_defaults=True, eq=False):
     # What scheduler/proxies/ has learned of it.
     refused_by: tuple[str, ...] = ()
     missed_by: str | None = None  # the identity through which it last failed
+    doubted: tuple[tuple[str, int], ...] = ()  # proxies that were not believed, and their statuses
     rerouted: bool = False  # it has had its free move to another proxy
     waiting_since: float | None = None  # for its session's identity
 

@@ -44,6 +44,7 @@ class Task(StoredRequest, kw_only=True, weakref=True):
     reply: Any = None  # the future of whoever awaits it
     action: Any = None  # awaited before it leaves, to record that it may have been sent
     proxy: str | None = None  # the name of the one that it must go through
+    own_proxy: str | None = None  # the URL that `on_request` gave it, or its page
     anonymous: bool = False  # it takes only the credentials of its own domain's entry along
     prepared: Any = None  # the request hook's result, when that came too late for its permit
 

@@ -21,6 +21,7 @@ class Permit(Struct, eq=False):
     probe: bool = False
     free: bool = False  # a queued page that serves as a probe: its failure uses no attempt
     first_contact: bool = False  # the origin's other pages wait for its answer
+    is_for_hook: bool = False  # nothing is sent: `on_request` is to say how robots.txt travels
     slow_lane: bool = False
     trial: bool = False  # of a proxy that was dead
     ban_check: BanCheck | None = None

@@ -33,6 +33,7 @@ from crawler.scheduler.pace.limiter import Limiter
 from crawler.scheduler.pace.sharing import Sharing
 from crawler.scheduler.permit import Permit
 from crawler.scheduler.proxies.bans import Bans
+from crawler.scheduler.proxies.doubts import Doubts
 from crawler.scheduler.proxies.identities import Identity, Pool
 from crawler.scheduler.queues import Queues
 from crawler.scheduler.retry.attempts import exhausted
@@ -61,6 +62,7 @@ class Scheduler:
         self._limiter = Limiter(listener)
         self._ceilings = Ceilings(queues)
         self._pool = Pool(listener)
+        self._doubts = Doubts(self._pool)
         self._health = Health(queues, listener)
         self._feedback = Feedback(queues, self._limiter, self._health, self.sharing.paused)
         self._bans = Bans(queues, self._pool, self._health, listener)
@@ -68,6 +70,7 @@ class Scheduler:
         self._decider = Decider(
             queues, self._pool, self._health, self._bans, self._robots, scope, listener, chance
         )
+        self.has_request_hook = False  # which may give a request a proxy of its own
         self._in_slow_lane = 0
         self._now = 0.0  # as `next` was last told
         # The engine uses these as they are.
@@ -128,6 +131,9 @@ class Scheduler:
                 else:
                     self._queues.put(domain, task)
         self._queues.wake(domain, now)
+
+    def share_ceilings(self, processes: int) -> None:
+        self._ceilings.share_among(processes)
 
     def set_closing(self, domain: Domain, closing: bool) -> None:
         """A closing domain sends no more, so that it can be let go."""
@@ -208,6 +214,8 @@ class Scheduler:
         domain, task, identity, kind = permit.domain, permit.task, permit.identity, outcome.kind
         self._now = now
         self._limiter.release(permit, outcome, now)
+        if permit.is_for_hook:
+            domain.state.handed.give_back()
         self._ceilings.release(permit)
         self.sharing.settle(permit)
         self._robots.release(permit, outcome)
@@ -221,6 +229,9 @@ class Scheduler:
             self._pool.release(domain, task, identity, permit.trial, outcome, now)
             if kind is Kind.NO_ROUTE:
                 self._bans.reroute(permit, now)
+            elif self._doubts.doubts(permit, outcome, now):
+                permit.rerouted = True
+                self._bans.missed(permit)
 
         if kind in OUR_FAULTS or permit.rerouted:
             self._health.ignore(permit)
@@ -348,15 +359,26 @@ class Scheduler:
                     "robots" if self.settings.config.robots else "contact"
                 )
             return task
-        if task is not queued and not domain.route.proxies:
-            task.proxy = queued.proxy  # nor may its robots.txt go direct
+        is_for_hook = False
+        if task is not queued:  # robots.txt goes the way that its page will
+            if (
+                is_for_hook := self.has_request_hook
+                and queued.role.runs_on_request
+                and not queued.prepared
+            ):
+                task = queued
+            else:
+                task.proxy = None if domain.route.proxies else queued.proxy
+                task.own_proxy = queued.own_proxy
         identity = self._pool.assign(domain, task, now)
         if not isinstance(identity, Identity):
             return identity
         if task is queued:
             self._queues.take(domain, task)
-        generation = domain.state.breaker.generation
-        return Permit(task, domain, origin, host, identity, generation, domain.limits.timeout, now)
+        generation, timeout = domain.state.breaker.generation, domain.limits.timeout
+        return Permit(
+            task, domain, origin, host, identity, generation, timeout, now, is_for_hook=is_for_hook
+        )
 
     def _probe(self, domain: Domain, now: float, transient_only: bool) -> Permit | None:
         """A probe that costs no request an attempt. Failing that, a normal try must serve."""

@@ -254,12 +254,12 @@ async def test_jobs_are_apart_and_a_running_one_is_not_removed(catalog, store):
 async def test_a_clean_leave_is_no_crash_and_keeps_what_may_have_been_sent(store):
     await store.commit(adding("sent", "unsent"))
     sent, _ = await claimed(store)
-    await store.commit(Batch(maybe_sent=[(sent.id, sent.data)]))
+    await store.commit(Batch(maybe_sent=[(sent.id, "old"), (sent.id, "changed")]))
     await store.leave()
     await store.join("next")
     assert list((await store.lease(5, [])).leases) == ["a"]
     found = [(claim.data, claim.crashes, claim.maybe_sent) for claim in await claimed(store)]
-    assert found == [("sent", 0, True), ("unsent", 0, False)]
+    assert found == [("changed", 0, True), ("unsent", 0, False)]
 
 
 @pytest.fixture

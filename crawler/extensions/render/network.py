@@ -141,6 +141,7 @@ class PageNetwork:
         task = Task(spec=spec, depth=page.depth, trusted=trusted, role=RESOURCE)
         self._gateway.resources[task] = resource
         task.proxy = None if self._identity == "direct" else self._identity
+        task.own_proxy = page.own_proxy
         task.anonymous = not is_same_site(urls.locate(url)[1], self._host)
         return task
 

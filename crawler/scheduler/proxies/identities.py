@@ -69,6 +69,12 @@ class Pool:
     def restore_sessions(self, pinned: dict[str, str]) -> None:
         self.sessions.update(pinned)
 
+    def unpin(self, session: str | None) -> None:
+        """Of a session for which nothing has gone through its proxy yet."""
+        if session:
+            self.sessions.pop(session, None)
+            self.changed_sessions.add(session)
+
     def take_changes(self) -> tuple[list[Identity], dict[str, str | None]]:
         changes = list(self.changed), {s: self.sessions.get(s) for s in self.changed_sessions}
         self.changed, self.changed_sessions = set(), set()
@@ -120,7 +126,9 @@ class Pool:
             identity = members[(first + step) % count]
             if self.free_at(domain, identity) > now or identity.name in task.refused_by:
                 continue
-            if identity.name == task.missed_by:
+            if identity.name == task.missed_by or (
+                task.doubted and identity.name in dict(task.doubted)
+            ):
                 second_best = identity
                 continue
             domain.turn += step + 1
@@ -155,9 +163,8 @@ class Pool:
         now: float,
     ) -> None:
         if outcome.kind is Kind.PROXY_FAULT:
-            if (session := task.spec.session) and not identity.worked:
-                self.sessions.pop(session, None)  # nothing has gone through this proxy yet
-                self.changed_sessions.add(session)
+            if not identity.worked:
+                self.unpin(task.spec.session)
             if trial or not identity.faults:  # otherwise it left before the proxy was found dead
                 self._failed(domain, identity, outcome.words, now)
         elif outcome.status is not None and (identity.faults or not identity.worked):
