@@ -12,6 +12,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from crawler.engine.downloads import remove_job, remove_parts
 from crawler.engine.early_stop import EarlyStop
 from crawler.engine.engine import Engine
 from crawler.engine.extension import Ending, Extensions, Needed
@@ -26,7 +27,8 @@ from crawler.spider.base import spider_name
 from crawler.spider.checking import check_spider
 from crawler.store.catalog import checked_name, is_redis, new_name, open_catalog
 from crawler.store.facts import Facts, note_facts, read_facts
-from crawler.store.protocol import Catalog, HostTable, Lost, Store
+from crawler.store.hosts import HostTable
+from crawler.store.protocol import Catalog, Lost, Store
 
 _REJOIN_EVERY = 0.5
 
@@ -84,6 +86,8 @@ class Crawl:
             raise
 
     async def finish_outputs(self, ending: Ending, failed: Output | None = None) -> None:
+        if ending == "finished" and not self.options.worker:
+            remove_parts(await read_facts(self.store))
         outputs = [output for output in self.options.outputs if output is not failed]
         totals = await self.store.counts()
         has_letters = any(count for name, count in totals.items() if name.startswith("dead:"))
@@ -162,7 +166,7 @@ async def open_crawl(options: RunOptions, needed: Needed) -> AsyncIterator[Crawl
             stack.callback(output.close)
         catalog = await stack.enter_async_context(open_catalog(location, options.worker))
         if options.fresh:
-            await catalog.remove(name)
+            await remove_job(catalog, name)
         store = await catalog.open(name, new_facts.stored())
         stack.push_async_callback(store.close)
         found = await _take_up(store, spider, options)
@@ -174,7 +178,7 @@ async def open_crawl(options: RunOptions, needed: Needed) -> AsyncIterator[Crawl
             prepare_outputs(options.outputs, options.changes, placeholders)
         if options.command:
             await note_facts(store, Facts(command=options.command(name)))
-        hosts = (await _shared_catalog(options, stack) or catalog).host_table(name)
+        hosts = (await _shared_catalog(options, stack) or catalog).host_table()
         stack.push_async_callback(hosts.close)
         items = (await store.counts()).get("items", 0)
         yield Crawl(options, store, hosts, facts, extensions, is_new, items)

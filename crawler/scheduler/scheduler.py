@@ -28,10 +28,12 @@ from crawler.scheduler.outcomes import (
     Requeue,
     Skip,
 )
+from crawler.scheduler.pace.ceiling import Ceilings
 from crawler.scheduler.pace.limiter import Limiter
-from crawler.scheduler.pace.sharing import Sharing, Usage
+from crawler.scheduler.pace.sharing import Sharing
 from crawler.scheduler.permit import Permit
 from crawler.scheduler.proxies.bans import Bans
+from crawler.scheduler.proxies.doubts import Doubts
 from crawler.scheduler.proxies.identities import Identity, Pool
 from crawler.scheduler.queues import Queues
 from crawler.scheduler.retry.attempts import exhausted
@@ -58,14 +60,17 @@ class Scheduler:
         self._chance = chance
         self._queues = queues = Queues(settings)
         self._limiter = Limiter(listener)
+        self._ceilings = Ceilings(queues)
         self._pool = Pool(listener)
+        self._doubts = Doubts(self._pool)
         self._health = Health(queues, listener)
-        self._feedback = Feedback(queues, self._limiter, self._health, self.sharing.watch)
+        self._feedback = Feedback(queues, self._limiter, self._health, self.sharing.paused)
         self._bans = Bans(queues, self._pool, self._health, listener)
         self._robots = Robots(queues, self._limiter, listener, chance)
         self._decider = Decider(
             queues, self._pool, self._health, self._bans, self._robots, scope, listener, chance
         )
+        self.has_request_hook = False  # which may give a request a proxy of its own
         self._in_slow_lane = 0
         self._now = 0.0  # as `next` was last told
         # The engine uses these as they are.
@@ -100,13 +105,15 @@ class Scheduler:
         self._health.restore(domain)
         self._pool.start_rotation(domain, self._chance)
         self._queues.add(domain, now)
+        self._ceilings.add(domain)
         self.sharing.add(domain)
         return domain
 
     def let_go(self, domain: Domain) -> None:
         """Let go of a domain that has nothing in flight. Its requests go back to the job."""
         self._queues.remove(domain)
-        self.sharing.remove(domain, self._now)
+        self._ceilings.remove(domain)
+        self.sharing.remove(domain)
         self._hand_back(domain, self._now)
 
     def load(self, domain: Domain, tasks: Iterable[Task], now: float) -> None:
@@ -125,6 +132,9 @@ class Scheduler:
                     self._queues.put(domain, task)
         self._queues.wake(domain, now)
 
+    def share_ceilings(self, processes: int) -> None:
+        self._ceilings.share_among(processes)
+
     def set_closing(self, domain: Domain, closing: bool) -> None:
         """A closing domain sends no more, so that it can be let go."""
         self._queues.set_closing(domain, closing, self._now)
@@ -137,22 +147,14 @@ class Scheduler:
         self._pool.forget_routes()
         self._queues.reconfigure(settings, now)
 
-    def hear_others(
-        self,
-        hosts: dict[str, dict[str, Usage]],
-        silences: dict[str, float],
-        asked_at: float,
-        now: float,
-    ) -> bool:
+    def hear_others(self, notes: Iterable[tuple[str, str, str, float]], now: float) -> bool:
         """Take how other processes use our hosts. True if some domain may now be able to send."""
-        self._now, shares = now, self.sharing.hear(hosts, silences, asked_at)
-        for share in shares:
-            if share.others_paused_until > max(now, share.domain.state.paused_until):
-                self._feedback.pause(
-                    share.domain, share.others_paused_until, now, "another job was told to"
-                )
-            self._queues.wake(share.domain, now)
-        return bool(shares)
+        self._now, news = now, self.sharing.read(notes, now)
+        for domain, paused_until in news:
+            if paused_until > max(now, domain.state.paused_until) and not domain.state.down:
+                self._feedback.pause(domain, paused_until, now, "another job was told to")
+            self._queues.wake(domain, now)
+        return bool(news)
 
     def waits_for_slow_lane(self, domain: Domain) -> bool:
         return domain in self._queues.slow_lane
@@ -178,7 +180,7 @@ class Scheduler:
                 wake_at = min(wake_at, picked)
             return min(wake_at, queues.submit_due(now))
         slow_lane_full = self._in_slow_lane >= (slots // 2 or 1)
-        while domain := queues.pop_due(now):
+        while domain := queues.pop_due(now) or self._ceilings.pop_due(now):
             if domain.state.silent and slow_lane_full and not domain.closing:
                 queues.join_slow_lane(domain)
             elif isinstance(picked := self._pick(domain, now, transient_only), Permit):
@@ -189,7 +191,7 @@ class Scheduler:
             queues.admit_slow(now)
             return now
         self._limiter.is_short_of_slots = False
-        return min(queues.submit_due(now), queues.wake_at)
+        return min(queues.submit_due(now), queues.wake_at, self._ceilings.wake_at(now))
 
     def acquire(self, permit: Permit, now: float) -> float | None:
         """Asked as the request is about to be written: 0 to go, a time to wait, None to stop."""
@@ -199,22 +201,23 @@ class Scheduler:
             return None
         if (wait := self.sharing.wait(permit, now)) != 0:
             return wait
-        wait = self._limiter.acquire(permit, now)
-        if not wait and permit.domain.name in self.sharing.watched:
-            self.sharing.sent(permit, now)
-        if waited and not wait:
+        if wait := self._ceilings.wait(permit, now) or self._limiter.acquire(permit, now):
+            return wait
+        self._ceilings.sent(permit, now)
+        self.sharing.settle(permit)
+        if waited:
             self._queues.wake(permit.domain, now)
-        return wait
+        return 0.0
 
     def release(self, permit: Permit, outcome: Outcome, now: float) -> None:
         """Free an attempt's slot, and tell the rules what it showed about the site."""
         domain, task, identity, kind = permit.domain, permit.task, permit.identity, outcome.kind
         self._now = now
         self._limiter.release(permit, outcome, now)
-        if domain.name in self.sharing.watched:
-            self.sharing.release(permit)
-        elif domain.limits.rate < 1 or domain.state.crawl_delay:
-            self.sharing.watch(domain)  # at a slow rate, this request matters even after a kill
+        if permit.is_for_hook:
+            domain.state.handed.give_back()
+        self._ceilings.release(permit)
+        self.sharing.settle(permit)
         self._robots.release(permit, outcome)
         if permit.slow_lane:
             self._in_slow_lane -= 1
@@ -226,6 +229,9 @@ class Scheduler:
             self._pool.release(domain, task, identity, permit.trial, outcome, now)
             if kind is Kind.NO_ROUTE:
                 self._bans.reroute(permit, now)
+            elif self._doubts.doubts(permit, outcome, now):
+                permit.rerouted = True
+                self._bans.missed(permit)
 
         if kind in OUR_FAULTS or permit.rerouted:
             self._health.ignore(permit)
@@ -290,11 +296,11 @@ class Scheduler:
         if domain.route.proxies and (at := self._pool.ready_at(domain, now)) > now:
             state.figures.waiting = "identities"
             return at
-        is_shared = domain.name in self.sharing.watched
-        if is_shared and (at := self.sharing.ready_at(domain, now)) > now:
-            if self.sharing.watched[domain.name].bucket:
-                state.figures.waiting = "others"
+        if (at := self._ceilings.ready_at(domain, now)) > now:
+            state.figures.waiting = "site"
             return at
+        if not self.sharing.allows(domain, now):
+            return math.inf
 
         permit = None
         if probing:
@@ -310,8 +316,8 @@ class Scheduler:
             return math.inf
 
         self._limiter.reserve(domain, now)
-        if is_shared:
-            self.sharing.reserve(permit)
+        self._ceilings.reserve(permit, now)
+        self.sharing.reserve(permit)
         if state.figures.waiting not in ("rate", "concurrency") and permit.task.role.for_spider:
             state.figures.waiting = ""  # that wait is over
         self._robots.reserve(permit)
@@ -353,15 +359,26 @@ class Scheduler:
                     "robots" if self.settings.config.robots else "contact"
                 )
             return task
-        if task is not queued and not domain.route.proxies:
-            task.proxy = queued.proxy  # nor may its robots.txt go direct
+        is_for_hook = False
+        if task is not queued:  # robots.txt goes the way that its page will
+            if (
+                is_for_hook := self.has_request_hook
+                and queued.role.runs_on_request
+                and not queued.prepared
+            ):
+                task = queued
+            else:
+                task.proxy = None if domain.route.proxies else queued.proxy
+                task.own_proxy = queued.own_proxy
         identity = self._pool.assign(domain, task, now)
         if not isinstance(identity, Identity):
             return identity
         if task is queued:
             self._queues.take(domain, task)
-        generation = domain.state.breaker.generation
-        return Permit(task, domain, origin, host, identity, generation, domain.limits.timeout, now)
+        generation, timeout = domain.state.breaker.generation, domain.limits.timeout
+        return Permit(
+            task, domain, origin, host, identity, generation, timeout, now, is_for_hook=is_for_hook
+        )
 
     def _probe(self, domain: Domain, now: float, transient_only: bool) -> Permit | None:
         """A probe that costs no request an attempt. Failing that, a normal try must serve."""

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 
 from crawler.model.errors import CrawlError
 from crawler.store.batch import TOTAL, Batch, Namespace, NamespaceChanges, Row
+from crawler.store.hosts import HostTable
 
 # Since 2, a request can ask to be rendered. Since 3, work can wait outside the queue.
 FORMAT = 3
@@ -20,7 +21,7 @@ PAGE_BYTES = 4 * 2**20
 
 # What the next run of a job drops, besides its queue, keys, items, letters and events.
 OF_ONE_RUN = {
-    "facts": ("started", "stopped", "untracked", "shells:first", "by_depth"),
+    "facts": ("started", "stopped", "untracked", "shells:first"),
     "namespaces": ("diversions", "diversions:new", "browser", "depths", "depths:read", "traps"),
     "counts": ("total", "timeline", "latency", "identities", "pages", "depths"),
 }
@@ -148,29 +149,6 @@ class Store(Protocol):
     async def close(self) -> None: ...
 
 
-class HostChange(NamedTuple):
-    """One process's new usage of a host."""
-
-    data: str
-    is_held: bool  # the process still uses the host
-    keep: float  # seconds for which it outlasts that use, or the process
-
-
-class HostView(Struct):
-    now: float
-    silences: dict[str, float]  # how long ago each of the other processes was heard from
-    hosts: dict[str, dict[str, str]]  # their usage of our hosts, at least where it has changed
-
-
-class HostTable(Protocol):
-    """How the processes of all of a store's jobs use each host. It is part of no job."""
-
-    async def exchange(self, process: str, changes: dict[str, HostChange]) -> HostView | None:
-        """Write and then read, in one atomic step. None if the table is locked just now."""
-
-    async def close(self) -> None: ...
-
-
 class Catalog(Protocol):
     """The jobs of one store."""
 
@@ -189,8 +167,7 @@ class Catalog(Protocol):
     async def remove(self, name: str) -> None:
         """Remove a job, unless it is running."""
 
-    def host_table(self, job: str) -> HostTable:
-        """The table, for a process that runs that job."""
+    def host_table(self) -> HostTable: ...
 
     async def close(self) -> None: ...
 

@@ -31,7 +31,7 @@ OTHER_DOMAIN_WAIT_IN_ALL = 60.0
 LONGEST_PAUSE = 30.0  # of a page's own domain; for a longer one, the page gives up its tab
 
 _LOOK_EVERY = 0.25
-_TRANSIENT = ("exhausted", "host_down", "unsafe", "too_large")
+_TRANSIENT = ("exhausted", "host_down", "unsafe", "too_large", "forbidden")
 _ESSENTIAL = (*CALLS, "script", "preflight")
 # Our client sets these itself.
 _NOT_PASSED_ON = ("cookie", "user-agent", "accept-encoding", "host", "connection", "content-length")
@@ -141,6 +141,7 @@ class PageNetwork:
         task = Task(spec=spec, depth=page.depth, trusted=trusted, role=RESOURCE)
         self._gateway.resources[task] = resource
         task.proxy = None if self._identity == "direct" else self._identity
+        task.own_proxy = page.own_proxy
         task.anonymous = not is_same_site(urls.locate(url)[1], self._host)
         return task
 
