@@ -6,8 +6,10 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 from programs import need
+from selectolax.lexbor import LexborHTMLParser
 
 from crawler import Response, Selector
+from crawler.spider.markdown.article import cut_to_article
 
 STORY = [
     f"In week {week} the ferry left the island late again, and the crew blamed the tide, the fog "
@@ -97,3 +99,12 @@ def test_a_generated_document_keeps_its_last_sections():
     last = '<h2 id="see-also">See also</h2><ul><li><a href="/a">The timetable of the ferry</a></ul>'
     text = post("".join(PARAGRAPHS) + last)
     assert text.endswith("## See also\n\n- [The timetable of the ferry](https://example.com/a)")
+
+
+@pytest.mark.parametrize(("name", "is_kept"), [("part", True), ("reply", False)])
+def test_a_story_goes_on_in_the_boxes_that_are_like_its_first(name, is_kept):
+    first, rest = "".join(PARAGRAPHS[:6]), "".join(PARAGRAPHS[6:])
+    page = f'<article><div class="part">{first}</div><div class="{name}">{rest}</div></article>'
+    found = "".join("".join(STORY[:6]).split())
+    kept = cut_to_article(LexborHTMLParser(page).body, found)
+    assert (STORY[-1] in kept.text()) is is_kept

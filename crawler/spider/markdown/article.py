@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 import warnings
 from collections import Counter
+from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -61,11 +62,12 @@ def cut_to_article(content: LexborNode, article: str) -> LexborNode | None:
     matched: Counter[int] = Counter()
     for node in content.traverse(include_text=True):
         if node.is_text_node and len(text := letters(node)) >= _MIN_PHRASE and text in article:
-            for up in (node, *ancestors(node)):
-                matched[up.mem_id] += len(text)
-    total = matched[content.mem_id]
-    if total < _MIN_ARTICLE:
+            _count(node, matched)
+    if matched[content.mem_id] < _MIN_ARTICLE:
         return None
+    for paragraph in list(_continuation(content, matched)):
+        _count(paragraph, matched)
+    total = matched[content.mem_id]
     box = content
     while not _has_sections(box) and (
         inner := [node for node in box.iter() if matched[node.mem_id] >= 0.85 * total]
@@ -86,6 +88,27 @@ def cut_to_article(content: LexborNode, article: str) -> LexborNode | None:
     if title is not None and not holds(box, "h1") and box.first_child is not None:
         box.first_child.insert_before(title)
     return box
+
+
+def _count(node: LexborNode, matched: Counter[int]) -> None:
+    size = length(node)
+    for up in (node, *ancestors(node)):
+        matched[up.mem_id] += size
+
+
+def _continuation(content: LexborNode, matched: Counter[int]) -> Iterator[LexborNode]:
+    """The paragraphs of a story that is split into like boxes, of which only one was found."""
+    holders: dict[int, LexborNode] = {}
+    for paragraph in content.css("[class] > p"):
+        if matched[paragraph.mem_id] and paragraph.parent is not None:
+            holders[paragraph.parent.mem_id] = paragraph.parent
+    halves = [box for key, box in holders.items() if matched[key] > matched[content.mem_id] / 2]
+    story = next((up for box in halves[-1:] for up in ancestors(box) if up.tag == "article"), None)
+    if story is None or len(story.css("h1")) > 1:
+        return
+    for box in story.css(":is(div, section)[class]"):
+        if box.attrs.get("class") == halves[-1].attrs.get("class") and not matched[box.mem_id]:
+            yield from (one for one in box.iter() if one.tag == "p" and has_running_text(one))
 
 
 def _is_whole(node: LexborNode) -> bool:
