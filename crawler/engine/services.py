@@ -86,9 +86,16 @@ class Services:
         """What would be sent for a request, `on_request` aside."""
         return self._fetcher.outgoing(task, None)
 
-    async def headers(self, task: Task) -> list[CIMultiDict[str]]:
-        """The headers that it would have, for each identity that may send it."""
-        return await self._fetcher.likely_headers(task, self.scheduler.settings)
+    async def after_on_request(self, task: Task) -> Outgoing | None:
+        """Run the hook, and say what would then be sent. None if the hook itself answers."""
+        if not (self._callbacks.has_on_request and task.role.runs_on_request):
+            return self.outgoing(task)
+        changed = await self._callbacks.on_request(task)
+        return None if isinstance(changed, Response) else self._fetcher.outgoing(task, changed)
+
+    async def headers(self, task: Task, outgoing: Outgoing) -> dict[str, CIMultiDict[str]]:
+        """The headers that it would have, by the name of each identity that may send it."""
+        return await self._fetcher.likely_headers(task, self.scheduler.settings, outgoing)
 
     # Users' code, which runs only under the guard.
 

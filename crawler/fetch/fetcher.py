@@ -85,20 +85,22 @@ class Fetcher:
             response.has_progressed = part.has_progressed
         return response
 
-    async def likely_headers(self, task: Task, settings: Settings) -> list[CIMultiDict[str]]:
+    async def likely_headers(
+        self, task: Task, settings: Settings, outgoing: Outgoing
+    ) -> dict[str, CIMultiDict[str]]:
         """For each identity of a request's domain. If some have cookies there, for only those."""
         origin, host = urls.locate(task.url)
-        name, now, outgoing = settings.domain_of(host), self._now(), self.outgoing(task, None)
+        name, now = settings.domain_of(host), self._now()
         if not task.hops:
             outgoing.cookies = (task.spec.sent("cookies") or {}) | outgoing.cookies
         domain = Domain(name, settings.limits(name), settings.route(name))
         identities = [Identity(proxy.name, proxy) for proxy in domain.route.proxies]
-        found: dict[bool, list[CIMultiDict[str]]] = {True: [], False: []}
+        found: dict[bool, dict[str, CIMultiDict[str]]] = {True: {}, False: {}}
         for identity in identities or [Identity("direct")]:
             permit = Permit(task, domain, domain.origin(origin), host, identity, 0, 0.0, now)
             held = await self._cookies(permit)
             has_cookies = bool(held.header(task.url, {}, {}, now))
-            found[has_cookies].append(_headers(permit, settings, outgoing, held))
+            found[has_cookies][identity.name] = _headers(permit, settings, outgoing, held)
         return found[True] or found[False]
 
     async def forget_cookies(self, permit: Permit) -> None:

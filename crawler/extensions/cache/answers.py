@@ -8,14 +8,16 @@ import json
 import re
 import sqlite3
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from crawler.config.settings import Settings
+from crawler.extensions.cache.visitors import PASSWORD_FIELD, may_log_in
 from crawler.fetch.transport.protocol import RawResponse
 from crawler.model import urls
 from crawler.model.errors import CrawlError
@@ -25,50 +27,60 @@ from crawler.scheduler.outcomes import REDIRECTS, Kind, Outcome
 
 FORMAT = 1
 
-_LOGIN = re.compile(rb"""type=["']?password""", re.IGNORECASE)
 # Stored among an answer's headers, under a name that no real header can have.
 _VARIANT = ":variant"
 # These describe the bytes of one transfer, so a 304 cannot change them for the stored body.
 _OF_THE_BODY = ("content-length", "content-encoding", "content-type", "transfer-encoding")
 
 
+class Key(NamedTuple):
+    request: str  # it has no space
+    visitor: str  # empty for one without further credentials
+
+    def __str__(self) -> str:
+        return f"{self.request} {self.visitor}" if self.visitor else self.request
+
+
 class Stored(Struct):
     answer: RawResponse
     at: float
-    private: bool
     variant: str  # a digest of the request headers that its Vary names, or "" if it names none
-    lacks_body: bool  # the spider that fetched it did not read its body
 
     def suits(self, request_headers: Mapping[str, str]) -> bool:
-        return self.variant == _variant(self.answer.headers, request_headers)
-
-    def conditions(self, request_headers: Mapping[str, str]) -> dict[str, str]:
-        """The headers that ask whether the page has changed, if it suits the request at all."""
-        if not self.suits(request_headers):
-            return {}
-        pairs = ("If-None-Match", "ETag"), ("If-Modified-Since", "Last-Modified")
+        """In caches of earlier releases, the digest covers the cookies too."""
         headers = self.answer.headers
+        return self.variant in (
+            _variant(headers, request_headers, cookies=None),
+            _variant(headers, request_headers, request_headers.get("Cookie")),
+        )
+
+    def lacks_body(self, task: Task) -> bool:
+        """Whether the spider that fetched it did not read its body."""
+        answer = self.answer
+        has_none = task.method == "HEAD" or answer.status in (204, 205, *REDIRECTS)
+        return not (answer.body or has_none or answer.headers.get("Content-Length") == "0")
+
+    def conditions(self) -> dict[str, str]:
+        """The headers that ask whether a page has changed. An error page's say nothing of it."""
+        pairs = ("If-None-Match", "ETag"), ("If-Modified-Since", "Last-Modified")
+        headers = self.answer.headers if 200 <= self.answer.status < 300 else CIMultiDict[str]()
         return {ask: headers[told] for ask, told in pairs if told in headers}
 
-    def refreshed(self, raw: RawResponse, request_headers: Mapping[str, str]) -> RawResponse | None:
-        """The page with a 304's new headers. None if `raw` is no 304 to our conditions."""
-        if raw.status != 304 or not self.conditions(request_headers):
-            return None
-        headers = self.answer.headers.copy()
+    def refreshed(self, raw: RawResponse) -> RawResponse:
+        """The page with a 304's new headers. Only that may set cookies, as it is the live one."""
+        answer, headers = self.answer, self.answer.headers.copy()
+        headers.popall("Set-Cookie", None)
         headers.update(
             [pair for pair in raw.headers.items() if pair[0].lower() not in _OF_THE_BODY]
         )
-        answer = self.answer
         return replace(
             raw, status=answer.status, headers=CIMultiDictProxy(headers), body=answer.body
         )
 
 
 class Answers:
-    def __init__(self, folder: Path, login_for: Callable[[Task], str | None]) -> None:
-        self._login_for = login_for
+    def __init__(self, folder: Path) -> None:
         self._path = folder / "answers.cache"
-        self._passed_over: set[str] = set()
         with self._explained():
             folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._db = sqlite3.connect(self._path, isolation_level=None, timeout=30)
@@ -84,65 +96,62 @@ class Answers:
                 PRAGMA user_version = {FORMAT};
             """)
 
-    def has(self, task: Task, settings: Settings) -> bool:
-        """Whether something is stored, which may yet turn out not to suit the request."""
+    def has(self, request: str) -> bool:
+        """Whether an answer is stored for any visitor."""
         with self._explained():
-            if not _fits(task) or (key := self._key(task, settings)) in self._passed_over:
-                return False
-            query = "SELECT 1 FROM answers WHERE key = ?"
-            return bool(self._db.execute(query, [key]).fetchone())
+            query = "SELECT 1 FROM answers WHERE key >= ? AND key < ?"
+            return bool(self._db.execute(query, [request, f"{request}!"]).fetchone())
 
-    def pass_over(self, task: Task, settings: Settings) -> None:
-        """Stop offering an answer that did not suit, or its request could come back for ever."""
-        self._passed_over.add(self._key(task, settings))
-
-    def get(self, task: Task, settings: Settings) -> Stored | None:
+    def get(self, key: Key) -> Stored | None:
         with self._explained():
             query = "SELECT at, private, status, headers, body FROM answers WHERE key = ?"
-            row = (
-                self._db.execute(query, [self._key(task, settings)]).fetchone()
-                if _fits(task)
-                else None
-            )
-            if row is None:
+            if (row := self._db.execute(query, [str(key)]).fetchone()) is None:
                 return None
             at, private, status, headers, body = row
             fields = CIMultiDict[str](json.loads(headers))
             variant = fields.pop(_VARIANT, "")
-            answer = RawResponse(status, CIMultiDictProxy(fields), zlib.decompress(body))
-            return Stored(answer, at, bool(private), variant, _lacks_body(task, answer))
+            answer = RawResponse(
+                status, CIMultiDictProxy(fields), zlib.decompress(body), private=bool(private)
+            )
+            return Stored(answer, at, variant)
 
-    def put(
-        self, task: Task, settings: Settings, answer: RawResponse, outcome: Outcome, now: float
-    ) -> None:
+    def put(self, key: Key, answer: RawResponse, outcome: Outcome, now: float) -> None:
         """Keep what a page is. A block or a failure says only how the site was at the time."""
         lasting = outcome.kind in (Kind.OK, Kind.REDIRECT) or answer.status in (404, 410)
-        if not (_fits(task) and lasting) or outcome.kind in (Kind.BLOCKED, Kind.TRANSIENT):
+        if not lasting or outcome.kind in (Kind.BLOCKED, Kind.TRANSIENT):
             return
-        if "Set-Cookie" in answer.headers and (outcome.location or _LOGIN.search(answer.body)):
+        if "Set-Cookie" in answer.headers and (
+            outcome.location or PASSWORD_FIELD.search(answer.body)
+        ):
             return  # a cookie gate or a login form, whose next step needs a live cookie
-        if (variant := _variant(answer.headers, answer.request_headers or {})) is None:
-            self.forget(task, settings)
-            return
-        headers = [pair for pair in answer.headers.items() if pair[0].lower() != "set-cookie"]
-        headers += [(_VARIANT, variant)] if variant else []
-        key, body = self._key(task, settings), zlib.compress(answer.body, 1)
-        self._passed_over.discard(key)
+        variant = _variant(answer.headers, answer.request_headers or {}, cookies=None)
+        # With Vary: * no request suits it, and it is stored only so that a miss can say that.
+        body = zlib.compress(b"" if variant is None else answer.body, 1)
+        headers = [*answer.headers.items(), (_VARIANT, "*" if variant is None else variant)]
         with self._explained():
             self._db.execute(
                 "INSERT OR REPLACE INTO answers VALUES (?, ?, ?, ?, ?, ?)",
-                (key, now, outcome.private, answer.status, json.dumps(headers), body),
+                (str(key), now, outcome.private, answer.status, json.dumps(headers), body),
             )
 
-    def forget(self, task: Task, settings: Settings) -> None:
+    def forget(self, key: Key) -> None:
         with self._explained():
-            self._db.execute("DELETE FROM answers WHERE key = ?", [self._key(task, settings)])
+            self._db.execute("DELETE FROM answers WHERE key = ?", [str(key)])
+
+    def forget_redirects(self, request: str) -> None:
+        """For every visitor, as the one that was redirected may have got new cookies since."""
+        with self._explained():
+            query = "DELETE FROM answers WHERE key >= ? AND key < ? AND status / 100 = 3"
+            self._db.execute(query, [request, f"{request}!"])
+
+    def forget_those_that_set(self, cookie: str) -> None:
+        """`cookie` is name=value."""
+        with self._explained():
+            query = "DELETE FROM answers WHERE instr(headers, ?)"
+            self._db.execute(query, [json.dumps(cookie)[:-1]])
 
     def close(self) -> None:
         self._db.close()
-
-    def _key(self, task: Task, settings: Settings) -> str:
-        return _key(task, settings, self._login_for(task))
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -152,29 +161,26 @@ class Answers:
             raise CrawlError(f"cannot use the cache {self._path}: {error}") from None
 
 
-def _fits(task: Task) -> bool:
+def is_cacheable(task: Task) -> bool:
     return (
         task.role.uses_cache
         and task.spec.save_as is None
         and (task.safe or (task.method == "POST" and task.spec.idempotent is True))
+        and not may_log_in(task)
     )
 
 
-def _lacks_body(task: Task, answer: RawResponse) -> bool:
-    """Judged from the answer alone, because caches of earlier releases hold such answers too."""
-    has_none = task.method == "HEAD" or answer.status in (204, 205, *REDIRECTS)
-    return not (answer.body or has_none or answer.headers.get("Content-Length") == "0")
-
-
-def _variant(headers: CIMultiDictProxy[str], request_headers: Mapping[str, str]) -> str | None:
+def _variant(
+    headers: CIMultiDictProxy[str], request_headers: Mapping[str, str], cookies: str | None
+) -> str | None:
     """Equal for requests that get the same answer, by its Vary. None if no two do."""
     names = set(re.findall(r"[^,\s]+", ",".join(headers.getall("Vary", ())).lower()))
     names.discard("accept-encoding")  # bodies are stored decoded
     if "*" in names:
         return None
     sent = {name: request_headers.get(name) for name in sorted(names)}
-    if cookies := sent.get("cookie"):
-        sent["cookie"] = "; ".join(sorted(cookies.split("; ")))
+    if "cookie" in sent:  # those that matter are part of the visitor
+        sent["cookie"] = cookies and "; ".join(sorted(cookies.split("; ")))
     return hashlib.sha256(json.dumps(sent).encode()).hexdigest() if sent else ""
 
 
@@ -187,7 +193,8 @@ def _configured(task: Task, settings: Settings) -> list[object]:
     return [*parts] if any(parts) else []
 
 
-def _key(task: Task, settings: Settings, login: str | None) -> str:
+def key_of(task: Task, settings: Settings, login: str | None) -> str:
+    """It covers the credentials in the request's spec and in the config."""
     body = task.body
     if task.spec.headers or task.spec.cookies:
         body += json.dumps([task.spec.headers, task.spec.cookies], sort_keys=True).encode()
