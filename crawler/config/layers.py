@@ -16,6 +16,7 @@ from crawler.config import models
 from crawler.model import urls
 from crawler.model.errors import UsageError, suggestion
 from crawler.model.masking import mask_text
+from crawler.model.text_files import open_text
 
 KeyPath = tuple[str | int, ...]
 
@@ -48,6 +49,9 @@ _FILE_KEYS = (
     ("browser", "path"),
 )
 _TEXT_KEYS = ("user_agent", "client_key_password")
+_TEXT_SECTIONS = ("headers", "cookies")
+_YAML_TAG = "tag:yaml.org,2002:"
+_GUESSED_TAGS = [_YAML_TAG + kind for kind in ("int", "float", "bool", "timestamp", "value")]
 _OWN_NAMES = ("headers", "cookies", "fields")
 
 
@@ -140,11 +144,8 @@ def dotted(path: KeyPath) -> str:
 
 
 def file_layer(path: Path) -> Layer:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_SIZE + 1)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from None
+    with open_text(path, "the config") as file:
+        content = file.read(MAX_FILE_SIZE + 1)
     if len(content) > MAX_FILE_SIZE:
         raise UsageError(f"{path} is larger than a config may be (8 MB)")
     return Layer(str(path), path.parent).load(_yaml(content, str(path)))
@@ -163,8 +164,8 @@ def option_layer(options: list[str]) -> Layer:
             inside = inside.setdefault(section, {})
             if not isinstance(inside, dict):
                 raise UsageError(f"-s: {section} is given both a value and keys")
-        is_text = name in _TEXT_KEYS or (sections and sections[-1] in ("headers", "cookies"))
-        inside[name] = text if is_text else _yaml(text.encode(), f"-s {key}")
+        is_text = name in _TEXT_KEYS or (sections and sections[-1] in _TEXT_SECTIONS)
+        inside[name] = text if is_text else _yaml(text, f"-s {key}", name in _TEXT_SECTIONS)
     return Layer("-s").load(data)
 
 
@@ -179,13 +180,15 @@ def _key_path(key: str) -> list[str]:
 
 
 @lru_cache(maxsize=1)  # a run reads its file twice: for the store, and with its spider's settings
-def _yaml(content: bytes, source: str) -> object:
+def _yaml(content: str, source: str, is_text: bool = False) -> object:
     from ruamel.yaml import YAML
     from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
     # The library's own messages quote the file, which may hold a password.
     try:
-        return YAML().load(content)
+        root = (yaml := YAML()).compose(content)
+        _keep_text(root, is_text, set())
+        return root and yaml.constructor.construct_document(root)
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         problem = str(error.problem).partition(" with value")[0]
@@ -193,6 +196,24 @@ def _yaml(content: bytes, source: str) -> object:
             problem = "a tab; indent with spaces"
         raise UsageError(f"{source}:{mark.line + 1}: not valid YAML: {problem}") from None
     except YAMLError:
-        raise UsageError(f"{source} is not UTF-8 text; save it as UTF-8") from None
+        raise UsageError(f"{source} has a control character in it; save it as plain text") from None
     except (ValueError, TypeError, RecursionError):
         raise UsageError(f"{source}: not valid YAML: a value or key cannot be read") from None
+
+
+def _keep_text(node: Any, is_text: bool, seen: set[tuple[int, bool]]) -> None:
+    """Have keys, headers, cookies and passwords read as typed. To YAML, 01234 is a number."""
+    if node is None or (id(node), is_text) in seen:  # an alias repeats a node
+        return
+    seen.add((id(node), is_text))
+    if node.id == "scalar":
+        if is_text and node.tag in _GUESSED_TAGS:
+            node.tag = _YAML_TAG + "str"
+    elif node.id == "sequence":
+        for inner in node.value:
+            _keep_text(inner, is_text, seen)
+    else:
+        for key, inner in node.value:
+            _keep_text(key, True, seen)
+            names = _TEXT_KEYS if inner.id == "scalar" else _TEXT_SECTIONS
+            _keep_text(inner, is_text or key.value in names, seen)

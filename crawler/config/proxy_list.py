@@ -12,6 +12,7 @@ from urllib.parse import quote, unquote
 
 from crawler.model import urls
 from crawler.model.errors import UsageError
+from crawler.model.text_files import open_text
 
 SCHEMES = ("http", "https", "socks4", "socks4a", "socks5", "socks5h")
 
@@ -72,12 +73,8 @@ def parse_proxy(line: str) -> Proxy:
 
 
 def read_proxies(path: Path) -> list[Proxy]:
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except OSError as error:
-        raise UsageError(f"cannot read the proxy list {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    with open_text(path, "the proxy list") as file:
+        lines = file.read().splitlines()
     proxies = []
     for number, line in enumerate(lines, 1):
         # A spreadsheet quotes cells, and pads rows with separators.

@@ -19,6 +19,7 @@ from crawler.model.masking import mask_text
 from crawler.model.task import Task
 from crawler.scheduler.outcomes import AGAIN, Dead, Decision, Requeue, Skip
 from crawler.scheduler.redirects import final_key, is_always_delivered
+from crawler.scheduler.retry.plain_http import by_http, lacks_https
 from crawler.scheduler.scheduler import Scheduler
 from crawler.spider.base import Spider
 from crawler.spider.request import from_spec
@@ -30,6 +31,8 @@ DUPLICATE = Skip("duplicate", "Its redirects led to a page that the job has")
 
 def needs_errback(task: Task, decision: Decision) -> bool:
     if task.is_transient or not task.spec.errback or task.acted_in == "errback":
+        return False
+    if lacks_https(task, decision):
         return False
     if isinstance(decision, Dead):
         return decision.reason not in ("callback_error", "poison")
@@ -105,6 +108,8 @@ class Completions:
         output: Output | None = None,
     ) -> None:
         """Carry out a decision whose errback has run, or that needs none."""
+        if lacks_https(task, decision):
+            task, decision = by_http(task), AGAIN
         if isinstance(decision, Requeue):
             return self._journal.requeue(task, self._scheduler.domain_name(task), decision.due)
         assert isinstance(decision, Dead | Skip)

@@ -47,6 +47,7 @@ class Spec(Struct, omit_defaults=True, gc=False):
     timeout: float | None = None
     render: RenderSpec | bool | None = None  # None leaves it to the domain's settings
     content_disposition: bool = False  # the server names the download
+    or_http: bool = False  # its https is a guess
     shapes: dict[str, Shape] | None = None  # of the fields that stand for more than plain JSON
 
     def put(self, field: str, value: dict[Any, Any]) -> None:

@@ -76,10 +76,15 @@ class Render:
             raise TypeError("screenshot must be True or False; the PNG is in response.screenshot")
 
 
+class GuessedHttps(str):
+    """A URL that was typed without a scheme. It goes by http if its host has no https."""
+
+
 class Request:
     """A URL to fetch, and the spider's method to call with the answer."""
 
     __slots__ = (
+        "_or_http",
         "_valid",
         "body",
         "callback",
@@ -133,7 +138,7 @@ class Request:
             url, form = f"{url}{'&' if '?' in url else '?'}{urlencode(form_pairs(form))}", None
         if not isinstance(cookies, Mapping | None):
             raise TypeError("cookies must be a dict of names and values")
-        self._valid = urls.clean(url)
+        self._valid, self._or_http = urls.clean(url), type(url) is GuessedHttps
         self.url = self._valid or url
         self.callback = callback
         self.errback = errback
@@ -157,8 +162,8 @@ class Request:
 
     def replace(self, **changes: Any) -> Self:
         """A copy, with some arguments changed."""
-        names = {*Request.__slots__, *type(self).__dict__.get("__slots__", ())} - {"_valid"}
-        kept = {name: getattr(self, name) for name in names}
+        names = {*Request.__slots__, *type(self).__dict__.get("__slots__", ())}
+        kept = {name: getattr(self, name) for name in names - {"_valid", "_or_http"}}
         if changes.keys() & {"json", "form"}:
             headers = {k: v for k, v in self.headers.items() if k.lower() != "content-type"}
             kept |= {"body": None, "headers": headers, "method": self.method if self.body else None}
@@ -213,6 +218,7 @@ class PlainLink(Request):
     """Most requests are links that are dropped as duplicates, so this sets only what it must."""
 
     method, body, priority, delay, dont_filter = "GET", b"", 0, 0, False
+    _or_http = False
     errback = idempotent = idempotency_key = session = retry = render = timeout = proxy = None
     if not TYPE_CHECKING:
         headers, cookies, meta, cb_kwargs = (lazy(lambda _: {}) for _ in range(4))
@@ -248,6 +254,7 @@ def to_spec(request: Request, url: str, session: str | None, owner: object) -> S
         spec.callback = _method_name(request.callback, owner)
     if type(request) is PlainLink and not request.__dict__:
         return spec  # none of its options has been set
+    spec.or_http = request._or_http
     if request.errback is not None:
         spec.errback = _method_name(request.errback, owner)
     if request.method != "GET":

@@ -6,22 +6,31 @@ import csv
 import itertools
 import logging
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
 from crawler.model.errors import UsageError
+from crawler.model.text_files import open_text
 
 MAX_LINE = 131_072
 
-_TOP = 100  # lines, within which the header or the first URL must come
-_SEPARATORS = "\t;,"
-_COLUMN_NAMES = ("url", "urls", "link", "links")
-_ADDRESS = re.compile(
-    r"\w+:/+\S.*|[\w-]+(\.[\w-]+)*\.([a-z]{2,}|\d+\.\d+\.\d+)([/:]\S*)?", re.IGNORECASE
+BARE_HOST = re.compile(
+    r"(([\w-]+\.)+([^\W\d_]{2,}|xn--[\w-]+)\.?|\d+(\.\d+){3}|localhost|\[[\da-f:]+\])"
+    r"(?P<port>:\d+)?([/?#].*)?",
+    re.IGNORECASE,
 )
-_NEEDS_HEADER = 'this row has several columns; add a header that names one of them "url"'
+
+_TOP = 100  # lines, from which the layout is told, and which are checked before any is used
+_URL = re.compile(r"\w+:/+\S.*")
+_BLANK = re.compile(r'[\s;,"]*($|#(?![\t;,])|```)')
+_COMMENT = re.compile(r"\s+(#|//\s).*")
+_JSON = re.compile(r'\s*[\[{]\s*(["\'\[{]|$)')
+_NO_NAME = re.compile(r"[\W\d_]*|#?n/?a|none|null|nan|tb[acd]|unknown", re.IGNORECASE)
+_SECOND_URL = re.compile(r"^[^?]*[,;|]https?://|\s\W*(https?://|www\.)", re.IGNORECASE)
+# In a plain list, only a file's name is trusted to have spaces.
+_MORE_TEXT = re.compile(r"\t|[,;] |^[^/]*\s|\s(?!.*\.\w{2,4}$)")
 
 log = logging.getLogger("crawler")
 
@@ -32,34 +41,26 @@ class UrlRow(NamedTuple):
     fields: dict[str, str]  # the other columns
 
 
-@dataclass
-class _Layout:
+class _Layout(NamedTuple):
     first: int  # the index of the first line of data
-    separator: str | None = None  # None for one URL a line
+    names: list[str]  # one for each column; empty if the list has no header
     column: int = 0
-    names: list[str] | None = None
+    separator: str | None = None  # None for one URL a line
 
 
 def read_rows(path: Path, column: str | None = None) -> Iterator[UrlRow]:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            lines = _lines(file, path)
-            top = list(itertools.islice(lines, _TOP))
-            layout = _find_layout(top, path, column)
-            if above := sum(
-                not _is_blank(line) for line in top[: layout.first - bool(layout.names)]
-            ):
-                log.info("%s: %d line(s) at the top are taken for a title", path, above)
-            for row in _rows(itertools.chain(top[layout.first :], lines), layout, path):
-                if not row.url:
-                    log.warning("%s:%d: this row has no URL", path, row.line)
-                yield row
-    except OSError as error:
-        raise UsageError(f"cannot read the URL list {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UsageError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except csv.Error as error:
-        raise UsageError(f"{path} is not valid CSV: {error}; is a quote left open?") from None
+    with open_text(path, "the URL list") as file:
+        lines = _lines(file, path)
+        top = list(itertools.islice(lines, _TOP))
+        layout = _layout(top, path, column)
+        if titles := sum(not _BLANK.match(x) for x in top[: layout.first - any(layout.names)]):
+            log.info("%s: %d line(s) at the top are taken for a title", path, titles)
+        read = _table_rows if layout.separator else _plain_rows
+        rows = read(itertools.chain(top[layout.first :], lines), layout, path)
+        for row in itertools.chain(list(itertools.islice(rows, _TOP)), rows):
+            if not row.url:
+                log.warning("%s:%d: this row has no URL", path, row.line)
+            yield row
 
 
 def _lines(file: TextIO, path: Path) -> Iterator[str]:
@@ -69,64 +70,97 @@ def _lines(file: TextIO, path: Path) -> Iterator[str]:
         yield line
 
 
+def _layout(top: list[str], path: Path, column: str | None) -> _Layout:
+    """The first line that names the column of URLs, or holds one, decides."""
+    wanted = [column.strip().lower()] if column else ["url", "urls", "link", "links"]
+    for index, line in enumerate(top):
+        if _BLANK.match(line):
+            continue
+        if _JSON.match(line):
+            raise UsageError(f"{path} is JSON; write one URL a line, or a table as CSV")
+        separator = max("\t;,", key=lambda mark: len(_cells(line, mark)))
+        cells = _cells(line, separator)
+        if any(map(_is_address, cells)):
+            if not column:
+                return _by_content(top, index, separator, path)
+        elif named := [at for at, cell in enumerate(cells) if cell.lower() in wanted]:
+            is_alone = named == [0] and not any(cells[1:])
+            return _Layout(index + 1, cells, named[0], None if is_alone else separator)
+    what = f'no column "{column}"' if column else 'no URL and no "url" column'
+    raise UsageError(f"{path} has {what} in its first {_TOP} lines")
+
+
+def _by_content(top: list[str], index: int, separator: str, path: Path) -> _Layout:
+    """The layout of a list that does not name its column. Line `index` is the first with a URL."""
+    rows = [[] if _BLANK.match(line) else _cells(line, separator) for line in top]
+    width, columns = len(rows[index]), _url_columns(rows[index:])
+    # Rows without a URL may come between the header and that line, and a title before both.
+    for number, names in enumerate(rows[:index] if len(columns) == 1 else ()):
+        is_as_wide = len(names) == width > columns[0] and sum(map(bool, names)) > 1
+        if is_as_wide and not _NO_NAME.fullmatch(names[columns[0]]):
+            return _Layout(number + 1, names, columns[0], separator)
+    is_table = width > 1 and path.suffix.lower() in (".csv", ".tsv")
+    if _is_address(rows[index][0]) and not (is_table and any(rows[index][1:])):
+        return _Layout(index, [""] * width, 0, separator if is_table else None)
+    raise UsageError(
+        f"{path}:{index + 1}: this row has several columns; name the one with the URLs "
+        '"url" in a header, or give its name as `column`'
+    )
+
+
+def _url_columns(rows: list[list[str]]) -> list[int]:
+    """A name such as Booking.com looks like a host, so whole URLs count first."""
+    cells = [(at, cell) for row in rows for at, cell in enumerate(row)]
+    if whole := {at for at, cell in cells if _URL.match(cell)}:
+        return list(whole)
+    hosts = Counter(at for at, cell in cells if BARE_HOST.fullmatch(cell))
+    return [at for at, count in hosts.items() if 2 * count > max(hosts.values())]
+
+
 def _cells(line: str, separator: str) -> list[str]:
     cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True), [])
     return [cell.strip() for cell in cells]
 
 
-def _find_layout(top: list[str], path: Path, column: str | None) -> _Layout:
-    wanted = (column.strip().lower(),) if column else _COLUMN_NAMES
-    is_table = path.suffix.lower() in (".csv", ".tsv")
-    above = ""
-    for index, line in enumerate(top):
-        if _is_blank(line):
-            continue
-        separator = max(_SEPARATORS, key=lambda mark: len(_cells(line, mark)))
-        cells = _cells(line, separator)
-        found = [at for at, cell in enumerate(cells) if _ADDRESS.fullmatch(cell)]
-        named = [at for at, cell in enumerate(cells) if cell.lower() in wanted]
-        if named and not found:
-            is_alone = len(list(filter(None, cells))) == 1 and named[0] == 0
-            return _Layout(index + 1, None if is_alone else separator, named[0], cells)
-        if found and not column:
-            if found[0] == 0 and not (is_table and cells[1:]):
-                return _Layout(index)
-            if found[0] == 0 and not any(cells[1:]):
-                return _Layout(index, separator, 0, [""] * len(cells))
-            if len(found) == 1 and len(names := _cells(above, separator)) == len(cells):
-                return _Layout(index, separator, found[0], names)
-            raise UsageError(f"{path}:{index + 1}: {_NEEDS_HEADER}")
-        above = line
-    what = f'no column "{column}"' if column else 'no URL and no "url" column'
-    raise UsageError(f"{path} has {what} in its first {_TOP} lines")
+def _is_address(text: str) -> bool:
+    """Whether it begins with a URL or a host."""
+    return bool(_URL.match(text) or BARE_HOST.fullmatch(_COMMENT.sub("", text)))
 
 
-def _is_blank(line: str) -> bool:
-    text = line.strip().strip(' \t;,"')
-    is_comment = text.startswith("#") and text[1:2] not in tuple(_SEPARATORS)
-    return not text or is_comment or text.startswith("```")
+def _plain_rows(lines: Iterable[str], layout: _Layout, path: Path) -> Iterator[UrlRow]:
+    for number, line in enumerate(lines, layout.first + 1):
+        if not _BLANK.match(line):
+            url = _COMMENT.sub("", line).strip().rstrip(" \t;,").strip('"').strip()
+            if _MORE_TEXT.search(url) and _is_address(url.split()[0].rstrip('",;')):
+                raise UsageError(
+                    f"{path}:{number}: this row has several columns, or more than a URL; add a "
+                    'header that names one "url", begin a comment with #, or write a space as %20'
+                )
+            yield UrlRow(number, _one_url(url, path, number), {})
 
 
-def _rows(lines: Iterator[str], layout: _Layout, path: Path) -> Iterator[UrlRow]:
-    if layout.separator is None:
-        for number, line in enumerate(lines, layout.first + 1):
-            if not _is_blank(line):
-                url = line.strip().rstrip(" \t;,").strip('"').strip()
-                if "\t" in url:
-                    raise UsageError(f"{path}:{number}: {_NEEDS_HEADER}")
-                yield UrlRow(number, url, {})
-        return
-    names = layout.names or []
+def _table_rows(lines: Iterable[str], layout: _Layout, path: Path) -> Iterator[UrlRow]:
+    names, separator = layout.names, layout.separator or ","
+    others = [at for at, name in enumerate(names) if name and at != layout.column]
     trimmed = (re.sub(r'(?<=") +(?=[\t;,]|\s*$)', "", line) for line in lines)
-    reader = csv.reader(trimmed, delimiter=layout.separator, skipinitialspace=True, strict=True)
-    for row in reader:
-        number, cells = layout.first + reader.line_num, [cell.strip() for cell in row]
-        if any(cells[len(names) :]):
-            raise UsageError(
-                f"{path}:{number}: this row has more columns than the header; put quotes around "
-                f"a cell that holds {layout.separator!r}"
-            )
-        if any(cells[1:]) or not _is_blank("".join(cells)):
-            cells += [""] * (len(names) - len(cells))
-            others = (at for at, name in enumerate(names) if name and at != layout.column)
-            yield UrlRow(number, cells[layout.column], {names[at]: cells[at] for at in others})
+    reader = csv.reader(trimmed, delimiter=separator, skipinitialspace=True, strict=True)
+    try:
+        for row in reader:
+            number, cells = layout.first + reader.line_num, [cell.strip() for cell in row]
+            if any(cells[len(names) :]):
+                raise UsageError(
+                    f"{path}:{number}: this row has more columns than the header; put quotes "
+                    f"around a cell that holds {separator!r}"
+                )
+            if any(cells[1:]) or not _BLANK.match("".join(cells)):
+                cells += [""] * (len(names) - len(cells))
+                url = _one_url(_COMMENT.sub("", cells[layout.column]), path, number)
+                yield UrlRow(number, url, {names[at]: cells[at] for at in others})
+    except csv.Error as error:
+        raise UsageError(f"{path} is not valid CSV: {error}; is a quote left open?") from None
+
+
+def _one_url(text: str, path: Path, number: int) -> str:
+    if _SECOND_URL.search(text) and _URL.match(text):
+        raise UsageError(f"{path}:{number}: this row has several URLs; give each a row of its own")
+    return text

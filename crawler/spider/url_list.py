@@ -10,9 +10,9 @@ from typing import Any
 from crawler.model.errors import Failure, UsageError
 from crawler.spider.base import Spider
 from crawler.spider.mixins import refuse_hidden_mixins
-from crawler.spider.request import Request
+from crawler.spider.request import GuessedHttps, Request
 from crawler.spider.response import HTML_TYPES, Response, media_type
-from crawler.spider.url_file import read_rows
+from crawler.spider.url_file import BARE_HOST, read_rows
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class _UrlFile:
     column: str | None
 
     def __iter__(self) -> Iterator[str]:
-        return (row.url for row in read_rows(self.path, self.column) if row.url)
+        return (_with_scheme(row.url) for row in read_rows(self.path, self.column) if row.url)
 
 
 def read_urls(path: str | Path, column: str | None = None) -> Iterable[str]:
@@ -45,7 +45,7 @@ class UrlListSpider(Spider):
         for row in read_rows(Path(self.file).expanduser(), self.column):
             meta = {"line": row.line, "url": row.url, "input": row.fields}
             # Like any text that is no URL, this is never sent, and reaches `failed`.
-            url = row.url or f"(no URL in line {row.line})"
+            url = _with_scheme(row.url) or f"(no URL in line {row.line})"
             yield Request(url, errback=self.failed, meta=meta, dont_filter=True)
 
     def parse(self, response: Response) -> Any:
@@ -56,10 +56,18 @@ class UrlListSpider(Spider):
     def failed(self, failure: Failure) -> Any:
         outcome = _outcome(failure.request.meta, failure.reason, failure.response)
         error = failure.explanation if outcome["url"] else "This row has no URL."
-        return outcome | {"error": error}
+        return outcome | {"status": failure.status, "error": error}
 
     def _wants_body(self, headers: Mapping[str, str]) -> bool:
         return type(self).parse is not UrlListSpider.parse or media_type(headers) in HTML_TYPES
+
+
+def _with_scheme(text: str) -> str:
+    if not (host := BARE_HOST.fullmatch(text)):
+        return text
+    if (port := host["port"]) in (":80", ":443"):
+        return f"{'http' if port == ':80' else 'https'}://{text}"
+    return GuessedHttps(f"https://{text}")
 
 
 def _outcome(meta: dict[str, Any], outcome: str, response: Response | None) -> dict[str, Any]:

@@ -169,7 +169,7 @@ def test_a_job_that_an_earlier_replay_has_wedged_recovers(project, site, either_
     assert (result.finished, result.dead_letters) == (True, {"terminal": 1})
 
 
-@pytest.mark.parametrize("row", ["shop.example/a?sid=1", "a;b", "/?", "ftp://h/?sid=1", "http://?"])
+@pytest.mark.parametrize("row", ["shop/a?sid=1", "a;b", "/?", "ftp://h/?sid=1", "http://?"])
 def test_a_row_that_is_no_url_ends_neither_a_crawl_nor_its_next_run(project, site, row):
     project.write("urls.txt", f"{site.url()}\n{row}\n")
     config = {"domains": {"127.0.0.1": {"ignore_params": ["sid"]}}}
