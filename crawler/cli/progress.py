@@ -28,7 +28,7 @@ async def showing_progress(store: Store, options: Namespace) -> AsyncIterator[No
         yield
     finally:
         showing.cancel()
-        with contextlib.suppress(asyncio.CancelledError):
+        with contextlib.suppress(asyncio.CancelledError, OSError):  # the terminal may be gone
             await showing
 
 

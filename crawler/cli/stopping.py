@@ -1,4 +1,4 @@
-"""Ends a run on Ctrl-C or SIGTERM: cleanly if it can, and in a bounded time if it cannot."""
+"""Ends a run on Ctrl-C, SIGTERM or SIGHUP: cleanly if it can, and else in a bounded time."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 from crawler.cli.main import INTERRUPTED
 from crawler.cli.terminal import has_terminal, log
@@ -54,13 +55,31 @@ def stopping_on_signals(
         is_second = True
         begin_to_stop()
 
+    # Both the shell and the system may send it, so it is never taken for a second signal.
+    def hang_up(*_: object) -> None:
+        _leave(terminals)
+        if not is_second:
+            handle()
+
+    terminals = [descriptor for descriptor in (1, 2) if os.isatty(descriptor)]
     before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    if sys.platform != "win32" and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # by nohup
+        before[signal.SIGHUP] = signal.signal(signal.SIGHUP, hang_up)
     try:
         yield begin_to_stop
     finally:
         ended.set()
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+def _leave(terminals: list[int]) -> None:
+    """A terminal that has hung up fails every write, which must not cost the outputs."""
+    with Path(os.devnull).open("wb") as nowhere:
+        for descriptor in terminals:
+            with contextlib.suppress(OSError):
+                os.write(descriptor, _SHOW_CURSOR.encode())
+            os.dup2(nowhere.fileno(), descriptor)
 
 
 def _exit_now(resume: str) -> None:

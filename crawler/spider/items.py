@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
 
@@ -12,7 +13,9 @@ import msgspec
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
+from crawler.model.decimals import marked
 from crawler.spider.selector.selection import Selector, SelectorList
+from crawler.spider.undeclared import note_dropped_fields
 
 
 class InvalidItem(Exception):
@@ -43,7 +46,9 @@ def validated(item: Any, model: type[Any] | None) -> Any:
     """The item, or the model that it becomes."""
     try:
         if model and isinstance(item, dict):
-            return model.model_validate(item)
+            made = model.model_validate(item)
+            note_dropped_fields(item, made)
+            return made
         if isinstance(item, BaseModel) and not _sound(item):
             return type(item).model_validate(vars(item), by_name=True)
     except ValidationError as error:
@@ -87,9 +92,11 @@ def _faulty_field(item: Any) -> str:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, BaseModel):
-        return value.model_dump(mode="json")
+        return _with_decimals(value.model_dump(mode="json"), value.model_dump())
     if isinstance(value, Selector | SelectorList):
         raise TypeError("it is a selection; call .get() or .getall() on it")
+    if isinstance(value, msgspec.Raw):  # a marked decimal that is a key
+        return msgspec.json.decode(value)
     if value is None:
         raise TypeError("None cannot be a key")
     if isinstance(value, PurePath | str):
@@ -97,4 +104,15 @@ def _plain(value: Any) -> Any:
     return to_jsonable_python(value)
 
 
-_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+def _with_decimals(dumped: Any, typed: Any) -> Any:
+    """A model's JSON values, with the decimals back that it has written as their plain text."""
+    if isinstance(typed, Decimal):
+        return typed if dumped == str(typed) else dumped
+    if isinstance(dumped, dict) and isinstance(typed, dict):
+        return {name: _with_decimals(one, typed.get(name)) for name, one in dumped.items()}
+    if isinstance(dumped, list) and isinstance(typed, list | tuple) and len(dumped) == len(typed):
+        return list(map(_with_decimals, dumped, typed))
+    return dumped
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format=marked).encode

@@ -7,12 +7,13 @@ import socket
 import threading
 import urllib.request
 from contextlib import suppress
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 from obstore.store import S3Store
 from programs import Server, free_port
-from sites import wait_until
+from sites import Reply, wait_until
 
 from crawler.model.errors import CrawlError, UsageError
 from crawler.output.export.cloud import CloudObject
@@ -92,6 +93,18 @@ def test_a_run_that_failed_leaves_an_older_object(project, bucket):
     assert (content(bucket, "kept.json"), json.loads(content(bucket, "new.json"))) == (b"older", [])
 
 
+async def test_an_upload_on_eks_outlasts_a_busy_service(tmp_path, site, monkeypatch):
+    variables = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
+    variables |= {"AWS_ENDPOINT_URL": site.url(""), "AWS_STS_REGIONAL_ENDPOINTS": "regional"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    stored = Reply(headers={"ETag": '"1"'})
+    site.routes["/bucket/a.csv"] = lambda hit: Reply(503) if hit.visit <= 6 else stored
+    (file := tmp_path / "a.csv").write_text("a")
+    await CloudObject("s3://bucket/a.csv").upload(file)
+    assert (site.hits[-1].status, site.hits[-1].body) == (200, b"a")
+
+
 @pytest.fixture
 def breaking_relay(server):
     """The URL of a way to the server that breaks for good after 10 MB."""
@@ -125,6 +138,7 @@ async def test_an_upload_that_is_cut_off_leaves_no_half_object(
     (file := tmp_path / "large").write_bytes(os.urandom(18 * 2**20))
     direct = CloudObject("s3://bucket/large.csv")
     monkeypatch.setenv("AWS_ENDPOINT_URL", breaking_relay)
+    monkeypatch.setattr("crawler.output.export.cloud._PATIENCE", timedelta(seconds=2))
     with pytest.raises(OSError):
         await CloudObject("s3://bucket/large.csv").upload(file)
     assert not await direct.exists()
@@ -143,6 +157,11 @@ async def test_an_upload_that_is_cut_off_leaves_no_half_object(
             "s3://bucket/a.csv",
             {"AWS_ACCESS_KEY_ID": "hunter2\r", "AWS_SECRET_ACCESS_KEY": "hunter2"},
             "AWS_ACCESS_KEY_ID has a line break",
+        ),
+        (
+            "s3://bucket/a.csv",
+            {"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b", "AWS_ENDPOINT_URL": "hunter2"},
+            "AWS_ENDPOINT_URL must be a URL",
         ),
         ("s3://me:hunter2@bucket/a.csv", {}, "go in the environment"),
         ("s3://me:hunter2/x@bucket/a.csv", {}, "go in the environment"),

@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import pytest
 from project import Walker, starting_with
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field, field_serializer, model_validator
 from sites import Reply, numbered, page
 
 from crawler import CrawlError
@@ -52,6 +52,58 @@ def test_every_format_holds_dates_decimals_nesting_and_late_columns(project, sit
     with closing(sqlite3.connect("out.sqlite")) as db:
         assert db.execute("SELECT tags ->> '$.a[0]', n FROM items WHERE n").fetchall() == [(1, -5)]
     assert project.crawl("export", "-o", "-").lines == expected
+
+
+def test_a_decimal_is_a_number_in_sqlite_and_text_is_text(project, site):
+    class Labelled(Book):
+        @field_serializer("price", when_used="json")
+        def label(self, price):
+            return f"£{price}"
+
+    items = [
+        Book(title="1.10", price="1162.99"),
+        {"title": '\t"2.5"', "price": Decimal("-5E+1"), "more": [Book(title="", price="0.10")]},
+        {"title": "long", "price": Decimal(2**60 + 1)},
+        {"title": "keyed", "more": {Decimal("1.5"): 1}},
+        Labelled(title="labelled", price=1),
+    ]
+    project.run(yielding(site, *items), job="j", output="out.jsonl")
+    project.crawl("export", "--job", "j", "-o", "out.sqlite")
+    with closing(sqlite3.connect("out.sqlite")) as db:
+        assert db.execute("SELECT * FROM items").fetchall() == [
+            ("1.10", 1162.99, None),
+            ('\t"2.5"', -50.0, '[{"title":"","price":0.10}]'),
+            ("long", 2**60 + 1, None),
+            ("keyed", None, '{"1.5":1}'),
+            ("labelled", "£1", None),
+        ]
+    lines = (project.folder / "out.jsonl").read_text().splitlines()
+    assert lines[0] == '{"title":"1.10","price":"1162.99"}'
+
+
+def test_a_field_that_the_model_drops_is_named_once(project, site, caplog):
+    class Shelf(BaseModel):
+        name: str = Field(alias="Name")
+        books: list[Book]
+
+    item = {"Name": "a", "floor": 1, "books": [{"title": "b", "price": 1, "isbn": "c"}]}
+    project.run(yielding(site, item, item, item_model=Shelf))
+    assert [text.split('"')[1] for text in caplog.messages] == ["floor", "isbn"]
+
+
+def test_a_model_that_deals_with_other_fields_gets_no_warning(project, site, caplog):
+    class Choosy(Book):
+        model_config = ConfigDict(extra="ignore")
+
+    class Renaming(Book):
+        @model_validator(mode="before")
+        @classmethod
+        def rename(cls, data):
+            return {"title": data["name"], "price": data["price"]}
+
+    for model in Choosy, Renaming:
+        project.run(yielding(site, {"title": "a", "name": "b", "price": 1}, item_model=model))
+    assert caplog.messages == []
 
 
 def test_scraped_text_never_runs_as_a_formula_and_numbers_stay(project, site):

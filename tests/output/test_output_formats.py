@@ -6,6 +6,7 @@ import gzip
 import json
 import sys
 import time
+from decimal import Decimal
 from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -17,11 +18,12 @@ from project import Walker, starting_with
 from crawler.model.errors import UsageError
 from crawler.output.export import names, parquet
 from crawler.output.export.outputs import open_outputs
+from crawler.spider.items import encode_item
 
 
 class Items:
     def __init__(self, items):
-        self._rows = list(enumerate(map(json.dumps, items), 1))
+        self._rows = list(enumerate(map(encode_item, items), 1))
 
     async def items(self, after, limit):
         return self._rows[after : after + limit]
@@ -148,6 +150,12 @@ async def test_xml_is_well_formed_and_keeps_odd_names_and_text(tmp_path):
         ([1, None, 2**62], "int64", None),
         ([1, 2.5], "double", None),
         ([True, False], "bool", None),
+        ([Decimal("1162.99"), 5, Decimal("1E+3"), Decimal("0.125")], "decimal128(38, 3)", None),
+        ([[Decimal("9.90")]], "list<element: decimal128(38, 2)>", None),
+        ([Decimal("1.5"), 1e22], "double", None),
+        ([Decimal("1E+30"), Decimal("1E-30")], "double", [1e30, 1e-30]),
+        ([Decimal("9.90"), "free"], "string", ["9.90", "free"]),
+        (["9.90"], "string", None),
         ([[], [1, None]], "list<element: int64>", None),
         ([None], "string", None),
         (["2024-02-29"], "date32[day]", [dt.date(2024, 2, 29)]),

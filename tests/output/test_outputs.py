@@ -1,15 +1,20 @@
 """Outputs and sinks when something goes wrong: a failed write, a kill, a power cut."""
 
+import errno
 import json
+import os
+import pty
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 import redis
-from project import Walker, starting_with
-from sites import numbered, page
+from project import CRAWL, Walker, starting_with
+from sites import numbered, page, wait_until
 
 from crawler import CrawlError
 from crawler.output.export import drafts
@@ -54,6 +59,37 @@ def test_an_output_that_fails_during_the_run_spares_the_others(project, site):
     with pytest.raises(CrawlError, match=r"cannot write a\.jsonl"):
         project.run(starting_with(site.url(), base=Spoiler), output=["a.jsonl", "a.json"])
     assert json.loads(Path("a.json").read_text()) == [{"n": 1}]
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_an_output_that_is_a_mount_point_is_written_in_place(project, site, monkeypatch, name):
+    def busy(*_):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    inode = project.write(name, "older and longer " * 20).stat().st_ino
+    site.routes["/"] = page("/late")
+    site.routes["/late"] = page(delay=0.2)
+    monkeypatch.setattr(Path, "replace", busy)
+    project.run(site.url(), output=name)
+    text = Path(name).read_text()
+    assert (text.count('"url"'), "older" in text, Path(name).stat().st_ino) == (2, False, inode)
+
+
+@pytest.mark.parametrize(("prefix", "code"), [([], 130), (["nohup"], 0)])
+def test_a_terminal_that_closes_costs_no_output(project, site, prefix, code):
+    site.routes["*"] = lambda hit: page(f"/{int(hit.path[1:]) + 1}", delay=0.05)
+    project.configure()
+    ours, theirs = pty.openpty()
+    command = [*prefix, *CRAWL, "run", site.url("/0"), "--max-pages", "30", "-o", "a.json"]
+    with subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs) as process:
+        os.close(theirs)
+        wait_until(lambda: len(site.hits) > 12)
+        os.close(ours)
+        for _ in "by the system", "by the shell":
+            process.send_signal(signal.SIGHUP)
+            time.sleep(0.01)
+    count = len(json.loads(Path("a.json").read_text()))
+    assert (process.returncode, count) == (code, len(site.hits))
 
 
 def test_the_draft_of_a_killed_export_is_removed_and_a_live_one_is_not(project, site):

@@ -40,6 +40,10 @@ _CREDENTIALS = {
     ],
 }
 _PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
+_ENDPOINT = re.compile(
+    r"(AWS|AZURE)(_METADATA|_STORAGE|_MSI|_IDENTITY)?_ENDPOINT(_URL(_S3|_STS)?)?"
+)
+_PATIENCE = timedelta(minutes=2)  # for one request; its signature must outlast this
 _SMALLEST_PART = 8 * 2**20
 _MOST_PARTS = 9000  # S3 takes 10,000
 _SHORTEST_SECRET = 6  # hiding a shorter value would garble the message
@@ -58,7 +62,8 @@ class CloudObject:
                 f"{self._scheme}://{bucket}",
                 # Only an endpoint that the user names can be plain HTTP.
                 client_options={"allow_http": True, "timeout": timedelta(minutes=5)},
-                retry_config={"max_retries": 5, "retry_timeout": timedelta(minutes=5)},
+                # It stops at either limit, and its first waits are short, so only time may count.
+                retry_config={"max_retries": 10_000, "retry_timeout": _PATIENCE},
             )
 
     async def exists(self) -> bool:
@@ -84,7 +89,7 @@ class CloudObject:
             if name.endswith(("_KEY_ID", "_ACCESS_KEY", "_TOKEN", "_REGION")):
                 if not re.fullmatch(r"[ -~]*", value):
                     raise UsageError(f"{name} has a line break or another stray character in it")
-            elif "_ENDPOINT" in name and not re.fullmatch(r"https?://[!-~]+|true|false", value):
+            elif _ENDPOINT.fullmatch(name) and not re.fullmatch(r"https?://[!-~]+", value):
                 raise UsageError(f"{name} must be a URL that starts with https:// or http://")
 
     def _variables(self) -> dict[str, str]:

@@ -6,6 +6,8 @@ killed process from one that is being written, and no open file is ever moved, a
 
 from __future__ import annotations
 
+import errno
+import os
 import secrets
 import shutil
 import time
@@ -33,10 +35,20 @@ def draft_of(path: Path) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def publish(draft: Path, path: Path) -> None:
+def publish(draft: Path, path: Path) -> os.stat_result:
+    """Put a draft in its place, and say which file now holds it."""
     if path.exists():
         draft.chmod(path.stat().st_mode)
-    draft.replace(path)
+    ours = draft.stat()
+    try:
+        draft.replace(path)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+        # It is a mount point, as a file that is mounted into a container is, so it has to stay.
+        shutil.copyfile(draft, path)
+        return path.stat()
+    return ours
 
 
 def remove_abandoned_drafts(parent: Path) -> None:

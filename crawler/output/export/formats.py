@@ -6,13 +6,15 @@ import csv
 import json
 import re
 import sqlite3
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from crawler.model.decimals import decode_typed, encode_typed, unmarked
 from crawler.model.encoding import encode
 from crawler.store.catalog import pages
 from crawler.store.protocol import ItemSource
@@ -28,7 +30,7 @@ class TooManyFields(Exception):
 
 
 def json_lines(page: list[tuple[int, str]], for_terminal: bool = False) -> bytes:
-    text = "".join([f"{item}\n" for _, item in page])
+    text = unmarked("".join([f"{item}\n" for _, item in page]))
     if for_terminal:
         text = _ACTS_ON_TERMINAL.sub(lambda found: json.dumps(found[0])[1:-1], text)
     elif not text.isascii():
@@ -49,7 +51,7 @@ async def write_json(store: ItemSource, path: Path) -> None:
         file.write("[")
         separator = "\n"
         async for page in pages(store.items, _PAGE):
-            file.write(separator + ",\n".join(item for _, item in page))
+            file.write(separator + unmarked(",\n".join(item for _, item in page)))
             separator = ",\n"
         file.write("\n]\n")
 
@@ -62,7 +64,7 @@ async def write_csv(store: ItemSource, path: Path, formula_guard: bool = True) -
         writer = csv.writer(file)
         if columns:
             writer.writerow(map(cell, columns))
-        async for items in decoded_items(store, last):
+        async for items in decoded_items(store, last, msgspec.json.decode):
             writer.writerows([cell(item.get(name)) for name in columns] for item in items)
 
 
@@ -75,7 +77,7 @@ async def write_sqlite(store: ItemSource, path: Path) -> None:
         # `database.py` tells our table from a user's by the exact form of this statement.
         db.execute(f"CREATE TABLE items ({', '.join(_sql_names(columns or ['item']))})")
         insert = f"INSERT INTO items VALUES ({', '.join('?' * len(columns)) or 'NULL'})"
-        async for items in decoded_items(store, last):
+        async for items in decoded_items(store, last, decode_typed):
             db.executemany(insert, ([_field(item.get(name)) for name in columns] for item in items))
 
 
@@ -90,9 +92,11 @@ async def _columns(store: ItemSource) -> tuple[list[str], int]:
     return list(columns), last
 
 
-async def decoded_items(store: ItemSource, last: int) -> AsyncIterator[list[dict[str, Any]]]:
+async def decoded_items(
+    store: ItemSource, last: int, decode: Callable[[str], Any]
+) -> AsyncIterator[list[dict[str, Any]]]:
     async for page in pages(store.items, _PAGE):
-        yield [msgspec.json.decode(item) for id, item in page if id <= last]
+        yield [decode(item) for id, item in page if id <= last]
         if page[-1][0] >= last:
             return
 
@@ -108,8 +112,12 @@ def guarded_cell(value: Any) -> str:
 
 
 def _field(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        # SQLite has no exact fractions, but it holds more whole numbers than a float does.
+        is_long = 2**53 < value.copy_abs() < 2**63 and value == int(value)
+        return int(value) if is_long else float(value)
     too_big = isinstance(value, int) and not -(2**63) <= value < 2**63
-    return encode(value) if too_big or isinstance(value, dict | list) else value
+    return encode_typed(value) if too_big or isinstance(value, dict | list) else value
 
 
 def _sql_names(columns: list[str]) -> list[str]:

@@ -279,8 +279,7 @@ class LinesFile(File):
     def _replace(self, data: bytes) -> BinaryIO:
         with draft_of(self._path) as draft:
             draft.write_bytes(data)
-            ours = draft.stat()
-            publish(draft, self._path)
+            ours = publish(draft, self._path)
         file = self._path.open("ab")
         if os.path.samestat(ours, os.fstat(file.fileno())):
             return file

@@ -5,14 +5,14 @@ from __future__ import annotations
 import datetime
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import pyarrow
 import pyarrow.parquet
 
-from crawler.model.encoding import encode
+from crawler.model.decimals import decode_typed, encode_typed
 from crawler.output.export.formats import decoded_items
 from crawler.store.catalog import pages
 from crawler.store.protocol import ItemSource
@@ -20,6 +20,7 @@ from crawler.store.protocol import ItemSource
 _PAGE = 1000
 _ROW_GROUP_BYTES = 16 * 2**20
 _MOST_KEYS = 256  # a nested object with more has data for keys, which would make endless columns
+_MOST_DIGITS = 38  # of a decimal that readers take
 _DEEPEST = 16  # readers refuse a schema that nests very deeply
 
 _DATE, _TIME = r"\d{4}-\d\d-\d\d", r"(?:[01]\d|2[0-3]):\d\d:\d\d(?:\.\d{1,6})?"
@@ -30,11 +31,12 @@ _TEMPORAL = re.compile(
 )
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "float": float,
+    "decimal": Decimal,
     "date": datetime.date.fromisoformat,
     "time": datetime.time.fromisoformat,
     "local_timestamp": datetime.datetime.fromisoformat,
     "timestamp": lambda text: datetime.datetime.fromisoformat(text).astimezone(datetime.UTC),
-    "text": lambda value: value if isinstance(value, str) else encode(value),
+    "text": lambda value: value if isinstance(value, str) else encode_typed(value),
 }
 _TYPES = {
     "bool": pyarrow.bool_(),
@@ -47,7 +49,11 @@ _TYPES = {
     "timestamp": pyarrow.timestamp("us", "UTC"),
     "text": pyarrow.string(),
 }
-_WIDER = {frozenset(("int", wider)): wider for wider in ("long", "float")}
+_WIDER = {
+    frozenset((narrow, wider)): wider
+    for narrow, kinds in (("int", "long decimal float"), ("long", "decimal"), ("decimal", "float"))
+    for wider in kinds.split()
+}
 
 
 class _Column:
@@ -56,6 +62,7 @@ class _Column:
     def __init__(self, depth: int) -> None:
         self._depth = depth
         self._kind = ""
+        self._digits = self._scale = 0  # the most before the point, and after it
         self.children: dict[str, _Column] = {}
 
     def widen(self, value: Any) -> None:
@@ -65,7 +72,11 @@ class _Column:
         if self._kind and kind != self._kind:
             kind = _WIDER.get(frozenset((kind, self._kind)), "text")
         self._kind = kind
-        if kind == "object":
+        if kind in ("int", "long", "decimal"):
+            _, digits, exponent = Decimal(value).as_tuple()
+            self._digits = max(self._digits, len(digits) + int(exponent))
+            self._scale = max(self._scale, -int(exponent))
+        elif kind == "object":
             for name, inner in value.items():
                 self.child(name).widen(inner)
         elif kind == "list":
@@ -90,6 +101,10 @@ class _Column:
             return pyarrow.struct([(name, one.settle()) for name, one in self.children.items()])
         if self._kind == "list":
             return pyarrow.list_(self.children[""].settle())
+        if self._kind == "decimal":
+            if self._digits + self._scale <= _MOST_DIGITS:
+                return pyarrow.decimal128(_MOST_DIGITS, self._scale)
+            self._kind = "float"
         return _TYPES[self._kind]
 
     def convert(self, value: Any) -> Any:
@@ -113,7 +128,8 @@ def _kind_of(value: Any) -> str:
         return str(found.lastgroup)
     if type(value) is int:
         return "int" if abs(value) <= 2**53 else "long" if -(2**63) <= value < 2**63 else "text"
-    return {bool: "bool", float: "float", list: "list", dict: "object"}[type(value)]
+    kinds = {bool: "bool", float: "float", Decimal: "decimal", list: "list", dict: "object"}
+    return kinds[type(value)]
 
 
 async def write_parquet(store: ItemSource, path: Path) -> None:
@@ -121,14 +137,14 @@ async def write_parquet(store: ItemSource, path: Path) -> None:
     row.widen({})
     async for page in pages(store.items, _PAGE):
         for _, item in page:
-            row.widen(msgspec.json.decode(item))
+            row.widen(decode_typed(item))
         last = page[-1][0]
     if not row.children:
         row.child("item")  # readers refuse a file with no column
     schema = pyarrow.schema(list(row.settle()))
     with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
         group, size = [], 0
-        async for items in decoded_items(store, last):
+        async for items in decoded_items(store, last, decode_typed):
             group.append(pyarrow.Table.from_pylist(list(map(row.convert, items)), schema))
             size += group[-1].nbytes
             if size >= _ROW_GROUP_BYTES:
