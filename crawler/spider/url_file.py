@@ -94,12 +94,14 @@ def _by_content(top: list[str], index: int, separator: str, path: Path) -> _Layo
     """The layout of a list that does not name its column. Line `index` is the first with a URL."""
     rows = [[] if _BLANK.match(line) else _cells(line, separator) for line in top]
     width, columns = len(rows[index]), _url_columns(rows[index:])
+    is_table = width > 1 and path.suffix.lower() in (".csv", ".tsv")
+    # In other files, the separator may be part of a URL, unless every row has as many.
+    has_columns = is_table or all(len(row) == width for row in rows[index:] if row)
     # Rows without a URL may come between the header and that line, and a title before both.
-    for number, names in enumerate(rows[:index] if len(columns) == 1 else ()):
+    for number, names in enumerate(rows[:index] if has_columns and len(columns) == 1 else ()):
         is_as_wide = len(names) == width > columns[0] and sum(map(bool, names)) > 1
         if is_as_wide and not _NO_NAME.fullmatch(names[columns[0]]):
             return _Layout(number + 1, names, columns[0], separator)
-    is_table = width > 1 and path.suffix.lower() in (".csv", ".tsv")
     if _is_address(rows[index][0]) and not (is_table and any(rows[index][1:])):
         return _Layout(index, [""] * width, 0, separator if is_table else None)
     raise UsageError(

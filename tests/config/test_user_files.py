@@ -67,6 +67,7 @@ def test_a_key_in_capitals_is_refused(option, advice):
         ("commas.csv", 'url,note\n"{}","two\nlines"\n{},\n'),
         ("headless.csv", '"{}",\n{},note\n'),
         ("comments.txt", "{}  # the shop, https://c.example/\n{}\t// another\n"),
+        ("dated.txt", "Shops; May\n{}\n{}\n"),
         ("tag.csv", 'note,url\n<meta charset=koi8-r>,"{}"\nx,{}\n'),
         ("brands.csv", 'Shops,,\nname,site,city\nBooking.com,"{}",a\nTea,{},b\n'),
         ("first.txt", "website\tcity\n{}\tYork\n{}\tBath\n"),
