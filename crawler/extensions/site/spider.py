@@ -13,6 +13,7 @@ from crawler.extensions.site.scope import SiteScope
 from crawler.model import urls
 from crawler.model.errors import Failure, UsageError
 from crawler.spider.base import Spider
+from crawler.spider.markdown.documents.kinds import may_be_document
 from crawler.spider.request import DeadLink, Request, Seed, SkippedLink, link
 from crawler.spider.response import HTML_TYPES, Response, media_type
 from crawler.spider.sitemap import named_sitemaps, sitemap_in
@@ -71,7 +72,7 @@ class SiteSpider(Spider):
         return self._page(response)
 
     def _start_page(self, response: Response) -> Iterator[Any]:
-        if not _is_html(response.headers):
+        if not (_is_html(response.headers) or self._document(response)):
             yield SkippedLink(response.url, "not_html")
         yield from self._page(response)
         if self._reads_sitemaps:
@@ -88,8 +89,10 @@ class SiteSpider(Spider):
         links: list[Request] = []
         refreshes: list[str] = response.headers.getall("Refresh", [])
         embedded: list[Request] = []
+        if document := self._document(response):
+            yield document
         if _is_html(response.headers):
-            yield self._item(response)
+            yield None if document else self._item(response)
             links += response.follow_all(css=_LINKS)
             embedded += response.follow_all(css="frame::attr(src), iframe::attr(src)")
             refreshes += response.css("meta[http-equiv=refresh i]::attr(content)").getall()
@@ -193,7 +196,14 @@ class SiteSpider(Spider):
                 yield request if isinstance(request, DeadLink | SkippedLink) else Seed(request.url)
 
     def _wants_body(self, headers: Mapping[str, str]) -> bool:
-        return _is_html(headers)
+        return _is_html(headers) or (self._adds_markdown and may_be_document(headers))
+
+    def _document(self, response: Response) -> dict[str, Any] | None:
+        if not self._adds_markdown:
+            return None
+        from crawler.spider.markdown.answers import document_item
+
+        return document_item(response)
 
 
 def _is_html(headers: Mapping[str, str]) -> bool:

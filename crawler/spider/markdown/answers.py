@@ -23,6 +23,15 @@ def answer_markdown(response: Response, *, main: bool) -> str:
     return response.text.strip() if is_text and "\0" not in response.text else ""
 
 
+def document_item(response: Response) -> dict[str, object] | None:
+    """The site spider's item for it, if it is a document."""
+    if not kind_of(response.headers, response.body):
+        return None
+    found = document_of(response)
+    fields = {"title": found.title, "text": found.text, "markdown": found.markdown}
+    return {"url": response.url, "status": response.status, **fields}
+
+
 def with_saved_body(download: Response) -> Response:
     assert download.path
     with download.path.open("rb") as file:

@@ -79,10 +79,11 @@ def is_quick(response: Response) -> bool:
 
 def document_of(response: Response) -> Document:
     """In a crawl it is ready by now. Elsewhere this waits for it."""
+    if kind_of(response.headers, response.body) != "text":
+        require()
     if response._converted is None and is_quick(response):
         response._converted = read_plain(response)
     elif response._converted is None:
-        require()
         idle = _idle.setdefault(os.getpid(), [])
         try:
             converter = idle.pop()
