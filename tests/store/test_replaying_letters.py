@@ -30,6 +30,8 @@ SPIDER = """
                 os._exit(9)
             if url.endswith("/callback_error"):
                 raise ValueError("a new layout")
+            if url.endswith("/unreadable"):
+                response.markdown()
             if url.endswith("/invalid_item"):
                 yield {"url": object()}
             return
@@ -48,6 +50,7 @@ FAILURES = {
     "redirect_loop": (PUT, redirect("/redirect_loop", 307)),
     "callback_error": (POST, page()),
     "invalid_item": (POST, page()),
+    "unreadable": (GET, Reply(body="%PDF-1.4", headers={"Content-Type": "application/pdf"})),
 }
 
 
