@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ssl
+import sys
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -33,11 +34,28 @@ def tls_context(tls: TlsSettings) -> ssl.SSLContext | None:
     return _build(tls, tuple(contents))
 
 
+@lru_cache(maxsize=1)
+def default_context() -> ssl.SSLContext | None:
+    """None where aiohttp's own is the same, since loading the system's CAs again takes 20 ms."""
+    if sys.version_info < (3, 13):
+        return None
+    context = _with_system_cas()
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+def _with_system_cas() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    # Python 3.13 turns this on. It refuses CAs that browsers and curl trust: one with no keyUsage.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
 @lru_cache(maxsize=256)
 def _build(tls: TlsSettings, _contents: tuple[int, ...]) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if tls.verify is True:
-        context = ssl.create_default_context()
+        context = _with_system_cas()
     elif tls.verify is False:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     else:
@@ -49,7 +67,6 @@ def _build(tls: TlsSettings, _contents: tuple[int, ...]) -> ssl.SSLContext:
         context.minimum_version = ssl.TLSVersion.MINIMUM_SUPPORTED
         context.set_ciphers("DEFAULT:@SECLEVEL=0")
         context.options |= _LEGACY_SERVER_CONNECT
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     if tls.client_cert:
         _identify(context, tls, tls.client_cert)
     elif tls.client_key:

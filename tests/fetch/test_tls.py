@@ -1,3 +1,4 @@
+import datetime
 import itertools
 import socket
 import ssl
@@ -7,7 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 import trustme
-from cryptography.hazmat.primitives import serialization
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 from project import environment
 from sites import page
 
@@ -253,3 +255,43 @@ def test_the_command_leaves_the_systems_trust_to_a_spiders_own_session(
     env = environment(**tls_site.trust if is_trusted else {})
     ran = project.crawl("run", "spider.py", "-o", "-", env=env)
     assert ran.lines == [{"got": 200 if is_trusted else "refused"}]
+
+
+def serving(new_site, leaf, chain=slice(None)):
+    leaf.private_key_pem.write_to_path("site.pem")
+    for certificate in leaf.cert_chain_pems[chain]:
+        certificate.write_to_path("site.pem", append=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain("site.pem")
+    return new_site(tls=context)
+
+
+def test_a_missing_intermediate_is_named_and_its_file_helps(project, authority, new_site, caplog):
+    authority.cert_pem.write_to_path("ca.pem")
+    (issuer := authority.create_child_ca()).cert_pem.write_to_path("issuer.pem")
+    url = serving(new_site, issuer.issue_cert("127.0.0.1"), slice(1)).url()
+    assert "intermediate" in failure(project, url, {"defaults": {"tls": TRUST}}, caplog)
+    assert project.run(url, {"defaults": {"tls": {"verify": "issuer.pem"}}}).item_count == 1
+
+
+@pytest.mark.parametrize("tls", [{}, {"client_cert": "both.pem"}])
+def test_a_system_ca_without_key_usage_is_trusted(project, files, new_site, tls):
+    pem, now = serialization.Encoding.PEM, datetime.datetime.now(datetime.UTC)
+    key_pem = trustme.CA().private_key_pem.bytes()
+    key = serialization.load_pem_private_key(key_pem, None)
+    name, day = x509.Name.from_rfc4514_string("CN=Office"), datetime.timedelta(1)
+    root = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
+        .add_extension(x509.BasicConstraints(True, None), critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .sign(key, hashes.SHA256())
+    ).public_bytes(pem)
+    url = serving(new_site, trustme.CA.from_pem(root, key_pem).issue_cert("127.0.0.1")).url()
+    project.configure(defaults={"tls": tls})
+    variables = environment(SSL_CERT_FILE=str(project.write("office.pem", root.decode())))
+    assert len(project.crawl("run", url, "-o", "-", env=variables).lines) == 1
+
+
+def test_a_python_without_cas_is_named(project, serve):
+    variables = environment(SSL_CERT_FILE="/no/file", SSL_CERT_DIR="/no/folder")
+    assert "no CAs at all" in project.crawl("run", serve().url, env=variables).err

@@ -16,6 +16,7 @@ from aiohttp.connector import Connection
 from yarl import URL
 
 from crawler.config.proxy_list import Proxy
+from crawler.config.tls import default_context
 from crawler.fetch.transport.deadline import Clock, Deadline
 from crawler.fetch.transport.http1.connection import Http1Connection, basic_auth
 from crawler.fetch.transport.http1.errors import connect_fault, may_lack_address, no_ipv6
@@ -70,7 +71,7 @@ class Http1Transport:
             lines.append(f"Proxy-Authorization: {basic_auth(proxy.user, proxy.password, request)}")
         try:
             reader, writer = await asyncio.open_connection(
-                proxy.host.strip("[]"), proxy.port, ssl=proxy.scheme == "https" or None
+                proxy.host.strip("[]"), proxy.port, ssl=_usual_tls(proxy.scheme) or None
             )
             with contextlib.closing(writer):
                 writer.write("\r\n".join([*lines, "", ""]).encode())
@@ -126,7 +127,7 @@ class Http1Transport:
             async def _create_direct_connection(self, *args: Any, **options: Any) -> Any:
                 if options.get("client_error") is aiohttp.ClientProxyConnectionError:
                     # aiohttp would use the site's TLS settings on an https proxy too.
-                    args[0]._ssl = True
+                    args[0]._ssl = _usual_tls(args[0].url.scheme) or True
                 try:
                     with Deadline(clock, CONNECTING.get().limits.connect_timeout):
                         return await super()._create_direct_connection(*args, **options)
@@ -147,9 +148,14 @@ def _destination(origin: str, relay: Proxy | None, tls: SSLContext | None) -> ai
         if len((url.raw_host or "").encode("idna")) > _MAX_HOST_NAME:
             raise ValueError("the host name is too long")
         loop = asyncio.get_running_loop()
-        return aiohttp.ClientRequest("GET", url, proxy=proxy, ssl=tls or True, loop=loop)
+        context = tls or _usual_tls(url.scheme) or True
+        return aiohttp.ClientRequest("GET", url, proxy=proxy, ssl=context, loop=loop)
     except ValueError as error:
         raise aiohttp.InvalidURL(origin) from error
+
+
+def _usual_tls(scheme: str) -> SSLContext | bool:
+    return scheme == "https" and (default_context() or True)
 
 
 def _file_limit() -> int:

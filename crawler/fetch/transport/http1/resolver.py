@@ -1,16 +1,15 @@
-"""DNS: asynchronous, cached, bounded, and checked for private addresses."""
+"""DNS: cached, and checked for private addresses."""
 
 from __future__ import annotations
 
-import asyncio
 import errno
 import socket
 import time
 from contextvars import ContextVar
 
 from aiohttp.abc import AbstractResolver, ResolveResult
-from aiohttp.resolver import AsyncResolver
 
+from crawler.fetch.transport.http1.system_resolver import SystemResolver
 from crawler.fetch.transport.protocol import Fault, RawRequest
 from crawler.model import urls
 from crawler.scheduler import scope
@@ -23,11 +22,10 @@ NO_ADDRESS = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT, errno.ENETUNREACH)
 
 _LIFETIME = 60.0
 _CACHED = 4096
-_AT_ONCE = 128
 
 
 def system_resolver() -> AbstractResolver:
-    return AsyncResolver()
+    return SystemResolver()
 
 
 def _lacks_ipv6_route(address: str, port: int) -> bool:
@@ -48,7 +46,6 @@ class Resolver(AbstractResolver):
     def __init__(self) -> None:
         self._system: AbstractResolver | None = None
         self._cache: dict[tuple[str, int], tuple[float, list[ResolveResult]]] = {}
-        self._slots = asyncio.Semaphore(_AT_ONCE)
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
@@ -56,8 +53,7 @@ class Resolver(AbstractResolver):
         expires, found = self._cache.get((host, port), (0.0, []))
         if expires <= time.monotonic():
             self._system = self._system or system_resolver()
-            async with self._slots:
-                found = await self._system.resolve(host, port, family)
+            found = await self._system.resolve(host, port, family)
             # The error of an address that cannot be used would hide those of the others.
             found = [one for one in found if not _lacks_ipv6_route(one["host"], port)] or found
             if len(self._cache) >= _CACHED:

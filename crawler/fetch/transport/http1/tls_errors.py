@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ssl
+import sys
 
 from crawler.fetch.transport.protocol import RawRequest
 from crawler.scheduler.outcomes import Kind
 
 # OpenSSL's X509_V_ERR numbers.
-_UNKNOWN_ISSUER = (2, 18, 19, 20, 21)
+_SELF_SIGNED = (18, 19)
+_ISSUER_NOT_SENT = (2, 20, 21)
+_WRONG_NAME = 62
 _TOO_WEAK = (66, 67, 68)
 
 # The ends of OpenSSL's reasons, whose beginnings differ between its versions.
@@ -34,6 +37,7 @@ _OUTDATED = (
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
 
 _LEGACY = "`tls.legacy: true` allows that"
+_UNCHECKED = "`tls.verify: false` accepts it unchecked"
 
 
 def tls_fault(cause: OSError | None, request: RawRequest, sent: bool) -> tuple[Kind, str] | None:
@@ -41,7 +45,8 @@ def tls_fault(cause: OSError | None, request: RawRequest, sent: bool) -> tuple[K
     tls = request.limits.tls
     if isinstance(cause, ssl.SSLCertVerificationError):
         why = cause.verify_message.rstrip(".")
-        return Kind.TERMINAL, f"tls: the TLS certificate is not valid ({why}); {_remedy(cause)}"
+        remedy = _remedy(cause.verify_code, request)
+        return Kind.TERMINAL, f"tls: the TLS certificate is not valid ({why}); {remedy}"
     if not isinstance(cause, ssl.SSLError):
         return None
     reason = getattr(cause, "reason", None) or "closed"
@@ -70,10 +75,26 @@ def closed_handshake(request: RawRequest) -> str:
     return f"tls: the connection was closed during the TLS handshake{_guess(request)}"
 
 
-def _remedy(error: ssl.SSLCertVerificationError) -> str:
-    if error.verify_code in _UNKNOWN_ISSUER:
+def _remedy(code: int, request: RawRequest) -> str:
+    is_untrusted = code in _SELF_SIGNED + _ISSUER_NOT_SENT
+    if is_untrusted and request.limits.tls.verify is True and not _has_system_cas():
+        return "this Python has no CAs at all; set SSL_CERT_FILE to a file of them"
+    if code in _SELF_SIGNED:
         return "to trust its issuer, set `tls.verify` to a file with that CA's certificate"
-    return _LEGACY if error.verify_code in _TOO_WEAK else "`tls.verify: false` accepts it unchecked"
+    if code in _ISSUER_NOT_SENT:
+        return (
+            "the site leaves out its intermediate certificate, which browsers fetch by themselves, "
+            "or its CA is a private one; set `tls.verify` to a file with the issuer's certificate"
+        )
+    if code == _WRONG_NAME and "_" in request.host.partition(".")[0]:
+        return f"OpenSSL lets no wildcard match a name with an underscore; {_UNCHECKED}"
+    return _LEGACY if code in _TOO_WEAK else _UNCHECKED
+
+
+def _has_system_cas() -> bool:
+    """python.org's build for macOS starts with none. Windows keeps them in no file."""
+    paths = ssl.get_default_verify_paths()
+    return sys.platform == "win32" or bool(paths.cafile or paths.capath)
 
 
 def _guess(request: RawRequest) -> str:
