@@ -81,7 +81,8 @@ class Fetcher:
         if isinstance(response, RawResponse):
             response.request_headers = request.headers
             if "Set-Cookie" in response.headers and outgoing.uses_jar:
-                held.take(response.headers.getall("Set-Cookie"), task.url, self._now())
+                date = response.headers.get("Date")
+                held.take(response.headers.getall("Set-Cookie"), task.url, self._now(), date)
         elif outgoing.proxy and response.kind is Kind.PROXY_FAULT:
             response.kind = Kind.REJECTED  # it uses an attempt, and blames neither site nor pool
         return response

@@ -19,7 +19,7 @@ from crawler.config.units import (
     parse_rate,
     parse_size,
 )
-from crawler.fetch.cookies.rfc6265 import cookies_for, parse_set_cookie
+from crawler.fetch.cookies.rfc6265 import parse_set_cookie
 from crawler.model import urls
 from crawler.scheduler.retry.backoff import parse_retry_after
 from crawler.spider.large_pages import is_large_page
@@ -100,7 +100,8 @@ COOKIE_TEXT = st.text(st.characters(min_codepoint=33, max_codepoint=126, exclude
 @given(COOKIE_TEXT.filter(lambda name: name and "=" not in name), COOKIE_TEXT, st.text())
 def test_a_cookie_keeps_its_value_and_never_reaches_another_site(name, value, attributes):
     cookie = parse_set_cookie(f"{name}={value}", "a.example", "/", NOW)
-    assert cookies_for([cookie], "a.example", "/x", False, NOW) == [(name, value)]
+    assert (cookie.name, cookie.value) == (name, value)
+    assert cookie.applies_to("a.example", "/x", False, NOW)
     for start in "", "Domain=", "Expires=", "Max-Age=":
         odd = parse_set_cookie(f"{name}={value}; {start}{attributes}", "a.b.example", "/", NOW)
         assert odd is None or (odd.value, odd.domain in ("a.b.example", "b.example")) == (
@@ -124,7 +125,7 @@ def test_a_cookie_keeps_its_value_and_never_reaches_another_site(name, value, at
 )
 def test_where_a_cookie_goes(attributes, host, path, is_sent):
     cookie = parse_set_cookie(f"a=1; {attributes}", "www.shop.co.uk", "/in/page", NOW)
-    assert bool(cookie and cookies_for([cookie], host, path, False, NOW)) == is_sent
+    assert bool(cookie and cookie.applies_to(host, path, False, NOW)) == is_sent
 
 
 @seeded

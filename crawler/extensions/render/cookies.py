@@ -16,7 +16,7 @@ from crawler.fetch.cookies.rfc6265 import Cookie, parse_set_cookie
 from crawler.model import urls
 from crawler.spider.response import Response
 
-Key = tuple[str, str, str]  # domain, path and name
+Key = tuple[str, bool, str, str]  # domain, whether it is host-only, path and name
 
 
 class CookieSync:
@@ -102,7 +102,8 @@ def _for_browser(cookie: Cookie) -> dict[str, Any]:
 
 
 def _key(cookie: Cookie) -> Key:
-    return cookie.domain, cookie.path, cookie.name
+    is_one_host = cookie.host_only or urls.is_address(cookie.domain)
+    return cookie.domain, is_one_host, cookie.path, cookie.name
 
 
 def _value(cookie: Cookie | None) -> str | None:

@@ -10,7 +10,7 @@ from functools import lru_cache
 
 import msgspec
 
-from crawler.fetch.cookies.rfc6265 import Cookie, cookies_for, parse_set_cookie
+from crawler.fetch.cookies.rfc6265 import Cookie, is_trustworthy, parse_set_cookie
 from crawler.model import urls
 from crawler.model.encoding import encode
 from crawler.store.batch import Namespace
@@ -26,12 +26,13 @@ Owners = dict[str, dict[str, Cookie]]
 class _Domain:
     """One domain's cookies. It is refreshed in place, because requests in flight hold it."""
 
-    __slots__ = ("changes", "loaded", "name", "owners", "version")
+    __slots__ = ("changes", "loaded", "name", "owners", "used_at", "version")
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.owners: Owners = {}
         self.changes: dict[str, tuple[int, str | None]] = {}  # by key: its number and value
+        self.used_at: dict[str, float] = {}  # by key; not stored, or each request would write
         self.version, self.loaded = 1, 0
 
     def refresh(self, stored: Namespace, committed: int) -> None:
@@ -110,13 +111,17 @@ class Cookies:
 
     def header(self, url: str, defaults: dict[str, str], own: dict[str, str], now: float) -> str:
         """The Cookie header: what is held, over the `defaults` and under the request's `own`."""
-        owner = self._owner
-        held = [
-            c for d in self._domains.values() if owner in d.owners for c in d.owners[owner].values()
-        ]
+        held = [domain for domain in self._domains.values() if self._owner in domain.owners]
         if not (held or defaults or own):
             return ""
-        pairs = cookies_for(held, self._host, _path(url), url.startswith("https:"), now)
+        sent, path, secure = [], _path(url), url.startswith("https:")
+        for domain in held:
+            for key, cookie in domain.owners[self._owner].items():
+                if cookie.applies_to(self._host, path, secure, now):
+                    domain.used_at[key] = now
+                    sent.append(cookie)
+        sent.sort(key=lambda cookie: -len(cookie.path))
+        pairs = [(cookie.name, cookie.value) for cookie in sent]
         names = {name for name, _ in pairs}
         pairs += [pair for pair in defaults.items() if pair[0] not in names]
         pairs = [pair for pair in pairs if pair[0] not in own] + list(own.items())
@@ -126,31 +131,62 @@ class Cookies:
         owners = (domain.owners.get(self._owner, {}) for domain in self._domains.values())
         return [cookie for held in owners for cookie in held.values() if not cookie.expired(now)]
 
-    def take(self, headers: Iterable[str], url: str, now: float) -> None:
+    def take(self, headers: Iterable[str], url: str, now: float, date: str | None = None) -> None:
+        """Keep the cookies of an answer's Set-Cookie headers. `date` is its Date header."""
+        is_trusted = is_trustworthy(url, self._host)
         for header in headers:
-            if cookie := parse_set_cookie(header, self._host, _path(url), now):
+            cookie = parse_set_cookie(header, self._host, _path(url), now, date)
+            if cookie and (is_trusted or not (cookie.secure or self._hides_secure(cookie, now))):
                 self.put(cookie, now)
 
     def put(self, cookie: Cookie, now: float) -> None:
         if (domain := self._domains.get(cookie.domain)) is None:
             return
         held = domain.owners.setdefault(self._owner, {})
-        key = _encode([self._owner, cookie.path, cookie.name])
+        key = host_key = _encode([self._owner, cookie.path, cookie.name])
+        if (stored := held.get(host_key)) and not stored.host_only:  # as job formats 1 and 2 had it
+            self._remove(domain, host_key)
+            self.put(stored, now)
+        if not cookie.host_only:
+            key = _encode([self._owner, cookie.path, cookie.name, "domain"])
         if cookie.expired(now):
-            if held.pop(key, None):
-                self._save(domain, key, None)
-        elif held.get(key) != cookie:
+            self._remove(domain, key)
+            return
+        domain.used_at[key] = now
+        if held.get(key) != cookie:
             held[key] = cookie
             self._save(domain, key, _encode(cookie))
             if len(held) > _MAX_COOKIES:
-                oldest = next((k for k in held if held[k].expired(now)), next(iter(held)))
-                del held[oldest]
-                self._save(domain, oldest, None)
+                self._evict(domain, now)
 
     def clear(self) -> None:
         for domain in self._domains.values():
-            for key in domain.owners.pop(self._owner, ()):
-                self._save(domain, key, None)
+            for key in list(domain.owners.get(self._owner, ())):
+                self._remove(domain, key)
+            domain.owners.pop(self._owner, None)
+
+    def _hides_secure(self, cookie: Cookie, now: float) -> bool:
+        return any(
+            one.applies_to(one.domain, cookie.path, True, now)
+            for domain in self._domains.values()
+            for one in domain.owners.get(self._owner, {}).values()
+            if one.secure and one.name == cookie.name
+        )
+
+    def _evict(self, domain: _Domain, now: float) -> None:
+        held = domain.owners[self._owner]
+
+        def worth(key: str) -> tuple[bool, bool, float, bool]:
+            # Cookies that were sent together tie, and of those a login is likely to be HttpOnly.
+            one = held[key]
+            return not one.expired(now), one.secure, domain.used_at.get(key, 0), one.http_only
+
+        self._remove(domain, min(held, key=worth))
+
+    def _remove(self, domain: _Domain, key: str) -> None:
+        domain.used_at.pop(key, None)
+        if domain.owners[self._owner].pop(key, None):
+            self._save(domain, key, None)
 
 
 def owner_name(identity: str, session: str | None) -> str:

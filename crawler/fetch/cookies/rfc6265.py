@@ -1,9 +1,8 @@
-"""Cookies by RFC 6265. Values go back byte for byte, which the libraries' jars do not do."""
+"""Cookies by RFC 6265bis. Values go back byte for byte, which the libraries' jars do not do."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
@@ -16,7 +15,8 @@ MAX_SIZE = 8192
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _AGE = re.compile(r"-?[0-9]+")
-_MAX_AGE = 1e18  # any more digits could make an infinity, which JSON cannot hold
+_MAX_AGE = 400 * 86400
+_DATE_PRECISION = 2  # a Date that is behind by fewer seconds shows no wrong clock
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DATE_DELIMITERS = re.compile(r"[\t\x20-\x2f\x3b-\x40\x5b-\x60\x7b-\x7e]+")
 _DATE_PARTS = {  # in the order in which a token is tried
@@ -40,9 +40,23 @@ class Cookie(Struct, omit_defaults=True, gc=False):
     def expired(self, now: float) -> bool:
         return self.expires is not None and self.expires <= now
 
+    def applies_to(self, host: str, path: str, secure: bool, now: float) -> bool:
+        """For a host that is its domain, or is under it."""
+        return (
+            (self.domain == host or not self.host_only)
+            and (secure or not self.secure)
+            and (path == self.path or path.startswith(self.path.removesuffix("/") + "/"))
+            and not self.expired(now)
+        )
 
-def parse_set_cookie(header: str, host: str, path: str, now: float) -> Cookie | None:
-    """The cookie that a header sets, or None if a browser would refuse it."""
+
+def parse_set_cookie(
+    header: str, host: str, path: str, now: float, date: str | None = None
+) -> Cookie | None:
+    """The cookie that a header sets, or None if a browser would refuse it.
+
+    `date` is the answer's Date header, by which `Expires` is measured.
+    """
     pair, *rest = header.split(";")
     name, equals, value = (part.strip(" \t") for part in pair.partition("="))
     if not equals:
@@ -61,19 +75,31 @@ def parse_set_cookie(header: str, host: str, path: str, now: float) -> Cookie | 
             return None
         if domain != host and _suffixes().is_public(domain):
             return None
-        cookie.domain, cookie.host_only = domain, False
-    cookie.expires = _expiry(pairs, now)
-    return cookie
+        cookie.domain, cookie.host_only = domain, urls.is_address(host)
+    cookie.expires = _expiry(pairs, now, date)
+    return cookie if _lives_up_to_its_name(cookie, attributes) else None
 
 
-def _expiry(attributes: list[tuple[str, str]], now: float) -> float | None:
+def _lives_up_to_its_name(cookie: Cookie, attributes: dict[str, str]) -> bool:
+    name = (cookie.name or cookie.value).lower()
+    if not name.startswith(("__secure-", "__host-")):
+        return True
+    is_for_whole_host = cookie.host_only and "path" in attributes and cookie.path == "/"
+    return bool(cookie.name) and cookie.secure and (is_for_whole_host or name.startswith("__s"))
+
+
+def _expiry(attributes: list[tuple[str, str]], now: float, date: str | None) -> float | None:
     """Max-Age beats Expires. Of each, the last that can be read counts."""
     for name, value in reversed(attributes):
         if name == "max-age" and _AGE.fullmatch(value):
-            return now + max(-_MAX_AGE, min(float(value), _MAX_AGE))
+            return now + max(0, min(float(value), _MAX_AGE))
     for name, value in reversed(attributes):
-        if name == "expires" and (date := parse_cookie_date(value)) is not None:
-            return date
+        if name == "expires" and (expires := parse_cookie_date(value)) is not None:
+            sent_at = parse_cookie_date(date) if date else None
+            if sent_at is not None and not 0 <= now - sent_at < _DATE_PRECISION:
+                expires += now - sent_at
+            # In whole days, so that a cookie which is set again need not be saved again.
+            return min(expires, now - now % 86400 + _MAX_AGE)
     return None
 
 
@@ -99,20 +125,10 @@ def parse_cookie_date(text: str) -> float | None:
     return date.timestamp() if year >= 1601 else None
 
 
-def cookies_for(
-    cookies: Iterable[Cookie], host: str, path: str, secure: bool, now: float
-) -> list[tuple[str, str]]:
-    """The names and values to send, longest path first."""
-    matching = [
-        cookie
-        for cookie in cookies
-        if (cookie.domain == host or not cookie.host_only)
-        and (secure or not cookie.secure)
-        and not cookie.expired(now)
-        and (path == cookie.path or path.startswith(cookie.path.removesuffix("/") + "/"))
-    ]
-    matching.sort(key=lambda cookie: -len(cookie.path))
-    return [(cookie.name, cookie.value) for cookie in matching]
+def is_trustworthy(url: str, host: str) -> bool:
+    """Whether a Secure cookie may come from it."""
+    is_loopback = host == "[::1]" or (host.startswith("127.") and urls.is_address(host))
+    return url.startswith("https:") or is_loopback or f".{host}".endswith(".localhost")
 
 
 def is_same_site(host: str, other: str) -> bool:
