@@ -8,8 +8,9 @@ import math
 from collections.abc import Awaitable, Callable
 
 from crawler.config.units import format_size
-from crawler.fetch.decoding import Decoder
+from crawler.fetch.decoding import Decoder, codings
 from crawler.fetch.download import PartFile
+from crawler.fetch.partial import refuse_unasked_part
 from crawler.fetch.transport.deadline import Clock, Deadline
 from crawler.fetch.transport.http1.pool import Http1Transport
 from crawler.fetch.transport.protocol import (
@@ -62,6 +63,7 @@ class Client:
                 response.private = private
                 if request.relay and (outcome := await self._blame_proxy(request, response.status)):
                     return outcome
+                refuse_unasked_part(request, response)
                 await self._read_body(request, response, connection, deadline)
                 reusable = True
                 return response
@@ -155,8 +157,7 @@ async def _stream(
     setting: str | None,
 ) -> None:
     """Pass on the decoded body. Beyond the limit it fails, or with no `setting` just ends."""
-    codings = response.headers.getall("Content-Encoding", None)
-    decoder = Decoder(codings) if codings else None
+    decoder = Decoder(names) if (names := codings(response.headers)) else None
     size = limit + 1 if setting and connection.awaited_size() > limit else 0
     while size <= limit:
         try:
