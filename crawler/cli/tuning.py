@@ -28,7 +28,7 @@ def settle_in() -> None:
         if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
             mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
             mallopt(_M_MMAP_THRESHOLD, 16 * 2**20)
-            mallopt(_M_ARENA_MAX, 1)  # so that threads which parse reuse that memory too
+            mallopt(_M_ARENA_MAX, 1)  # so that other threads reuse that memory too
 
 
 def _allow_more_files() -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from crawler.spider.response import Response, media_type
+from crawler.spider.response import Response
 
 LARGE_BODY = 2**16  # smaller answers are bounded by their number alone
 
@@ -23,8 +23,8 @@ _PARSED, _DECODED = 12, 2
 
 class _Share:
     def __init__(self, response: Response) -> None:
-        is_parsed = media_type(response.headers).endswith(("html", "xml", "json"))
-        self.response: Response | None = response  # until it is released
+        is_parsed = response._media_type.endswith(("html", "xml", "json"))
+        self.is_released = False
         self.body_size = len(response.body)
         self.size = self.body_size * (_PARSED if is_parsed else _DECODED)
         self.admitted = asyncio.Event()
@@ -33,8 +33,7 @@ class _Share:
 class MemoryBudget:
     """Lets answers through in order, while they fit. One that is alone always fits."""
 
-    def __init__(self, is_parsing: Callable[[Response], bool]) -> None:
-        self._is_parsing = is_parsing
+    def __init__(self) -> None:
         self._waiting: deque[_Share] = deque()
         self._used = self._waiting_bytes = 0
 
@@ -62,16 +61,15 @@ class MemoryBudget:
             self._tick(share, _LONGEST_HOLD)
 
     def _tick(self, share: _Share, left: int) -> None:
-        if share.response is None or not left:
+        if share.is_released or not left:
             return self._release(share)
-        left -= not self._is_parsing(share.response)
-        asyncio.get_running_loop().call_later(_TICK, self._tick, share, left)
+        asyncio.get_running_loop().call_later(_TICK, self._tick, share, left - 1)
         return None
 
     def _release(self, share: _Share) -> None:
-        if share.response is None:
+        if share.is_released:
             return
-        share.response = None
+        share.is_released = True
         if share.admitted.is_set():
             self._used -= share.size
         else:

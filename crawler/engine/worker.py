@@ -8,10 +8,9 @@ import logging
 from collections.abc import Awaitable
 from typing import Any, cast
 
-from crawler.config.units import format_duration
 from crawler.engine.attempt import Attempt
 from crawler.engine.calls.callbacks import Callbacks
-from crawler.engine.calls.guard import Call, Guard, Raised, StopInFetch
+from crawler.engine.calls.guard import Guard, Raised, StopInFetch
 from crawler.engine.calls.output import Output
 from crawler.engine.completions import DUPLICATE, Completions
 from crawler.engine.extension import Extensions
@@ -19,13 +18,12 @@ from crawler.engine.hints import Hints
 from crawler.engine.journal.journal import Journal
 from crawler.engine.leases import Leases
 from crawler.engine.memory import LARGE_BODY, MemoryBudget
-from crawler.engine.parsing import PARSE_TIMEOUT, Parsers
 from crawler.engine.time_slices import TimeSlices
 from crawler.engine.wakeup import Wakeup
 from crawler.fetch.client import Client
 from crawler.fetch.fetcher import Fetcher
 from crawler.fetch.transport.protocol import RawResponse, Send
-from crawler.model.errors import Retry, Stop, one_line, user_traceback
+from crawler.model.errors import Retry, Stop, TooLarge, one_line, user_traceback
 from crawler.model.masking import mask_text
 from crawler.model.task import ROBOTS, Task
 from crawler.scheduler.outcomes import (
@@ -46,7 +44,6 @@ from crawler.scheduler.redirects import history
 from crawler.scheduler.retry.backoff import retry_settings
 from crawler.scheduler.scheduler import Scheduler
 from crawler.spider.base import Spider
-from crawler.spider.large_pages import is_large_page
 from crawler.spider.request import Request, from_spec
 from crawler.spider.response import Response
 from crawler.store.protocol import Store
@@ -81,8 +78,7 @@ class Worker:
         self._guard, self._callbacks, self._completions = guard, callbacks, completions
         self._dispatch = dispatch
         self._client = Client(scheduler.settings.config.concurrency)
-        self._parsers = Parsers()
-        self._memory = MemoryBudget(self._parsers.is_parsing)
+        self._memory = MemoryBudget()
         self._slices = TimeSlices()
         self._transforming: set[Any] = set()  # asyncio tasks
 
@@ -101,7 +97,6 @@ class Worker:
                 self._guard.cancel(running)
 
     async def close(self) -> None:
-        self._parsers.close()
         await self._client.close()
 
     async def work(self, task: Task, permit: Permit | None) -> None:
@@ -227,11 +222,6 @@ class Worker:
     async def _deliver(self, attempt: Attempt) -> Output | Decision:
         task, raw, response = attempt.task, attempt.raw, attempt.response
         assert raw and response
-        if not task.role.is_raw and is_large_page(raw.body, raw.headers):
-            parsing = self._parsers.parse(response, PARSE_TIMEOUT)
-            if not await self._guard.run(Call("parse_html", task.url), parsing):
-                limit = format_duration(PARSE_TIMEOUT)
-                return Dead("too_large", f"The page is too deeply nested to parse in {limit}")
         if task.is_transient:
             return DELIVER
         await self._slices.enter()
@@ -333,6 +323,8 @@ class Worker:
             path=raw.path,
         )
         response._private, response._task = raw.private, task
+        if len(raw.body) > LARGE_BODY:
+            response._max_body = attempt.settings.limits(self._scheduler.domain_name(task)).max_body
 
     async def _look_for_block(self, task: Task, response: Response, outcome: Outcome) -> None:
         if await self._callbacks.is_blocked(task, response):
@@ -354,6 +346,8 @@ class Worker:
             self._rejected(task)
         if isinstance(error, Stop):
             return self._after_stop(error, task, was_sent=raw is not None)
+        if isinstance(error, TooLarge):
+            return Dead("too_large", str(error))
         identity, status = permit.identity.name if permit else "cache", raw.status if raw else None
         what = one_line(error)
         if not isinstance(error, Retry):

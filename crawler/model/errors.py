@@ -33,6 +33,10 @@ class MissedExpectation(CrawlError):
     exit_code = 3
 
 
+class TooLarge(ValueError):
+    """A page costs more to parse than the limits allow. Its dead letter is `too_large`."""
+
+
 class Retry(Exception):
     """Raise from a callback or `on_response` to call an answer bad and ask again.
 

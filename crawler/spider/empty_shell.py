@@ -8,10 +8,11 @@ from itertools import islice
 
 from selectolax.lexbor import LexborNode
 
+from crawler.model.errors import TooLarge
 from crawler.model.spec import READ_SITEMAP
 from crawler.model.stored_request import StoredRequest
 from crawler.spider.large_pages import is_large_page
-from crawler.spider.response import HTML_TYPES, Response, media_type
+from crawler.spider.response import HTML_TYPES, Response
 from crawler.spider.selector.lexbor import parse_html
 from crawler.spider.selector.visible import visible_text
 
@@ -48,16 +49,21 @@ _CONTAINERS = "main, :is(div, section, ul, ol, table, tbody)[id]"
 
 
 def can_be_rendered(request: StoredRequest, response: Response) -> bool:
-    is_page = media_type(response.headers) in HTML_TYPES and not 300 <= response.status < 400
+    is_page = response._media_type in HTML_TYPES and not 300 <= response.status < 400
     return is_page and bool(response.body) and request.spec.callback != READ_SITEMAP
 
 
 def is_empty_shell(response: Response) -> bool:
     """Whether it is an HTML page with scripts, and next to no content of its own."""
-    if media_type(response.headers) not in HTML_TYPES or is_large_page(
-        response.body, response.headers
-    ):
+    if response._media_type not in HTML_TYPES or is_large_page(response.body, response.headers):
         return False
+    try:
+        return _lacks_content(response)
+    except TooLarge:
+        return False  # the spider may not need its tree
+
+
+def _lacks_content(response: Response) -> bool:
     is_large = len(response.body) > _FIRST_BYTES
     if is_large and _content(_body(parse_html(response.body[:_FIRST_BYTES]))) is None:
         return False

@@ -1,8 +1,8 @@
-"""Which pages are too slow to parse on the event loop."""
+"""Which pages are too slow to parse, unless the spider needs their tree."""
 
 from collections.abc import Mapping
 
-from crawler.spider.response import HTML_TYPES, media_type
+from crawler.spider.content_type import HTML_TYPES, media_type
 
 # Parsing time grows with the square of the nesting; this many tags cost 0.5 s at worst.
 _MANY_TAGS = 13_000

@@ -13,12 +13,15 @@ from typing import Any
 import can_ada
 from multidict import CIMultiDict, CIMultiDictProxy
 from selectolax.lexbor import LexborNode
-from w3lib.encoding import html_encoding, html_to_unicode
 
 from crawler.model import urls
+from crawler.model.errors import TooLarge
 from crawler.model.lazy import lazy
 from crawler.model.masking import mask_text
-from crawler.spider import forms
+from crawler.spider import charset, forms
+from crawler.spider.content_type import HTML_TYPES as HTML_TYPES
+from crawler.spider.content_type import content_type, sniffed_type
+from crawler.spider.content_type import media_type as media_type
 from crawler.spider.request import Callback, DeadLink, Form, PlainLink, Request
 from crawler.spider.selector.fragment import STARTS_AS_FRAGMENT, parse_fragment
 from crawler.spider.selector.lexbor import attribute_values, link_targets, parse_html
@@ -30,17 +33,10 @@ from crawler.spider.selector.selection import (
     search_by_css,
 )
 
-HTML_TYPES = frozenset({"text/html", "application/xhtml+xml"})
-
 _BASE_TAG = re.compile(b"<base", re.IGNORECASE)
-_SMALL_PAGE = 32_768  # its whole tree is searched sooner than its first bytes
 _SCRIPT_WRAPPING = re.compile(r"\A[\s/*]*<!(--|\[CDATA\[)[\s*/]*|(//|/\*)? ?(-->|\]\]>)[\s*/]*\Z")
 
 Link = str | Selector | None
-
-
-def media_type(headers: Mapping[str, str]) -> str:
-    return headers.get("Content-Type", "").partition(";")[0].strip().lower()
 
 
 class Response:
@@ -48,6 +44,8 @@ class Response:
 
     _task: Any = None  # the request, with all that happened to it
     _private = False  # it came from a private address
+    _max_body = 0  # of its domain, if it is large; the limits on parsing grow with that
+    _refusal: str | None = None  # why it cannot be parsed, so that this is found out only once
     screenshot: bytes | None = None  # a PNG, if `Render` asked for one
 
     def __init__(
@@ -114,7 +112,7 @@ class Response:
 
     def json(self) -> Any:
         # A <meta> inside one of its strings must not set the encoding of JSON.
-        if "charset" not in self.headers.get("Content-Type", "").lower():
+        if not content_type(self.headers)[1]:
             with contextlib.suppress(UnicodeDecodeError):
                 return json.loads(self.body)
         return json.loads(self.text)
@@ -234,31 +232,34 @@ class Response:
 
     @lazy
     def _encoding(self) -> str:
-        return html_encoding(self.headers.get("Content-Type"), self.body + self._padding)
+        return charset.page_encoding(content_type(self.headers)[1], self.body)
 
     @lazy
     def _text(self) -> str:
-        padding = self._padding
-        text = html_to_unicode(self.headers.get("Content-Type"), self.body + padding)[1]
-        return text.removesuffix(padding.decode())
+        return charset.decode(self.body, self._encoding)
 
-    @property
-    def _padding(self) -> bytes:
-        # w3lib's search for a charset panics when this tag's name is the last thing in a page.
-        return b" " if self.body[-5:].lower() == b"<meta" else b""
+    @lazy
+    def _media_type(self) -> str:
+        return content_type(self.headers)[0] or sniffed_type(self.body)
 
     @lazy
     def _is_xml(self) -> bool:
-        kind = media_type(self.headers)
+        kind = self._media_type
         if kind in HTML_TYPES:
             return False
         return kind.endswith(("/xml", "+xml")) or self.body[:64].lstrip().startswith(b"<?xml")
 
     @lazy
     def _html(self) -> LexborNode:
-        if STARTS_AS_FRAGMENT.match(self.body, 0, 1024):  # such as more rows for a table
-            return parse_fragment(self.text)
-        return parse_html(self._markup)
+        if self._refusal:
+            raise TooLarge(self._refusal)
+        try:
+            if STARTS_AS_FRAGMENT.match(self.body, 0, 1024):  # such as more rows for a table
+                return parse_fragment(self.text)
+            return parse_html(self._markup, self._max_body)
+        except TooLarge as error:
+            self._refusal = str(error)
+            raise
 
     @property
     def _markup(self) -> str | bytes:
@@ -277,7 +278,8 @@ class Response:
         from crawler.spider.selector import xpath
 
         # lxml's own parse, so that paths written for Scrapy meet the tree that they expect.
-        root = xpath.parse_xml(self.text) if self._is_xml else xpath.parse_html(self.text)
+        text = self.text
+        root = xpath.parse_xml(text) if self._is_xml else xpath.parse_html(text, self._max_body)
         return Found(root, Document(None, self._is_xml, self.url, self._encoding))
 
     @lazy
@@ -291,16 +293,12 @@ class Response:
         if "_html" not in self.__dict__:
             # A spider that uses only XPath needs no second tree to learn that there is no <base>.
             is_searchable = not self._encoding.startswith(("utf-16", "iso2022"))
-            if media_type(self.headers) not in HTML_TYPES or (
-                is_searchable and not _BASE_TAG.search(self.body)
-            ):
+            is_page = media_type(self.headers) in ("", *HTML_TYPES) and not self._is_xml
+            if not is_page or (is_searchable and not _BASE_TAG.search(self.body)):
                 return None
-        tree = self._html.parser
-        if len(self.body) < _SMALL_PAGE and not tree.tags("base"):
+        if not self._html.parser.tags("base"):  # quicker than the CSS engine
             return None
-        # A stray element can end <head> early. Only then is the whole page searched.
-        place = tree if _BASE_TAG.search(self.body, 0, 8192) else tree.head or tree
-        return next(iter(attribute_values(place.css("base"), "href")), None)
+        return next(iter(attribute_values(self._html.css("base:not(svg *)"), "href")), None)
 
 
 def _href(link: Link) -> str | None:

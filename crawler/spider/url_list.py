@@ -49,7 +49,7 @@ class UrlListSpider(Spider):
             yield Request(url, errback=self.failed, meta=meta, dont_filter=True)
 
     def parse(self, response: Response) -> Any:
-        is_html = media_type(response.headers) in HTML_TYPES
+        is_html = response._media_type in HTML_TYPES
         title = response.css("title::text").get() if is_html else None
         return _outcome(response.meta, "ok", response) | {"title": title and title.strip()}
 
@@ -59,7 +59,8 @@ class UrlListSpider(Spider):
         return outcome | {"error": error}
 
     def _wants_body(self, headers: Mapping[str, str]) -> bool:
-        return type(self).parse is not UrlListSpider.parse or media_type(headers) in HTML_TYPES
+        may_be_page = media_type(headers) in ("", *HTML_TYPES)
+        return may_be_page or type(self).parse is not UrlListSpider.parse
 
 
 def _outcome(meta: dict[str, Any], outcome: str, response: Response | None) -> dict[str, Any]:

@@ -56,20 +56,8 @@ def test_callbacks_of_large_pages_can_wait_for_each_other(project, site, room_fo
     assert project.run(starting_with(*map(site.url, numbered(10)), base=Meeting)).pages == 10
 
 
-async def test_a_page_keeps_its_room_for_as_long_as_it_is_parsed(room_for_two, monkeypatch):
-    monkeypatch.setattr(memory, "_TICK", 0)
-    parsing = {huge := Response.from_html("x" * 300_000)}
-    budget = memory.MemoryBudget(parsing.__contains__)
-    async with budget.room_for(huge):
-        entering = asyncio.create_task((later := budget.room_for(huge)).__aenter__())
-        assert not (await asyncio.wait([entering], timeout=0.05))[0]
-        parsing.clear()
-        await asyncio.wait_for(entering, 30)
-        await later.__aexit__(None, None, None)
-
-
 async def test_a_cancelled_wait_leaves_nothing_behind(room_for_two):
-    budget, huge = memory.MemoryBudget(lambda _: False), Response.from_html("x" * 300_000)
+    budget, huge = memory.MemoryBudget(), Response.from_html("x" * 300_000)
 
     async def enter():
         async with budget.room_for(huge):

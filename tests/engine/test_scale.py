@@ -85,10 +85,9 @@ def test_a_slow_sink_slows_fetching(project, site):
     assert Prolific.sinks[0].ahead < 120
 
 
-def test_a_deeply_nested_page_does_not_stall_other_domains(project, new_site, monkeypatch):
-    monkeypatch.setattr(worker, "PARSE_TIMEOUT", 0.3)
+def test_a_deeply_nested_page_costs_no_retry_on_other_domains(project, new_site):
     deep, quick = new_site("127.0.0.2"), new_site()
-    deep.routes["/"] = Reply(body="<div>" * 50_000)
+    deep.routes["/"] = Reply(body="<div>" * 200_000)
     quick.routes["*"] = lambda hit: page(f"/{min(int(hit.path[1:]) + 1, 19)}")
     result = project.run(starting_with(deep.url(), quick.url("/0")), {"defaults": {"timeout": 1}})
     assert (result.pages, result.dead_letters) == (20, {"too_large": 1})

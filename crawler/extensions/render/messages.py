@@ -5,11 +5,11 @@ from __future__ import annotations
 from base64 import b64decode, b64encode
 from collections.abc import Iterable
 
-from w3lib.encoding import html_to_unicode
-
 from crawler.extensions.render.devtools import Message
 from crawler.extensions.render.visit import SubRequest
 from crawler.fetch.transport.protocol import RawResponse
+from crawler.spider.charset import page_encoding
+from crawler.spider.content_type import content_type
 
 # These describe the bytes on the wire, or invite the browser to make connections of its own.
 _OF_THE_WIRE = frozenset(
@@ -54,15 +54,13 @@ def answer(response: RawResponse) -> Message:
 
 def document_answer(document: RawResponse) -> Message:
     """Always a 200, or the browser might show an error page of its own."""
-    declared = document.headers.get("Content-Type", "")
-    media_type, _, parameters = declared.partition(";")
-    if media_type.strip().lower() != "application/xhtml+xml":
-        media_type = "text/html"
-    # Browsers do not guess UTF-8. The space keeps w3lib from panicking on a cut-off tag.
-    if html_to_unicode(declared, document.body + b" ")[0] == "utf-8":
-        parameters = "charset=utf-8"
-    content_type = ("Content-Type", f"{media_type};{parameters}")
-    headers = [*_headers(document, _NOT_FOR_THE_DOCUMENT), content_type]
+    kind, label = content_type(document.headers)
+    if kind != "application/xhtml+xml":
+        kind = "text/html"
+    if page_encoding(label, document.body) == "utf-8":  # which browsers do not guess
+        label = "utf-8"
+    declared = ("Content-Type", f"{kind};charset={label}" if label else kind)
+    headers = [*_headers(document, _NOT_FOR_THE_DOCUMENT), declared]
     return _fulfilment(200, headers, document.body)
 
 

@@ -8,14 +8,20 @@ from typing import cast
 from selectolax.lexbor import LexborDocumentOptions, LexborHTMLParser, LexborNode, SelectolaxError
 
 from crawler.spider.selector.query import SCOPE, Part, parse_query
+from crawler.spider.selector.watchdog import parse_within_limits
 
 _ABSENT = "\x00"  # the parser lets no NUL into a value
 _LONG_PAGE = 100_000
 
 
-def parse_html(text: str | bytes) -> LexborNode:
+def parse_html(text: str | bytes, max_body: int = 0) -> LexborNode:
+    markup = text.encode(errors="ignore") if isinstance(text, str) else text
+    return parse_within_limits(_parse, markup, max_body)
+
+
+def _parse(markup: bytes) -> LexborNode:
     # Mutation events cost time, and only copy an <option> to where the source does not have it.
-    return cast(LexborNode, LexborHTMLParser(text, options=LexborDocumentOptions.WO_EVENTS).root)
+    return cast(LexborNode, LexborHTMLParser(markup, options=LexborDocumentOptions.WO_EVENTS).root)
 
 
 def select(scope: LexborNode, part: Part, whole_page: bool) -> list[LexborNode] | list[str]:

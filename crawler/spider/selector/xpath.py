@@ -13,6 +13,7 @@ from lxml import etree
 from selectolax.lexbor import LexborNode
 
 from crawler.spider.selector.query import Query
+from crawler.spider.selector.watchdog import parse_within_limits
 from crawler.spider.selector.xml_repair import repaired
 
 Element = Any
@@ -23,9 +24,10 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _NOT_IN_NAME = re.compile(r"[\x00-\x20&<>/\"'{}]")
 
 
-def parse_html(text: str) -> Element:
+def parse_html(text: str, max_body: int = 0) -> Element:
     parser = etree.HTMLParser(encoding="utf-8", huge_tree=True)
-    return _root(text.encode().replace(b"\x00", b""), parser)
+    markup = text.encode().replace(b"\x00", b"")
+    return parse_within_limits(lambda data: _root(data, parser), markup, max_body)
 
 
 def parse_xml(text: str) -> Element:
