@@ -46,9 +46,9 @@ class Fetcher:
         outgoing = Outgoing(
             task.url, task.body, spec.sent("headers"), {}, task.referer, spec.timeout, wants_body
         )
+        outgoing.proxy = task.own_proxy
         if changed:
             outgoing.headers, outgoing.timeout = changed.headers, changed.timeout
-            outgoing.proxy = changed.proxy
             if urls.locate(spec.url)[0] == urls.locate(task.url)[0]:
                 outgoing.url, outgoing.body, stored = (
                     changed.url,
@@ -81,25 +81,28 @@ class Fetcher:
                 date = response.headers.get("Date")
                 held.take(response.headers.getall("Set-Cookie"), task.url, self._now(), date)
         elif outgoing.proxy and response.kind is Kind.PROXY_FAULT:
-            response.kind = Kind.REJECTED  # it uses an attempt, and blames neither site nor pool
+            # A page uses an attempt, and blames neither site nor pool. robots.txt stays unknown.
+            response.kind = Kind.TRANSIENT if task.role is ROBOTS else Kind.REJECTED
         elif part:
             response.has_progressed = part.has_progressed
         return response
 
-    async def likely_headers(self, task: Task, settings: Settings) -> list[CIMultiDict[str]]:
+    async def likely_headers(
+        self, task: Task, settings: Settings, outgoing: Outgoing
+    ) -> dict[str, CIMultiDict[str]]:
         """For each identity of a request's domain. If some have cookies there, for only those."""
         origin, host = urls.locate(task.url)
-        name, now, outgoing = settings.domain_of(host), self._now(), self.outgoing(task, None)
+        name, now = settings.domain_of(host), self._now()
         if not task.hops:
             outgoing.cookies = (task.spec.sent("cookies") or {}) | outgoing.cookies
         domain = Domain(name, settings.limits(name), settings.route(name))
         identities = [Identity(proxy.name, proxy) for proxy in domain.route.proxies]
-        found: dict[bool, list[CIMultiDict[str]]] = {True: [], False: []}
+        found: dict[bool, dict[str, CIMultiDict[str]]] = {True: {}, False: {}}
         for identity in identities or [Identity("direct")]:
             permit = Permit(task, domain, domain.origin(origin), host, identity, 0, 0.0, now)
             held = await self._cookies(permit)
             has_cookies = bool(held.header(task.url, {}, {}, now))
-            found[has_cookies].append(_headers(permit, settings, outgoing, held))
+            found[has_cookies][identity.name] = _headers(permit, settings, outgoing, held)
         return found[True] or found[False]
 
     async def forget_cookies(self, permit: Permit) -> None:
