@@ -154,12 +154,15 @@ def test_expires_goes_by_the_servers_clock(date, expires, lifetime):
     assert cookie.expires - now == lifetime
 
 
-def test_a_site_whose_clock_is_wrong_keeps_its_login(project, site):
+def test_a_site_whose_clock_is_wrong_keeps_its_login_in_the_cache_too(project, site):
     cookie = "id=k7; Expires=Tue, 01 Jan 1980 11:00:00 GMT"
     headers = {"Date": "Tue, 01 Jan 1980 10:00:00 GMT", "Set-Cookie": cookie}
-    site.routes["/"] = page("/a", headers=headers)
-    project.run(site.url())
-    assert site.hits[1].headers["Cookie"] == "id=k7"
+    site.routes["/"] = page(headers=headers)
+    for path in "/a", "/b":
+        project.spider(f"def parse(self, r): yield r.follow({path!r})", [site.url()])
+        project.crawl("run", "spider.py", "--cache")
+    assert site.paths == ["/", "/a", "/b"]
+    assert [hit.headers["Cookie"] for hit in site.hits[1:]] == ["id=k7"] * 2
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,7 @@ class Meanings:
         if task.spec.cookies and not task.hops:  # sending the request would have kept them
             for name, value in task.spec.restored("cookies").items():
                 jar.put(Cookie(name, value, host), now)
+        at = parse_cookie_date(answer.headers.get("Date", "")) or at  # Expires goes by that clock
         for header, cookie, marks in cookies_set(task, visitor, answer):
             place, held = (owner, host, cookie[0]), visitor.of_name(cookie[0])
             if marks not in held.values() or self._replayed.get(place) in held:
