@@ -70,7 +70,7 @@ class Extension:
     # A request.
 
     def has_answer(self, task: Task) -> bool:
-        """If so, `answer` is asked, and the request needs no permit and runs no hook."""
+        """If so, `answer` is asked, and the request needs no permit."""
         return False
 
     async def answer(self, task: Task) -> RawResponse | None:

@@ -147,16 +147,20 @@ class Part:
         with writing(self.path):
             self._file.flush()
             await asyncio.to_thread(os.fsync, self._file.fileno())
-            self.close()
+            self._file.close()
             self._notes.unlink(missing_ok=True)  # if this answer is refused, nothing of it is kept
             if self._is_packed:
                 await asyncio.to_thread(_unpack_if_packed_twice, self.path, limit)
+        self._file = None
         response.path, response.head = self.path, bytes(self._head)
 
     def close(self) -> None:
+        """A part that was cut off stays only if another attempt can go on from it."""
         if self._file:
             with contextlib.suppress(OSError):
                 self._file.close()
+            if not self._version:
+                self.remove()
 
     def remove(self) -> None:
         for path in self.path, self._notes:
