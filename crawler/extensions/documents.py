@@ -6,12 +6,11 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 from crawler.engine.extension import Attempt, Extension, Services
-from crawler.model.errors import Unreadable
 from crawler.scheduler.outcomes import DELIVER, Decision
 from crawler.spider.markdown.answers import with_saved_body
 from crawler.spider.markdown.documents.converters import Converter, is_quick
 from crawler.spider.markdown.documents.document import Document
-from crawler.spider.markdown.documents.kinds import kind_of, may_be_document
+from crawler.spider.markdown.documents.kinds import MAX_SIZE, kind_of, may_be_document
 from crawler.spider.response import HTML_TYPES, Response, media_type
 
 _AT_ONCE = 2
@@ -52,7 +51,7 @@ class Documents(Extension):
             converter.close()
         self._threads.shutdown(wait=False)
 
-    async def _convert(self, response: Response) -> Document | Unreadable:
+    async def _convert(self, response: Response) -> Document | ValueError:
         converter = await self._idle.get()
         work = self._threads.submit(converter.convert, response)
         try:
@@ -67,5 +66,5 @@ class Documents(Extension):
 
 def _is_slow(response: Response) -> bool:
     if media_type(response.headers) in HTML_TYPES:
-        return len(response.body) > _LONG_PAGE
+        return _LONG_PAGE < len(response.body) <= MAX_SIZE
     return kind_of(response.headers, response.body) is not None and not is_quick(response)

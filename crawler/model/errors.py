@@ -33,6 +33,10 @@ class MissedExpectation(CrawlError):
     exit_code = 3
 
 
+class TooLarge(ValueError):
+    """A page costs more to parse than the limits allow. Its dead letter is `too_large`."""
+
+
 class Unreadable(ValueError):
     """A file cannot be converted whole. Unless the spider catches this, it is a dead letter."""
 

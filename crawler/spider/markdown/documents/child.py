@@ -7,7 +7,7 @@ import os
 import pickle
 import sys
 
-from crawler.model.errors import Unreadable, one_line
+from crawler.model.errors import TooLarge, Unreadable, one_line
 from crawler.spider.markdown.documents.document import Document
 from crawler.spider.markdown.documents.kinds import kind_of
 from crawler.spider.markdown.documents.plain import read_plain
@@ -28,26 +28,26 @@ def serve() -> None:
             resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY, MAX_MEMORY))
     jobs = os.fdopen(0, "rb")
     while jobs.peek(1):
-        url, headers, body, seconds = pickle.load(jobs)
+        url, headers, body, max_body, seconds = pickle.load(jobs)
+        response = Response(url, headers=headers, body=body)
+        response._max_body = max_body
         # This watchdog needs no interpreter lock, and no parent.
         faulthandler.dump_traceback_later(seconds, exit=True)
-        answer = _answer(Response(url, headers=headers, body=body))
+        answer = pickle.dumps(_answer(response))
         faulthandler.cancel_dump_traceback_later()
         answers.write(answer)
         answers.flush()
 
 
-def _answer(response: Response) -> bytes:
+def _answer(response: Response) -> Document | ValueError:
     try:
-        return pickle.dumps(_convert(response))
-    except Unreadable as error:
-        return pickle.dumps(str(error))
+        return _convert(response)
+    except (Unreadable, TooLarge) as error:
+        return error
     except MemoryError:
-        return pickle.dumps(
-            f"The file needs more than the limit of {MAX_MEMORY >> 30} GB of memory"
-        )
+        return Unreadable(f"The file needs more than the limit of {MAX_MEMORY >> 30} GB of memory")
     except Exception as error:
-        return pickle.dumps(f"The file is damaged, or its reader failed: {one_line(error)}")
+        return Unreadable(f"The file is damaged, or its reader failed: {one_line(error)}")
 
 
 def _convert(response: Response) -> Document:

@@ -30,16 +30,17 @@ class Converter:
     def __init__(self) -> None:
         self._child: subprocess.Popen[bytes] | None = None
 
-    def convert(self, response: Response) -> Document | Unreadable:
+    def convert(self, response: Response) -> Document | ValueError:
         if len(response.body) > MAX_SIZE:
             return Unreadable(f"The file is larger than the limit of {MAX_SIZE >> 20} MB")
         child, began = self._start(), time.monotonic()
         assert child.stdin and child.stdout
         headers = {name: response.headers.get(name, "") for name in _HEADERS}
         try:
-            pickle.dump((response.url, headers, response.body, MAX_SECONDS), child.stdin)
+            job = (response.url, headers, response.body, response._max_body, MAX_SECONDS)
+            pickle.dump(job, child.stdin)
             child.stdin.flush()
-            answer = pickle.load(child.stdout)
+            answer: Document | ValueError = pickle.load(child.stdout)
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
             self.close()
             if time.monotonic() - began >= MAX_SECONDS:
@@ -48,7 +49,7 @@ class Converter:
         except BaseException:
             self.close()  # its answer must not be taken for the next file's
             raise
-        return answer if isinstance(answer, Document) else Unreadable(answer)
+        return answer
 
     def _start(self) -> subprocess.Popen[bytes]:
         if self._child is None or self._child.poll() is not None:
@@ -91,7 +92,7 @@ def document_of(response: Response) -> Document:
             atexit.register((converter := Converter()).close)
         response._converted = converter.convert(response)
         idle.append(converter)
-    converted: Document | Unreadable = response._converted
-    if isinstance(converted, Unreadable):
+    converted: Document | ValueError = response._converted
+    if isinstance(converted, ValueError):
         raise converted
     return converted
