@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from msgspec import Struct
+from selectolax.lexbor import LexborHTMLParser
 
 from crawler.model.errors import Unreadable
-from crawler.spider.markdown.page import fragment_markdown
-from crawler.spider.selector.selection import Selector
+from crawler.spider.markdown.tree import limit_depth
+from crawler.spider.markdown.writer import write
+from crawler.spider.selector.visible import visible_text
 
 
 class Document(Struct, frozen=True):
@@ -17,8 +19,11 @@ class Document(Struct, frozen=True):
 
 def from_markup(markup: str, title: str | None) -> Document:
     """Each kind of file is read into HTML, so that one writer spells all of our Markdown."""
-    page = Selector(f"<html><body>{markup}")
-    if not (text := page.visible_text()):
+    body = LexborHTMLParser(f"<body>{markup}").body
+    assert body is not None
+    limit_depth(body)
+    if not (text := visible_text(body)):
         raise Unreadable("The file has no text")
-    title = " ".join((title or "").split()) or page.css("h1, h2")[:1].visible_text()
-    return Document(fragment_markdown([f"<body>{markup}"], str), text, title or None)
+    heading = body.css_first("h1, h2")
+    title = " ".join((title or "").split()) or (visible_text(heading) if heading else None)
+    return Document(write(body, str), text, title or None)
