@@ -25,6 +25,8 @@ class Doubts:
             self._proven.add(name)
         if name not in self._proven and self._may_be_its_own(permit, outcome, now):
             task.doubted += ((name, status),)
+            if outcome.kind is Kind.BLOCKED:
+                task.refused_by += (name,)
             self._pool.unpin(task.spec.session)
             return True
         task.doubted = ()
@@ -36,11 +38,11 @@ class Doubts:
             return False
         if task.proxy or task.role is PROBE or permit.probe or len(task.doubted) >= _MOST_DOUBTS:
             return False
-        # A request to wait is obeyed whoever makes it, and a first block rests its proxy anyway.
+        # A request to wait is obeyed whoever makes it, and most blocks have their own rule.
         if outcome.status == 429 or outcome.retry_after is not None:
             return False
         is_blocked_page = outcome.kind is Kind.BLOCKED and task.role is not ROBOTS
-        if is_blocked_page and not task.refused_by:
+        if is_blocked_page and (domain.good_pages or not task.refused_by):
             return False
         if outcome.status in _NOT_FOUND and any(outcome.status == old for _, old in task.doubted):
             return False

@@ -61,7 +61,7 @@ def test_check_says_that_the_browser_is_missing_and_fails_only_if_it_is_needed(p
 
 def test_the_browser_cannot_change_during_a_run():
     with pytest.raises(CrawlError, match="`browser` cannot change"):
-        _reloaded(Sources(options=["browser.pages=2"]), Sources().load())
+        _reloaded(Sources(options=["browser.pages=2"]), Sources().load(), set())
 
 
 def test_a_rule_passes_render_on_and_its_act_is_checked():
