@@ -27,6 +27,7 @@ class Doubts:
             task.doubted += ((name, status),)
             if outcome.kind is Kind.BLOCKED:
                 task.refused_by += (name,)
+            task.rerouted |= outcome.kind is Kind.TRANSIENT  # a request has one such free move
             self._pool.unpin(task.spec.session)
             return True
         task.doubted = ()
@@ -40,6 +41,8 @@ class Doubts:
             return False
         # A request to wait is obeyed whoever makes it, and most blocks have their own rule.
         if outcome.status == 429 or outcome.retry_after is not None:
+            return False
+        if outcome.kind is Kind.TRANSIENT and task.rerouted:
             return False
         is_blocked_page = outcome.kind is Kind.BLOCKED and task.role is not ROBOTS
         if is_blocked_page and (domain.good_pages or not task.refused_by):
