@@ -285,7 +285,7 @@ class Worker:
             outcome = classify(status, raw.headers, None, self._now())
             outcome.body = raw.body
         elif 200 <= status < 300:
-            outcome = Outcome(Kind.OK, status)
+            outcome = classify(status, raw.headers, None, self._now())
         elif task.resource:
             # The page deals with any answer that is not worth another try. A 403 is no block.
             outcome = classify(status, raw.headers, None, self._now())

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from random import Random
 
+from msgspec.structs import replace
+
 from crawler.config.units import format_duration
 from crawler.model.stored_request import FailedAttempt
 from crawler.model.task import ROBOTS, Task
@@ -23,6 +25,7 @@ from crawler.scheduler.outcomes import (
     Outcome,
     Requeue,
 )
+from crawler.scheduler.pace.forbidden import is_limit
 from crawler.scheduler.pace.limiter import OUT_OF_SOCKETS_WAIT
 from crawler.scheduler.permit import Permit
 from crawler.scheduler.proxies.bans import Bans
@@ -53,6 +56,8 @@ class Decider:
         """None means that a rule keeps the request for now, or that it was a rule's own."""
         if outcome.kind in OUR_FAULTS or permit.rerouted:
             return self.resend(permit.task, outcome, permit.identity.name, permit, now)
+        if outcome.status == 403 and is_limit(permit.domain, outcome, now):
+            outcome = replace(outcome, kind=Kind.TRANSIENT)
         if permit.task.role is ROBOTS:
             return self._decide_robots(permit, outcome, now)
         return self._decide_page(permit, outcome, now)
@@ -83,7 +88,7 @@ class Decider:
 
     def _decide_page(self, permit: Permit, outcome: Outcome, now: float) -> Decision | None:
         domain, task, kind, name = permit.domain, permit.task, outcome.kind, permit.identity.name
-        if domain.misses and kind in (Kind.OK, Kind.REDIRECT):
+        if (domain.misses or task.attempts) and kind in (Kind.OK, Kind.REDIRECT):
             self._bans.got_through(permit, now)
         if permit.free and kind in FAILURES:
             return self.resend(task, outcome, name, permit, now)
@@ -108,7 +113,8 @@ class Decider:
                 decision = Dead("too_large", outcome.words)
             case Kind.BLOCKED if not domain.route.rotating and len(domain.route.proxies) < 2:
                 why = f"{outcome.words}, and there is no other identity to try"
-                decision = Dead("forbidden", why)
+                task.note_failure(now, outcome.status, outcome.error, name)
+                return self._bans.unless_limit(domain, task, Dead("forbidden", why))
             case _:
                 return self.resend(task, outcome, name, permit, now)
         task.note_failure(now, outcome.status, outcome.error, name)

@@ -15,6 +15,7 @@ from crawler.model.spec import Spec
 from crawler.model.stored_request import FailedAttempt
 from crawler.model.task import Task
 from crawler.scheduler.health.breaker import Breaker
+from crawler.scheduler.outcomes import Dead
 from crawler.scheduler.pace.adaptive import Pace
 from crawler.scheduler.pace.bucket import Bucket
 from crawler.scheduler.robots.robots_txt import RobotsTxt
@@ -70,15 +71,15 @@ class Rest(Struct, gc=False):
 
 
 class Figures(Struct, omit_defaults=True, gc=False):
-    """Measurements for status and reports. The rules read only `latency` and `waiting`."""
+    """Measurements for status and reports. The rules read only `sent`, `latency` and `waiting`."""
 
     sent: int = 0
     served: int = 0
     retries: int = 0
-    refusals: int = 0  # 429s and 503s
+    refusals: int = 0  # answers and dropped connections that may mean a limit
     background: float = 0.0  # the share last found to be refused whatever the rate
     paced: int = 0  # requests that had to wait for the configured rate
-    slowed: int = 0  # that went at a rate which had been cut
+    slowed: int = 0  # that went at a rate or a concurrency which had been cut
     crowded: int = 0  # that had to wait for one of the domain's slots
     latency: float = 0.0  # a moving average
     first_sent: float = 0.0
@@ -104,6 +105,7 @@ class DomainState(Struct, omit_defaults=True):
     pace: Pace = field(default_factory=Pace)
     figures: Figures = field(default_factory=Figures)
     paused_until: float = 0.0
+    limit_403_until: float = 0.0  # while a 403 is taken for a limit
     crawl_delay: float = 0.0
     down: Down | None = None
     rests: dict[str, Rest] = {}
@@ -118,12 +120,23 @@ decode_state = msgspec.json.Decoder(DomainState).decode
 decode_origin = msgspec.json.Decoder(OriginState).decode
 
 
-class BanCheck(Struct):
+class BanCheck(Struct, eq=False):
     """A page that a second identity was refused. Is the page forbidden, or the identity?"""
 
     task: Task
     identity: str
     sent: bool = False
+    letter: Dead | None = None  # no identity is left for it, so only a limit could save it
+    sent_before: int = 0  # the domain's count of requests, when it got that letter
+
+
+class Probes(Struct, gc=False):
+    """The requests that ask whether a domain's 403s are a limit."""
+
+    unsent: int = 0
+    unanswered: int = 0
+    spent: int = 0
+    heard_at: float = 0.0  # the 403s of requests that left earlier have been acted on
 
 
 class Domain(Struct, eq=False):
@@ -143,12 +156,15 @@ class Domain(Struct, eq=False):
     in_flight: int = 0
     awaiting_token: int = 0  # requests that are connected already
     sends: deque[float] = field(default_factory=lambda: deque(maxlen=32))
+    served_alongside: deque[int] = field(default_factory=lambda: deque(maxlen=32))
     # health.py
     awaiting_probe: list[Task] = field(default_factory=list)  # exhausted, unless the site is down
     good_pages: deque[Spec] = field(default_factory=lambda: deque(maxlen=3))
     # bans.py
     ban_checks: list[BanCheck] = field(default_factory=list)
     misses: dict[str, int] = field(default_factory=dict)  # failures in a row, by identity
+    # forbidden.py
+    probes: Probes = field(default_factory=Probes)
     # identities.py
     turn: int = 0  # in the rotation of identities
 
@@ -170,7 +186,7 @@ class Domain(Struct, eq=False):
         figures.measured = round(self.measured_rate(now), 2)
         figures.limit = None if limit == math.inf else limit
         figures.configured = None if self.limits.rate == math.inf else self.limits.rate
-        figures.concurrency = self.limits.concurrency
+        figures.concurrency = self.slots
         figures.identities = len(self.route.proxies)
         namespace: dict[str, str | None] = {"state": encode(self.state)}
         for name in self.changed_origins:
@@ -231,6 +247,12 @@ class Domain(Struct, eq=False):
         if state.breaker.generation:
             rate = state.breaker.limit(now, rate)
         return min(rate, state.pace.rate) if state.pace.rate and self.limits.adaptive else rate
+
+    @property
+    def slots(self) -> int:
+        """The concurrency in force."""
+        cut, limits = self.state.pace.slots, self.limits
+        return min(cut, limits.concurrency) if cut and limits.adaptive else limits.concurrency
 
     def measured_rate(self, now: float) -> float:
         """Requests a second, over the last few that were sent."""

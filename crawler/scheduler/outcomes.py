@@ -10,7 +10,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from crawler.model.stored_request import Hop
-from crawler.scheduler.retry.backoff import parse_retry_after
+from crawler.scheduler.pace.waits import quota_wait, refusal_wait, retry_after
 
 TEMPORARY_REDIRECTS = frozenset({302, 303, 307})
 REDIRECTS = TEMPORARY_REDIRECTS | {301, 308}
@@ -41,12 +41,13 @@ class Outcome(Struct):
     status: int | None = None
     error: str | None = None  # a stable kind, a colon, and words
     sent: bool = True  # False only if the site certainly did not get the request
-    retry_after: float | None = None
+    retry_after: float | None = None  # the wait that a refusal states
     location: str | None = None
     wanted: bool = False  # the spider takes this status as it is
     private: bool = False  # the answer came from a private address
     body: bytes = b""
     follow_after: float | None = None  # a redirect's Retry-After, which binds only its own request
+    quota_wait: float | None = None  # it is no refusal, but says that the next request would be
 
     @property
     def cause(self) -> str:
@@ -75,21 +76,20 @@ def classify(
 ) -> Outcome:
     """What a status means. `retried` replaces the usual transient statuses."""
     if 200 <= status < 300:
-        return Outcome(Kind.OK, status)
-    if status in REDIRECTS and (location := headers.get("Location")):
-        wait = _retry_after(headers, now)
-        return Outcome(Kind.REDIRECT, status, location=location, follow_after=wait)
+        return Outcome(Kind.OK, status, quota_wait=quota_wait(headers, now))
     outcome = Outcome(Kind.BLOCKED if status == 403 else Kind.TERMINAL, status)
-    if (status in (408, 429) or status >= 500) if retried is None else status in retried:
+    if status in (403, 429, 503):
+        outcome.retry_after = refusal_wait(headers, now)
+    else:
+        outcome.quota_wait = quota_wait(headers, now)
+    if status in REDIRECTS and (location := headers.get("Location")):
+        outcome.kind, outcome.location = Kind.REDIRECT, location
+        outcome.follow_after = retry_after(headers, now)
+    elif status == 403 and outcome.retry_after:
+        outcome.kind = Kind.TRANSIENT  # it is forbidden only for now
+    elif (status in (408, 429) or status >= 500) if retried is None else status in retried:
         outcome.kind = Kind.TRANSIENT
-    if status in (429, 503):
-        outcome.retry_after = _retry_after(headers, now)
     return outcome
-
-
-def _retry_after(headers: Mapping[str, str], now: float) -> float | None:
-    wait = headers.get("Retry-After")
-    return parse_retry_after(wait, headers.get("Date"), now) if wait else None
 
 
 class Deliver(Struct, frozen=True):

@@ -18,11 +18,12 @@ class Permit(Struct, eq=False):
     generation: int  # of the breaker, when the permit was given
     timeout: float
     sent_at: float
+    alongside: int = 0  # the domain's other requests in flight, as it was written
     probe: bool = False
     free: bool = False  # a queued page that serves as a probe: its failure uses no attempt
     first_contact: bool = False  # the origin's other pages wait for its answer
     slow_lane: bool = False
-    trial: bool = False  # of a proxy that was dead
+    proxy_was_dead: bool = False
     ban_check: BanCheck | None = None
     waiting: bool = False  # it is connected, and waits for its token
     rerouted: bool = False  # its proxy had no route, so another is tried before the site is blamed

@@ -223,7 +223,7 @@ class Scheduler:
             if identity.faults and kind is not Kind.PROXY_FAULT:
                 for held in self.domains.values():  # any of them may be waiting for this proxy
                     self._queues.wake(held, now)
-            self._pool.release(domain, task, identity, permit.trial, outcome, now)
+            self._pool.release(domain, task, identity, permit.proxy_was_dead, outcome, now)
             if kind is Kind.NO_ROUTE:
                 self._bans.reroute(permit, now)
 
@@ -319,7 +319,7 @@ class Scheduler:
             permit.probe = True
             state.breaker.start_probe()
         if permit.identity.proxy:
-            permit.trial = self._pool.reserve(domain, permit.task, permit.identity, now)
+            permit.proxy_was_dead = self._pool.reserve(domain, permit.task, permit.identity, now)
         if not state.answered:
             self._limit_first_try(permit)
         self._queues.touch(domain, now)

@@ -59,14 +59,15 @@ def test_the_summary_and_status_agree_with_the_site(project, troubled):
 def test_the_metrics_of_a_running_crawl_agree_with_the_site(project, troubled):
     troubled.routes |= {"/a": page("/hang"), "/hang": HANG}
     project.start("run", troubled.url(), "--metrics-port", port := free_port())
-    wait_until(lambda: len(troubled.log) == 11 and project.status()["queued"] == 1)
+    # One of them is the probe that follows the 403.
+    wait_until(lambda: len(troubled.log) == 12 and project.status()["queued"] == 1)
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     text = direct.open(f"http://127.0.0.1:{port}/metrics").read().decode()
     samples = [one for family in text_string_to_metric_families(text) for one in family.samples]
     values = {(one.name, *one.labels.values()): one.value for one in samples}
     sent = {key[1]: value for key, value in values.items() if key[0] == "crawler_requests_total"}
     assert sent == received(troubled)
-    assert (values["crawler_queue_depth",], values["crawler_latency_seconds_count",]) == (1, 10)
+    assert (values["crawler_queue_depth",], values["crawler_latency_seconds_count",]) == (1, 11)
     assert values["crawler_breaker_state", "127.0.0.1", "closed"] == 1
     assert project.status()["state"] == "running"
 

@@ -5,7 +5,7 @@ import pytest
 
 from crawler.config.models import BreakerSettings, RetrySettings
 from crawler.scheduler.health.breaker import RAMP, Breaker
-from crawler.scheduler.pace.adaptive import Pace
+from crawler.scheduler.pace.adaptive import Pace, Step
 from crawler.scheduler.pace.bucket import Bucket
 from crawler.scheduler.retry.backoff import backoff, wait_ranges
 from crawler.scheduler.scope import is_private
@@ -64,11 +64,12 @@ def test_the_cooldown_doubles_to_its_cap_and_recovery_is_a_ramp():
 
 def test_the_rate_is_cut_once_a_wave_and_climbs_back_to_no_more_than_the_limit():
     pace = Pace()
-    assert [pace.refused(10, 9.9, 50, 50) for _ in range(5)] == [True, False, False, False, False]
-    assert pace.rate == 25
+    steps = [pace.on_refusal(10, 9.9, 50) for _ in range(5)]
+    assert (steps, pace.rate) == ([Step.CUT_RATE, *[Step.NONE] * 4], 40)
     now = 11
-    while not pace.succeeded(now := now + 1 / pace.rate, now, 50):
+    while pace.rate:
         assert pace.rate < 50
+        pace.on_success(now := now + 1 / pace.rate, now, 50, 4)
     assert (pace.rate, now < 60) == (None, True)
 
 

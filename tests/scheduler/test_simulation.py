@@ -6,7 +6,7 @@ from simulation import Broken, Simulation, simulate_background
 from crawler.config.models import RetrySettings
 from crawler.model.task import Task
 from crawler.scheduler.health.breaker import Breaker
-from crawler.scheduler.pace.background import Background, Trial
+from crawler.scheduler.pace.adaptive import Pace
 from crawler.scheduler.pace.bucket import Bucket
 from crawler.scheduler.pace.limiter import Limiter
 from crawler.scheduler.proxies.identities import Pool
@@ -22,7 +22,7 @@ def test_no_schedule_of_troubles_breaks_a_rule(first):
             seen += Simulation(seed).run()
         except Broken as rule:
             pytest.fail(f"seed {seed} broke the rule: {rule}")
-    events = {"open", "closed", "pause", "cut", "down", "rest", "lifted", "proxy"}
+    events = {"open", "closed", "pause", "cut", "down", "rest", "lifted", "proxy", "limit"}
     endings = {"delivered", "exhausted", "terminal", "forbidden", "unsafe", "host_down"}
     assert seen.keys() >= events | endings | {"no route, sent", "no route, unsent"}
 
@@ -68,11 +68,10 @@ def test_random_refusals_neither_slow_a_crawl_nor_hide_an_overload(seed):
 
 
 @pytest.mark.parametrize(
-    ("rule", "owner", "name"),
-    [("background", Trial, "found_background"), ("overload", Background, "is_exceeded")],
+    ("rule", "share"), [("background", lambda pace: 0), ("overload", lambda pace: 0.9)]
 )
-def test_the_simulation_notices_when_the_background_is_misjudged(rule, owner, name, monkeypatch):
-    monkeypatch.setattr(owner, name, False)
+def test_the_simulation_notices_when_the_background_is_misjudged(rule, share, monkeypatch):
+    monkeypatch.setattr(Pace, "background", property(share))
     with pytest.raises(Broken, match=rule):
         for seed in range(5):
             simulate_background(seed)

@@ -9,13 +9,14 @@ from random import Random
 from crawler.config.settings import Sources
 from crawler.model.spec import Spec
 from crawler.model.task import Task
-from crawler.scheduler.outcomes import NOT_SENT, Requeue, classify
+from crawler.scheduler.outcomes import NOT_SENT, Dead, Kind, Outcome, Requeue, classify
 from crawler.scheduler.permit import Permit
 from crawler.scheduler.scheduler import Scheduler
 from crawler.scheduler.scope import Scope
 
 BEGINNING = 1e6
 HOST = "shop.example"
+DROP = None  # as a status: the connection is closed without an answer
 PATIENT = {"consecutive": 20, "min_requests": 200}  # a breaker that leaves bad luck to the pace
 
 
@@ -53,15 +54,36 @@ def between(start, end, refuses):
 
 
 class Crawl:
-    """A request is refused if any of the rules, which are told the time, says so."""
+    """A request is refused if any of the rules, which are told the time, says so.
 
-    def __init__(self, *rules, status=503, latency=0.02, slots=64, **defaults):
+    It is also refused if `connections` others are being served. Pages whose numbers `forbidden`
+    accepts always get a 403. Latencies vary by the share `spread`.
+    """
+
+    def __init__(
+        self,
+        *rules,
+        status=503,
+        headers=None,
+        connections=math.inf,
+        forbidden=lambda number: False,
+        latency=0.02,
+        spread=0.3,
+        slots=64,
+        proxies=0,
+        method="GET",
+        **defaults,
+    ):
         defaults = {"retry": {"max_attempts": 9}, "concurrency": 16} | defaults
         config = {"robots": False, "concurrency": slots, "defaults": defaults}
-        self.rules, self.status, self.latency = rules, status, latency
+        config["proxies"] = {"urls": [f"127.0.0.1:{port + 1}" for port in range(proxies)]}
+        self.rules, self.status, self.headers = rules, status, headers or {}
+        self.connections, self.forbidden, self.method = connections, forbidden, method
+        self.latency, self.spread, self.serving = latency, spread, []
         self.chance, self.counts, self.events = Random(1), Counter(), []
         self.scheduler = Scheduler(Sources(given=config).load(), Scope(None), self, self.chance)
         self.now, self.hits, self.agenda, self.order = BEGINNING, [], [], itertools.count(1)
+        self.numbers, self.sends, self.letters = itertools.count(1), Counter(), {}
         self.domain = self.scheduler.hold(HOST, {}, self.now)
 
     def count(self, name, amount=1, group="total"):
@@ -73,11 +95,13 @@ class Crawl:
     def run(self, seconds=math.inf, requests=math.inf):
         while self.now < BEGINNING + seconds and len(self.hits) < requests:
             while len(self.domain.head) < 20:
-                number = next(self.order)
-                self.load(Task(spec=Spec(f"http://{HOST}/{number}"), id=number))
+                number = next(self.numbers)
+                spec = Spec(f"http://{HOST}/{number}", method=self.method if number > 3 else "GET")
+                self.load(Task(spec=spec, id=number))
             while isinstance(picked := self.scheduler.next(self.now), Permit):
                 self.send(picked)
-            self.scheduler.decisions.clear()
+            while self.scheduler.decisions:
+                self.carry_out(*self.scheduler.decisions.popleft())
             self.now = max(self.now + 1e-6, min([picked, *(at for at, *_ in self.agenda[:1])]))
             while self.agenda and self.agenda[0][0] <= self.now:
                 _, _, action, arguments = heapq.heappop(self.agenda)
@@ -94,6 +118,9 @@ class Crawl:
         hits = [refused for at, refused in self.hits if start <= at < end]
         return len(hits) / (end - start), sum(hits) / max(len(hits), 1)
 
+    def kinds(self):
+        return Counter(kind for _, kind, _ in self.events)
+
     def plan(self, wait, action, *arguments):
         heapq.heappush(self.agenda, (self.now + wait, next(self.order), action, arguments))
 
@@ -105,14 +132,28 @@ class Crawl:
             return self.release(permit, NOT_SENT)
         if wait:
             return self.plan(wait, self.send, permit)
-        refused = any(rule(self.now - BEGINNING) for rule in self.rules)
-        self.hits.append((self.now - BEGINNING, refused))
-        outcome = classify(self.status if refused else 200, {}, None, self.now)
-        return self.plan(
-            self.latency * self.chance.uniform(0.7, 1.3), self.release, permit, outcome
-        )
+        self.sends[permit.task.id, permit.identity.name] += 1  # probes have the number 0
+        self.serving = [until for until in self.serving if until > self.now]
+        is_full = len(self.serving) >= self.connections
+        refused = is_full or any(rule(self.elapsed) for rule in self.rules)
+        self.hits.append((self.elapsed, refused))
+        took = self.latency * self.chance.uniform(1 - self.spread, 1 + self.spread)
+        if not refused:
+            self.serving.append(self.now + took)
+            is_forbidden = permit.task.id and self.forbidden(permit.task.id)
+            outcome = classify(403 if is_forbidden else 200, {}, None, self.now)
+        elif self.status is DROP:
+            outcome = Outcome(Kind.TRANSIENT, error="reset: the connection was closed")
+        else:
+            outcome = classify(self.status, self.headers, None, self.now)
+        return self.plan(took / 10 if is_full else took, self.release, permit, outcome)
 
     def release(self, permit, outcome):
         self.scheduler.release(permit, outcome, self.now)
-        if isinstance(decision := self.scheduler.decide(permit, outcome, self.now), Requeue):
-            self.plan(decision.due - self.now, self.load, permit.task)
+        self.carry_out(permit.task, self.scheduler.decide(permit, outcome, self.now))
+
+    def carry_out(self, task, decision):
+        if isinstance(decision, Requeue):
+            self.plan(max(decision.due - self.now, 0), self.load, task)
+        elif isinstance(decision, Dead):
+            self.letters[task.id] = decision.reason

@@ -1,4 +1,4 @@
-"""Real servers that the tests start: Redis and proxies."""
+"""Real servers that the tests start: Redis, nginx and proxies."""
 
 import atexit
 import os
@@ -66,6 +66,30 @@ def redis_server(folder, *options):
     place = ["--port", port, "--bind", "127.0.0.1", "--dir", folder]
     server = Server(port, "redis-server", *place, "--appendonly", "yes", "--save", "", *options)
     server.url = f"redis://127.0.0.1:{port}/0"
+    return server
+
+
+_NGINX = """
+daemon off; master_process off; pid nginx.pid; error_log stderr crit; events {{}}
+http {{
+  log_format short '$status'; access_log access.log short;
+  client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .;
+  scgi_temp_path .;
+  {zones}
+  server {{ listen 127.0.0.1:{port}; {rules} location / {{ proxy_pass {upstream}; }} }}
+}}
+"""
+
+
+def nginx_server(folder, upstream, zones, rules):
+    """nginx in front of a site. It logs each request's status in access.log."""
+    port = free_port()
+    folder.mkdir(exist_ok=True)
+    config = _NGINX.format(port=port, upstream=upstream, zones=zones, rules=rules)
+    (folder / "nginx.conf").write_text(config)
+    program = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin") or "nginx"
+    server = Server(port, program, "-p", folder, "-c", "nginx.conf", "-e", "stderr")
+    server.url = f"http://127.0.0.1:{port}/"
     return server
 
 

@@ -117,6 +117,8 @@ class Simulation:
         self.paused_until, self.open_until, self.rests = Counter(), Counter(), Counter()
         self.sends, self.acted, self.endings, self.refusals = Counter(), Counter(), Counter(), set()
         self.seen = Counter()
+        # Only a host that has refused a page that worked may be asked again after a 403.
+        self.worked, self.may_be_limited = set(), set()
         self.tasks = []
         for host in hosts:
             self.scheduler.hold(host, {}, self.now)
@@ -171,7 +173,8 @@ class Simulation:
         require(self.in_flight[host] <= self.limits.concurrency, "concurrency")
         require(self.in_flight.total() <= self.settings.config.concurrency, "concurrency")
         require(permit.ban_check or self.rests[host, name] <= self.now, "rest")
-        require((permit.task.id, name) not in self.refusals, "same identity")
+        was_refused = (permit.task.id, name) in self.refusals
+        require(not was_refused or host in self.may_be_limited, "same identity")
         require(not self.proxies or name != "direct", "never direct")
         if name == self.dead_proxy:
             fault = Outcome(Kind.PROXY_FAULT, error="proxy: down", sent=False)
@@ -215,6 +218,10 @@ class Simulation:
             self.paused_until[host] = max(self.paused_until[host], self.now + outcome.retry_after)
         if outcome.kind is Kind.BLOCKED and task.id and not permit.free:
             self.refusals.add((task.id, permit.identity.name))
+        elif outcome.kind is Kind.BLOCKED and task.url in self.worked:
+            self.may_be_limited.add(host)
+        elif outcome.kind is Kind.OK:
+            self.worked.add(task.url)
         self.scheduler.release(permit, outcome, self.now)
         if decision := self.scheduler.decide(permit, outcome, self.now):
             self.carry_out(task, decision)
@@ -236,7 +243,7 @@ def simulate_background(seed):
     )
     settled = crawl.run(requests=400).elapsed
     crawl.run(requests=1200)
-    require(crawl.figures(settled)[0] >= 0.4 * rate, "background")
+    require(crawl.figures(settled)[0] >= 0.7 * rate, "background")
     crawl.rules, began = (above(rate / 3), *crawl.rules), crawl.elapsed
     crawl.run(requests=1800)
     require(1 - (1 - crawl.figures(began)[1]) / (1 - share) <= 0.2, "overload")

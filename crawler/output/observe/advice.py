@@ -70,6 +70,11 @@ def _for_domain(domain: DomainStatus, shortage: str | None) -> tuple[str, str] |
         return None
     sustained = f"sustained {format_rate(domain.sustained)}"
     taken = domain.sustained / (1 - domain.background)  # what it refused by chance was no load
+    if domain.refused_for == "connections":
+        text = (
+            f"{sustained}, and refused more than {plural(domain.concurrency, 'request')} at once."
+        )
+        return text, f"concurrency: {domain.concurrency}"
     if domain.refusals >= _ENOUGH_REFUSALS and domain.refused_for != "background":
         entry = f"rate: {format_rate(min(taken, domain.configured or taken) * _MARGIN)}"
         refused = f"{sustained}, and refused {plural(domain.refusals, 'request')}"

@@ -44,7 +44,9 @@ class DomainStatus(Struct):
     slowed: int
     crowded: int
     concurrency: int
-    refused_for: Literal["rate", "background"] | None  # None until the crawl has found out
+    refused_for: (
+        Literal["rate", "connections", "background"] | None
+    )  # None until the crawl has found out
     background: float  # the share that is refused whatever the rate
 
 
@@ -197,8 +199,10 @@ def _domain(
     )
 
 
-def _refused_for(state: DomainState) -> Literal["rate", "background"] | None:
+def _refused_for(state: DomainState) -> Literal["rate", "connections", "background"] | None:
     figures = state.figures
+    if state.pace.slots and state.pace.overloads and not state.pace.rate:
+        return "connections"
     # Bad luck can look like an overload once, but it does not keep the rate down.
     is_confirmed = state.pace.overloads >= (2 if figures.background else 1)
     if is_confirmed and figures.slowed >= figures.sent / 3:

@@ -1,216 +1,198 @@
-"""The adaptive rate: cut when the site refuses, raised again while it serves.
+"""The adaptive pace: the rate and the concurrency that a site takes, found from its refusals.
 
-When cuts do not end the refusals, a trial holds the rate below what the site has been serving.
-What is refused even then is background, and from there on only a higher share cuts.
+A site that has a limit serves just that much between two refusals. So a refusal cuts the rate to a
+little below what was served since the last cut. The rate stays near that *plateau* for a while, and
+then climbs ever faster, as in TCP CUBIC.
+
+On the plateau a limit refuses nothing. What is refused even there is the site's *background*: the
+cuts are undone, and from then on only a higher share of refusals cuts.
 """
 
 from __future__ import annotations
 
 import math
+from enum import Enum, auto
 
-from msgspec import Struct, field
+from msgspec import Struct
 
-from crawler.scheduler.pace.background import Background, Sample, Trial, remeasured
-
-GENTLE_CUT = 0.8
-DEEP_CUT = 0.5
-TRIAL_CUT = 0.7  # of the rate at which the site served
 SLOWEST = 1 / 60
 
-# A site with a limit refuses at about the same rate each time. Chance refuses sooner.
-_SAME_RATE = 0.92
-_LEVEL_CUTS = 4  # in a row at the same rate show a limit, with no trial
-_SINKING_CUTS = 3  # call for a trial; twice as many if the rate has not sunk far
-_FORGET_AFTER = 1000  # successes for each cut
-_MOST_BACKGROUND = 0.6  # a higher share is an overload or an outage
+# The rate doubles once both have passed. Each sign of a limit adds as much again, up to 3 times.
+_DOUBLING_ANSWERS = 40
+_DOUBLING_SECONDS = 2.0
+_MOST_PATIENCE = 3
+_PLATEAU = 0.4  # of the way to doubling, by when the rate has risen by 6%
+
+_MEMORY = 300  # answers
+_LEAST_BACKGROUND = 2.5  # refusals in memory; a limit that falls explains one or two
+# Refusals that were due and did not come. By chance that happens once in 1,000, and once in 100.
+_ENDED, _ENDED_ON_PLATEAU = 7.0, 4.6
 
 
-class Episode(Struct, omit_defaults=True):
-    """What has happened since the first of some cuts."""
+class Step(Enum):
+    """What a refusal calls for."""
 
-    began_from: float  # the rate that was really sent
-    heard_at: float
-    level_cuts: int = 0
-    sinking_cuts: int = 0
-    sample: Sample = field(default_factory=Sample)
-    served: int = 0
-    seconds: float = 0.0
+    NONE = auto()
+    WAIT = auto()  # nothing has been served since the last cut, so there is nothing to cut to
+    CUT_RATE = auto()
+    CUT_SLOTS = auto()
+    UNDO = auto()
 
 
 class Pace(Struct, omit_defaults=True):
+    """Part of the job format. Earlier versions stored more fields, which are ignored."""
+
     rate: float | None = None  # None while the configured rate applies
+    slots: int | None = None  # and the configured concurrency
+    overloads: int = 0  # cuts that ended the refusals until the pace rose again
+    stepped_at: float = 0.0  # a request that left earlier says nothing of the present pace
+
+    # The last cut of the rate, and the answers since.
     cut_at: float = 0.0
-    cut_from: float = 0.0
-    plateau: float = 0.0  # the rate after the first cut of the last run of refusals
-    served: int = 0  # since the last cut
-    raised_at: float = 0.0
-    episode: Episode | None = None  # only while there is no background
-    trial: Trial | None = None
-    background: Background | None = None
-    overloads: int = 0  # findings in a row that the share falls with the rate
+    plateau: float = 0.0
+    is_below_served: bool = False  # the plateau is below what the site had been serving
+    undo_to: float | None = None  # the rate to go back to, should the refusals prove to be chance
+    served: int = 0
+    refused: int = 0
+    served_in_a_row: int = 0
 
-    def refused(self, now: float, sent_at: float, limit: float, measured: float) -> bool:
-        """Hear that a first try was refused. True if it starts a new wave, and so cuts the rate."""
-        is_new = self.rate is None or sent_at > self.cut_at
-        self._note(now, sent_at, limit, refused=True, first=True)
-        if trial := self.trial:
-            if not (is_new and trial.is_swamped):
-                self._judge(trial, now, limit)
-                return False
-            self.trial = None
-            self._cut(now, limit, measured)
-            self._deepen()
-        elif background := self.background:
-            return is_new and self._weigh(background, now, limit, measured)
-        elif not is_new:
-            # The same wave. Several refusals in it mean that we were far too fast, not a little.
-            self._deepen()
-        else:
-            self._cut_or_try(now, limit, measured)
-        return is_new
+    # Answers on plateaus, of which the older count for less.
+    slow_answers: float = 0.0
+    slow_refusals: float = 0.0
+    excess: float = 0.0  # refusals lately, less those that the background explains
 
-    def succeeded(self, now: float, sent_at: float, limit: float, first_try: bool = True) -> bool:
-        """Hear of a success. True if it restores the configured rate."""
-        self._note(now, sent_at, limit, refused=False, first=first_try)
-        if self.background and self.background.has_ended:
-            self.background = None
-        if self.rate is None or sent_at <= self.cut_at:
-            return False
-        self.served += 1
-        if self.trial:
-            self._judge(self.trial, now, limit)
-            return self.rate is None
-        if self.rate < self.plateau:
-            self.rate = min(self.plateau, self.rate * 1.25)
-        else:
-            # Bounded by time for fast sites and by count for slow ones. Both bounds loosen for
-            # as long as nothing is refused, so an overload that has passed is soon forgotten.
-            by_time = (now - self.raised_at) * (0.04 + 0.01 * (now - self.cut_at))
-            by_count = 0.015 + 0.0005 * self.served
-            if self.background:
-                by_count /= 8  # an overload takes many more answers to show
-            self.rate *= 1 + min(by_time, by_count, 0.1)
-        self.raised_at = now
-        if self.rate >= (limit if limit < math.inf else 100 * self.cut_from):
-            self.rate = None
-            self.overloads = 0 if self.background else self.overloads
-        return self.rate is None
+    @property
+    def background(self) -> float:
+        """The share of requests that the site refuses at any pace."""
+        if self.slow_refusals < _LEAST_BACKGROUND:
+            return 0.0
+        return self.slow_refusals / (self.slow_answers + 3)  # a few answers prove no high share
 
     @property
     def is_at_rest(self) -> bool:
         """Whether successes can go unheard."""
-        return not (self.rate or self.background or self.episode)
+        return not (self.cut_at or self.slots)
 
-    def _note(self, now: float, sent_at: float, limit: float, refused: bool, first: bool) -> None:
-        if episode := self.episode:
-            # A pause or an empty queue says nothing of how fast the site serves.
-            longest = 1 + now - sent_at + 2 / (self.rate or limit)
-            episode.seconds += min(max(now - episode.heard_at, 0.0), longest)
-            episode.heard_at = now
-            episode.served += not refused
-            if first:
-                episode.sample.add(refused)
-            if episode.served > _FORGET_AFTER * (episode.level_cuts + episode.sinking_cuts + 1):
-                self.episode = None  # refusals this rare cost little
-        elif first and sent_at > self.cut_at and (counter := self.trial or self.background):
-            counter.add(refused)
+    @property
+    def is_falling(self) -> bool:
+        """Whether the rate is cut, and may still be above what the site serves."""
+        is_found = self.served and (self.is_below_served or self.overloads)
+        return self.rate is not None and not is_found
 
-    def _cut_or_try(self, now: float, limit: float, measured: float) -> None:
-        episode, last_refused_at, was_cut = self.episode, self.cut_from, self.rate is not None
-        follows_success = not was_cut or self.served > 0
-        if episode and self.rate and episode.sample.share <= _MOST_BACKGROUND:
-            # The wait after the last cut lowers what was measured, and must not cut again.
-            measured = max(measured, self.rate) if now - self.cut_at < 2 else measured
-        self._cut(now, limit, measured)
-        if episode is None or (episode.sample.share > _MOST_BACKGROUND and not follows_success):
-            self.episode = Episode(self.cut_from, now)
-        elif not was_cut:
-            # What was served before the rate came back may no longer hold.
-            self.episode = Episode(self.cut_from, now, sinking_cuts=episode.sinking_cuts)
-        elif follows_success and self.cut_from >= _SAME_RATE * last_refused_at:
-            episode.level_cuts += 1
-            if episode.level_cuts >= _LEVEL_CUTS:
-                self.overloads, self.episode = self.overloads + 1, None
-        else:
-            episode.level_cuts = 0
-            episode.sinking_cuts += 1
-            has_sunk = self.cut_from <= TRIAL_CUT * episode.began_from
-            is_due = episode.sinking_cuts >= _SINKING_CUTS * (1 if has_sunk else 2)
-            if is_due and follows_success and episode.served and episode.seconds:
-                serving = min(episode.served / episode.seconds, self.cut_from)
-                seen, resume_at = episode.sample, min(self.plateau, serving)
-                self._start(Trial(seen, None, resume_at, seen.share / 2), serving, limit)
-
-    def _weigh(self, background: Background, now: float, limit: float, measured: float) -> bool:
-        """Cut the rate if a refusal is one too many for the background."""
-        if not (background.is_exceeded or background.is_stale):
-            return False
-        before = self.rate
-        seen = background.suspect if background.is_exceeded else background.measured
-        self._cut(now, limit, measured)
-        background.start_over()
-        if seen.share > max(_MOST_BACKGROUND, background.measured.share + 0.5):
-            self._deepen()
-            if seen.share < 1:  # it is no outage, so the cut is not to be undone quickly
-                self.plateau = self.cut_from * DEEP_CUT
-        else:
-            serving = self.cut_from * (1 - seen.share)
-            usual = background.measured.share
-            # A first, mild alarm may be bad luck, so it costs no more than any other cut.
-            capacity = serving / (1 - usual)
-            is_mild = not self.overloads and capacity >= TRIAL_CUT * self.cut_from
-            resume_at = self.plateau if is_mild else GENTLE_CUT * min(self.cut_from, capacity)
-            resume_at = max(resume_at, DEEP_CUT * self.cut_from)  # a few answers can mislead
-            self._start(Trial(seen, before, resume_at, expected=usual), serving, limit)
-        return True
-
-    def _cut(self, now: float, limit: float, measured: float) -> None:
-        if self.rate is not None and not self.served:
-            # Nothing was served at the lower rate either, so this may be an outage. Cuts that
-            # follow one another are bounded, and are undone quickly.
-            self.cut_from = self.rate
-            self.rate = max(self.rate * DEEP_CUT, self.plateau / 4)
-        else:
-            # What was really sent counts, unless traffic was too sparse to tell.
-            self.cut_from = min(self.rate or limit, max(measured, 2.0))
-            self.rate = self.plateau = self.cut_from * GENTLE_CUT
-        self.rate = min(limit, max(SLOWEST, self.rate))
-        self.cut_at = self.raised_at = now
-        self.served = 0
-
-    def _deepen(self) -> None:
-        self.rate = max(SLOWEST, min(self.rate or math.inf, self.cut_from * DEEP_CUT))
-        self.plateau = self.rate if self.served else self.plateau
-
-    def _start(self, trial: Trial, serving: float, limit: float) -> None:
-        self.trial, self.episode = trial, None
-        self.rate = max(SLOWEST, min(serving, limit) * TRIAL_CUT)
-
-    def _judge(self, trial: Trial, now: float, limit: float) -> None:
-        """End the trial, if it has seen enough."""
-        sample, known = trial.sample, self.background and self.background.measured
-        if known and not trial.is_second and trial.runs >= 3 and sample.exceeds(known, 2):
-            # Either the background has grown, or even this rate is too high.
-            serving = (self.rate or limit) * (1 - sample.share)
-            resume_at = GENTLE_CUT * serving / (1 - known.share)
-            self._start(Trial(sample, trial.undo_to, resume_at, known.share, True), serving, limit)
-            self.cut_at = now
+    def on_success(
+        self, now: float, sent_at: float, rate: float, slots: int, is_retry: bool = False
+    ) -> None:
+        """`rate` and `slots` are the configured ones, which are never passed."""
+        self.served += 1
+        # The refusals of retries go unheard, so their successes must not lower the share.
+        if sent_at <= self.stepped_at or is_retry:
             return
-        if trial.found_background:
-            self.background = remeasured(self.background, sample)
-            if known and not trial.is_second:
-                has_fallen = trial.before.exceeds(self.background.measured, 1.5)
-                self.background.wary = trial.before.exceeds(self.background.measured, 2)
-            else:
-                # Bad luck leads to a trial, so what came before looks worse than it was.
-                has_fallen = trial.before.exceeds(sample, 2.5)
-        elif trial.found_none:
-            has_fallen, self.background = True, None
-        else:
+        is_slow = self._is_slow(now)
+        self._count(refused=False, is_slow=is_slow)
+        if self.rate:
+            progress = self._progress(now)
+            climbed = self.plateau * (1 + progress**3)
+            if progress >= _PLATEAU:
+                climbed /= 1 - self.background  # that share went unserved, but was not too much
+            self.rate = climbed if climbed < min(rate, 1000 * self.plateau) else None
+        if self.slots and self.served_in_a_row % (_DOUBLING_ANSWERS * self._patience) == 0:
+            self.slots = self.slots + 1 if self.slots + 1 < slots else None
+        missed = self.served_in_a_row * (self.background or 1 / _MEMORY)
+        if missed > (_ENDED_ON_PLATEAU if is_slow else _ENDED):
+            self.slow_answers = self.slow_refusals = 0.0
+            self.cut_at = self.cut_at if self.rate else 0.0
+        if self.served > _MEMORY and not (self.rate or self.slots):
+            self.overloads = 0
+
+    def on_refusal(self, now: float, sent_at: float, sending: float, crowd: int = 0) -> Step:
+        """`sending` is the present rate.
+
+        `crowd` is how many requests were in flight beside this one, if the site seldom serves one
+        beside so many.
+        """
+        if sent_at <= self.stepped_at:
+            return Step.NONE
+        had_background, is_unserved = self.background, self.refused > 0 and not self.served
+        # A rate that is too high crowds the site too, so the rate is tried first.
+        is_crowded = crowd > 0 and bool(self.slots or (self.rate and self.is_below_served))
+        is_slow = self._is_slow(now) and not is_crowded
+        self._count(refused=True, is_slow=is_slow)
+        if self.background and not had_background:
+            self.slots, self.overloads = None, 0
+            self._set_rate(now, self.undo_to, is_below_served=False)
+            return Step.UNDO
+        may_be_chance = self._may_be_chance(is_slow)
+        if is_slow and not (self.background and may_be_chance):
+            self.overloads = 0  # this is not how a limit refuses
+        if may_be_chance:
+            return Step.NONE
+        self.stepped_at = now
+        if is_crowded:
+            self.overloads = self.overloads + 1 if self.slots else 0
+            self.slots, self.excess = crowd, 0.0
+            return Step.CUT_SLOTS
+        if is_unserved:
+            return Step.WAIT
+        self._cut_rate(now, sending)
+        return Step.CUT_RATE
+
+    @property
+    def _patience(self) -> int:
+        # Among refusals by chance, an overload takes longer to show.
+        return min(1 + self.overloads + bool(self.background), _MOST_PATIENCE)
+
+    def _progress(self, now: float) -> float:
+        """1 when the rate has doubled. Answers hold a slow crawl back, and time a fast one."""
+        by_time = (now - self.cut_at) / _DOUBLING_SECONDS
+        return min(self.served / _DOUBLING_ANSWERS, by_time) / self._patience
+
+    def _is_slow(self, now: float) -> bool:
+        """Whether no limit would refuse a request now."""
+        return self.is_below_served and self._progress(now) < _PLATEAU
+
+    def _count(self, refused: bool, is_slow: bool) -> None:
+        # An overload or an outage refuses many together. Chance shows its share without those.
+        if is_slow and self.served_in_a_row and self.excess < 2:
+            self.slow_answers += 1 - self.slow_answers / _MEMORY
+            self.slow_refusals += refused - self.slow_refusals / _MEMORY
+        usual = self.background
+        margin = 0.04 + usual / 8 + math.sqrt(usual / (self.slow_answers + 2)) / 2
+        self.excess = max(0.0, self.excess + refused - usual - margin)
+        self.refused += refused
+        self.served_in_a_row = 0 if refused else self.served_in_a_row + 1
+
+    def _may_be_chance(self, is_slow: bool) -> bool:
+        if not self.background:
+            return is_slow and self.served > 0 and self.excess < 1.5
+        # An overload can take the place of the background, and only a cut would show that.
+        is_stale = self.served > 20 * self.slow_answers + 100
+        return self.excess < 3 + 12 * self.background and not is_stale
+
+    def _cut_rate(self, now: float, sending: float) -> None:
+        if not self.cut_at:
+            self._set_rate(now, 0.8 * sending, is_below_served=False)
             return
-        self.trial, self.overloads = None, self.overloads + 1 if has_fallen else 0
-        rate = max(trial.resume_at, self.rate or 0) if has_fallen else trial.undo_to
-        self.rate = rate if rate and rate < limit else None
-        self.plateau = self.rate or 0.0
-        self.cut_at = self.raised_at = now
-        self.served = 1  # the site is up, so the next refusal is no sign of an outage
+        serving = self.served / max(now - self.cut_at, 1e-6)
+        share_served = self.served / max(self.served + self.refused - 1, 1)
+        if self._progress(now) >= _PLATEAU:
+            # The plateau held. A limit with no burst takes more than was served on the way up.
+            least = sending * (1 - self.background) / 2
+            is_gentle = serving > least and not self.background
+            aim = 0.92 * sending if is_gentle else 0.95 * min(sending, serving)
+            self.undo_to = self.rate if self.overloads > 1 else None
+            self.overloads += self.rate is not None or aim < least
+        elif self.is_below_served:
+            # It may be chance, and then every cut is followed by another.
+            aim, least = 0.9 * min(sending, serving), (0.85 if self.background else 0.6) * sending
+        else:
+            # An empty queue lowers `serving` too, so only many refusals bear out a deep cut. One
+            # to a slow rate would take long to make good.
+            aim = 0.9 * min(sending, serving)
+            least = max(min(max(share_served, 0.25) ** 2, 0.6) * sending, min(sending / 2, 1.0))
+        rate = max(aim, least)
+        self._set_rate(now, rate, is_below_served=rate < serving)
+
+    def _set_rate(self, now: float, rate: float | None, is_below_served: bool) -> None:
+        self.rate = rate and max(rate, SLOWEST)
+        self.plateau, self.is_below_served = self.rate or 0.0, is_below_served
+        self.cut_at, self.served, self.refused, self.excess = now, 0, 1, 0.0

@@ -1,4 +1,4 @@
-"""How fast a domain may be asked: its buckets, adaptive rate, pause and slots."""
+"""How fast a domain may be asked: its buckets, adaptive pace, pause and slots."""
 
 from __future__ import annotations
 
@@ -7,10 +7,14 @@ import math
 from crawler.config.units import format_duration, format_rate
 from crawler.scheduler.domain import Domain
 from crawler.scheduler.outcomes import Kind, Listener, Outcome
+from crawler.scheduler.pace.adaptive import Step
 from crawler.scheduler.permit import Permit
 
 OUT_OF_SOCKETS_WAIT = 1.0
-_WAIT_AFTER_CUT = 0.25  # for the site's own bucket to refill
+# After a refusal the site's own bucket gets time to refill, and more after each further one. The
+# waits outlast a limit of one request a second before the breaker takes it for an outage.
+_WAITS = (0.02, 0.08, 0.32, 0.45)
+_WAITS_AT_A_LIMIT = (0.02, 0.3, 1.0, 2.0, 4.0)  # it may be a quota, which is renewed all at once
 # The first few requests wait for each other's links, so their rate is not the crawl's.
 _ENOUGH_SENDS = 5
 _UNMEASURED_RATE = 30.0  # stands in for it when `rate` is unlimited
@@ -24,9 +28,11 @@ class Limiter:
 
     def ready_at(self, domain: Domain, now: float) -> float:
         """When the domain next has a slot and a token."""
-        if domain.in_flight >= domain.limits.concurrency or domain.awaiting_token:
+        state = domain.state
+        slots = domain.slots if state.pace.slots else domain.limits.concurrency
+        if domain.in_flight >= slots or domain.awaiting_token:
             return math.inf
-        return domain.state.handed.ready_at(now, domain.rate(now))
+        return state.handed.ready_at(now, domain.rate(now))
 
     def reserve(self, domain: Domain, now: float) -> None:
         """Take a slot and the first token, as a permit is given."""
@@ -46,7 +52,7 @@ class Limiter:
             self._listener.count("limit:concurrency")
         elif figures.waiting == "rate" and rate == domain.limits.rate:
             figures.paced += 1
-        if rate == domain.state.pace.rate:
+        if rate == domain.state.pace.rate or domain.state.pace.slots:
             figures.slowed += 1
 
     def acquire(self, permit: Permit, now: float) -> float:
@@ -62,7 +68,7 @@ class Limiter:
             permit.waiting = False
             domain.awaiting_token -= 1
             state.handed.drain(now)
-        permit.sent_at = now
+        permit.sent_at, permit.alongside = now, domain.in_flight - 1
         domain.sends.append(now)
         figures = state.figures
         figures.sent += 1
@@ -99,51 +105,58 @@ class Limiter:
         domain.state.handed.drain(now)
 
     def speed_up(self, permit: Permit, now: float) -> None:
-        """Tell the adaptive rate of a success."""
-        domain, pace = permit.domain, permit.domain.state.pace
-        trial, first_try = pace.trial, permit.task.failed_at is None
-        restored = pace.succeeded(now, permit.sent_at, domain.limits.rate, first_try)
-        if trial and not pace.trial:
-            self._end_trial(domain)
-        elif restored:
-            text = f"rate is back to {format_rate(domain.limits.rate)}"
+        """Tell the adaptive pace of a success."""
+        domain, limits, pace = permit.domain, permit.domain.limits, permit.domain.state.pace
+        rate, slots = pace.rate, pace.slots
+        domain.served_alongside.append(permit.alongside)
+        is_retry = permit.task.failed_at is not None
+        pace.on_success(now, permit.sent_at, limits.rate, limits.concurrency, is_retry)
+        if rate and not pace.rate:
+            text = f"rate is back to {format_rate(limits.rate)}"
+            self._listener.announce("restored", domain.name, text)
+        if slots and not pace.slots:
+            text = f"concurrency is back to {limits.concurrency}"
             self._listener.announce("restored", domain.name, text)
 
     def slow_down(self, permit: Permit, outcome: Outcome, now: float) -> None:
-        """Tell the adaptive rate of a refusal."""
+        """Tell the adaptive pace of a refusal."""
         domain, state, pace = permit.domain, permit.domain.state, permit.domain.state.pace
-        if not domain.limits.adaptive:
-            return
-        before, trial, measured = pace.rate, pace.trial, domain.measured_rate(now)
-        if len(domain.sends) < _ENOUGH_SENDS:
-            limit = domain.limits.rate
-            measured = max(measured, limit if limit < math.inf else _UNMEASURED_RATE)
-        if pace.refused(now, permit.sent_at, domain.limits.rate, measured):
-            state.handed.drain(now + _WAIT_AFTER_CUT)
-            state.written.drain(now + _WAIT_AFTER_CUT)
-            if pace.rate and pace.rate != before:
-                until = (
-                    "to see if the refusals depend on it"
-                    if pace.trial
-                    else "until successes raise it"
-                )
-                text = f"rate cut to {format_rate(pace.rate)} after {outcome.words}, {until}"
-                self._listener.announce("cut", domain.name, text)
-        elif trial and not pace.trial:
-            self._end_trial(domain)
-
-    def _end_trial(self, domain: Domain) -> None:
-        domain.sends.clear()  # or the next cut would start from the trial's low rate
-        pace = domain.state.pace
-        rate = format_rate(pace.rate or domain.limits.rate)
+        step = pace.on_refusal(now, permit.sent_at, _sending(domain, now), _crowd(permit))
         if pace.background:
-            share = pace.background.measured.share
-            domain.state.figures.background = round(share, 3)
-            text = f"rate is back to {rate}: about {share:.0%} are refused even at a low rate"
+            state.figures.background = round(pace.background, 3)
+        if step is Step.UNDO:
+            domain.sends.clear()  # or the next cut would start from the low rate
+            why = f"about {pace.background:.0%} are refused even at a low rate"
+            text = f"rate is back to {format_rate(domain.rate(now))}: {why}"
             self._listener.announce("background", domain.name, text)
-        else:
-            text = f"rate is back to {rate}: the refusals stopped at a lower rate"
-            self._listener.announce("restored", domain.name, text)
+        elif step is Step.CUT_SLOTS:
+            self._announce_cut(domain, f"concurrency cut to {pace.slots}", outcome)
+        elif step is Step.CUT_RATE:
+            self._announce_cut(domain, f"rate cut to {format_rate(domain.rate(now))}", outcome)
+        if step in (Step.CUT_RATE, Step.WAIT):
+            waits = _WAITS_AT_A_LIMIT if pace.overloads and not pace.background else _WAITS
+            until = now + waits[min(pace.refused, len(waits)) - 1]
+            state.handed.drain(until)
+            state.written.drain(until)
+
+    def _announce_cut(self, domain: Domain, what: str, outcome: Outcome) -> None:
+        text = f"{what} after {outcome.words}, until successes raise it"
+        self._listener.announce("cut", domain.name, text)
+
+
+def _sending(domain: Domain, now: float) -> float:
+    """The rate that is really sent, unless traffic was too sparse to tell."""
+    allowed, measured = min(domain.limits.rate, domain.state.pace.rate or math.inf), 2.0
+    if len(domain.sends) < _ENOUGH_SENDS:
+        measured = allowed if allowed < math.inf else _UNMEASURED_RATE
+    return min(allowed, max(measured, domain.measured_rate(now)))
+
+
+def _crowd(permit: Permit) -> int:
+    """How many were in flight beside a request, if the site seldom serves one beside so many."""
+    served = permit.domain.served_alongside
+    as_crowded = sum(others >= permit.alongside for others in served)
+    return permit.alongside if as_crowded < len(served) / 8 else 0
 
 
 def _burst(domain: Domain, rate: float) -> int:

@@ -9,6 +9,7 @@ from crawler.model.task import PROBE, Task
 from crawler.scheduler.domain import BanCheck, Domain, Rest
 from crawler.scheduler.health.health import Health
 from crawler.scheduler.outcomes import AGAIN, OUR_FAULTS, Dead, Decision, Kind, Listener, Outcome
+from crawler.scheduler.pace.forbidden import Forbidden
 from crawler.scheduler.permit import Permit
 from crawler.scheduler.proxies.identities import Identity, Pool, await_session, no_identity_left
 from crawler.scheduler.queues import Queues
@@ -27,6 +28,7 @@ class Bans:
         self._pool = pool
         self._health = health
         self._listener = listener
+        self._limit = Forbidden(queues, listener)
 
     def blocked(self, permit: Permit, outcome: Outcome, now: float) -> None:
         # The cause is the page's own URL, because its redirects may lead elsewhere each time.
@@ -46,37 +48,60 @@ class Bans:
         if refusals > 1 and not task.spec.session and (tried_enough or isinstance(decision, Dead)):
             # With no page that worked, nothing speaks against the identities.
             return self._forbidden(domain, task, now)
-        return decision
+        is_last = isinstance(decision, Dead) and not task.spec.session
+        return self.unless_limit(domain, task, no_identity_left(task)) if is_last else decision
+
+    def unless_limit(self, domain: Domain, task: Task, letter: Dead) -> Decision | None:
+        """The letter of a page that no identity can get. None while it may be a limit's doing."""
+        return self._limit.keep(domain, task, letter, is_probed=False)
 
     def start_check(self, domain: Domain, now: float) -> tuple[BanCheck, Task, Identity] | None:
         """The next ban check, with a page that worked and the identity to ask for it."""
-        for check in [check for check in domain.ban_checks if not check.sent]:
+        for check in [check for check in domain.ban_checks if not (check.sent or check.letter)]:
             identity = self._pool.member(domain, check.identity)
             if identity is None or identity.dead_until > now:
                 domain.ban_checks.remove(check)
                 self._queues.resolve(check.task, AGAIN, now)
                 continue
-            pages = [page for page in domain.good_pages if page.session == check.task.spec.session]
-            page, check.sent = (pages or domain.good_pages)[-1], True
-            return check, Task(spec=page, trusted=domain.state.private, role=PROBE), identity
+            check.sent = True
+            return check, _probe(domain, check), identity
+        if kept := self._limit.next_probe(domain, now):
+            identity = self._pool.member(domain, kept.identity)
+            if identity and self._pool.free_at(domain, identity) <= now:
+                self._limit.start_probe(domain)
+                return kept, _probe(domain, kept), identity
+            self._limit.drop_probes(domain)
+            self._queues.wake(domain, now)
         return None
 
     def finish_check(self, domain: Domain, check: BanCheck, outcome: Outcome, now: float) -> None:
         task, name = check.task, check.identity
+        if check.letter:
+            self._limit.probed(domain, outcome, now)
+            return
         if outcome.kind in OUR_FAULTS or check not in domain.ban_checks:
             check.sent = False
             return
         domain.ban_checks.remove(check)
         if outcome.kind in (Kind.OK, Kind.REDIRECT):
-            self._queues.resolve(task, self._forbidden(domain, task, now), now)
+            forbidden = self._forbidden(domain, task, now)
+            if decision := self._limit.keep(domain, task, forbidden, is_probed=True):
+                self._queues.resolve(task, decision, now)
             return
         if outcome.kind is Kind.BLOCKED:
             self._rest(domain, name, _BANNED, "it is refused a page that worked", now)
             if not domain.resting(name, now):
+                if outcome.status == 403:
+                    # If it is no limit, the breaker opens after a few more.
+                    self._limit.found_limit(domain, now)
+                    task.refused_by = ()
+                    self._queues.resolve(task, AGAIN, now)
+                    return
                 self._health.open(domain, "the site refuses every identity", now)
         self._queues.resolve(task, self._move_on(domain, task, name, now), now)
 
     def take_waiting(self, domain: Domain) -> list[Task]:
+        self._limit.drop_probes(domain)
         checks, domain.ban_checks = domain.ban_checks, []
         return [check.task for check in checks]
 
@@ -93,6 +118,7 @@ class Bans:
         """Rest an identity that keeps failing, when another one gets a page that it could not."""
         domain, missed_by = permit.domain, permit.task.missed_by
         domain.misses.pop(permit.identity.name, None)
+        self._limit.served(domain, permit.task, now)
         if permit.task.failed_elsewhere(domain.name):
             return
         if (permit.task.failed_at or now) < domain.state.breaker.reclosed_at:
@@ -144,3 +170,9 @@ class Bans:
                     self._listener.announce("lifted", domain.name, text)
         refused = ", ".join(dict.fromkeys(task.refused_by))
         return Dead("forbidden", f"The site refuses this page itself; it was asked by {refused}")
+
+
+def _probe(domain: Domain, check: BanCheck) -> Task:
+    """A request for the latest page that worked, in the same session if there is one."""
+    pages = [page for page in domain.good_pages if page.session == check.task.spec.session]
+    return Task(spec=(pages or domain.good_pages)[-1], trusted=domain.state.private, role=PROBE)

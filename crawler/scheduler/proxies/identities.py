@@ -137,12 +137,12 @@ class Pool:
         )
 
     def reserve(self, domain: Domain, task: Task, identity: Identity, now: float) -> bool:
-        """Pin a new session to the proxy. True if the request is the trial of a dead proxy."""
+        """Pin a new session to the proxy. True if the request retries a dead proxy."""
         if (session := task.spec.session) and session not in self.sessions:
             self.sessions[session] = identity.name
             self.changed_sessions.add(session)
         if identity.faults:
-            identity.dead_until = now + domain.limits.timeout  # one trial at a time
+            identity.dead_until = now + domain.limits.timeout  # one request at a time
         return bool(identity.faults)
 
     def release(
@@ -150,7 +150,7 @@ class Pool:
         domain: Domain,
         task: Task,
         identity: Identity,
-        trial: bool,
+        was_dead: bool,
         outcome: Outcome,
         now: float,
     ) -> None:
@@ -158,15 +158,15 @@ class Pool:
             if (session := task.spec.session) and not identity.worked:
                 self.sessions.pop(session, None)  # nothing has gone through this proxy yet
                 self.changed_sessions.add(session)
-            if trial or not identity.faults:  # otherwise it left before the proxy was found dead
+            if was_dead or not identity.faults:  # otherwise it left before the proxy was found dead
                 self._failed(domain, identity, outcome.words, now)
         elif outcome.status is not None and (identity.faults or not identity.worked):
             if identity.faults:
                 self._listener.announce("proxy", identity.name, "works again")
             identity.worked, identity.faults, identity.dead_until = True, 0, 0.0
             self.changed.add(identity)
-        elif trial and identity.faults:
-            identity.dead_until = 0.0  # the trial proved nothing, so the next request repeats it
+        elif was_dead and identity.faults:
+            identity.dead_until = 0.0  # that proved nothing, so the next request tries again
 
     def _failed(self, domain: Domain, identity: Identity, why: str, now: float) -> None:
         wait = min(domain.route.cooldown, math.ldexp(1, min(identity.faults, 30)))

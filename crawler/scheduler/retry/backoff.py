@@ -12,7 +12,7 @@ from random import Random
 from crawler.config.models import RetrySettings
 from crawler.model.task import Task
 
-_CENTURY = 100 * 365 * 86400.0
+LONGEST_WAIT = 100 * 365 * 86400.0
 
 
 def retry_settings(task: Task, shared: RetrySettings) -> RetrySettings:
@@ -72,15 +72,15 @@ def parse_retry_after(value: str | None, date: str | None, now: float) -> float 
     # A header that was sent twice can arrive as a list.
     if seconds := re.fullmatch(r"\+?([0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:\s*,[0-9.,\s]*)?", text):
         wait = float(seconds[1])
-    elif (until := _timestamp(text)) is not None:
+    elif (until := parse_timestamp(text)) is not None:
         # By the server's own clock if it gives one, since ours may differ.
-        wait = until - (_timestamp(date or "") or now)
+        wait = until - (parse_timestamp(date or "") or now)
     else:
         return None
-    return min(wait, _CENTURY) if wait > 0 and not math.isnan(wait) else None
+    return min(wait, LONGEST_WAIT) if wait > 0 and not math.isnan(wait) else None
 
 
-def _timestamp(text: str) -> float | None:
+def parse_timestamp(text: str) -> float | None:
     try:
         moment = parsedate_to_datetime(text)
         return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
