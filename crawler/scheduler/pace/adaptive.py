@@ -114,7 +114,8 @@ class Pace(Struct, omit_defaults=True):
             return Step.NONE
         had_background, is_unserved = self.background, self.refused > 0 and not self.served
         # A rate that is too high crowds the site too, so the rate is tried first.
-        is_crowded = crowd > 0 and bool(self.slots or (self.rate and self.is_below_served))
+        was_tried = self.rate and (self.is_below_served or self.overloads)
+        is_crowded = crowd > 0 and bool(self.slots or was_tried)
         is_slow = self._is_slow(now) and not is_crowded
         self._count(refused=True, is_slow=is_slow)
         if self.background and not had_background:
