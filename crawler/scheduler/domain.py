@@ -166,7 +166,7 @@ class Domain(Struct, eq=False):
     # forbidden.py
     probes: Probes = field(default_factory=Probes)
     # identities.py
-    turn: int = 0  # in the rotation of identities
+    rotation: int = 0  # its place among the identities
 
     def restore(self, namespace: dict[str, str]) -> None:
         for key, value in namespace.items():
