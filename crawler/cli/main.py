@@ -31,6 +31,8 @@ def main(argv: list[str] | None = None) -> int:
         Assignment.receive().apply_to(options)
     set_up_logging(options)
     module, _, function = options.command.partition(":")
+    if module == "run":
+        tuning.import_transport()
     try:
         if options.directory is not None:
             options.directory = _enter(options.directory)

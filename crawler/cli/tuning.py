@@ -15,6 +15,12 @@ def collect_less() -> None:
     gc.set_threshold(500_000, 10, 10)
 
 
+def import_transport() -> None:
+    from crawler.fetch.transport.http1.certificates import import_aiohttp
+
+    import_aiohttp()
+
+
 def settle_in() -> None:
     """Comes before the spider is loaded: frozen files would not be flushed at exit."""
     gc.freeze()

@@ -114,6 +114,8 @@ class Queues:
         if task.is_transient:
             domain.transient.append(task)
             self._with_transient.add(domain)
+        elif not domain.head or _queue_order(domain.head[-1]) < _queue_order(task):
+            domain.head.append(task)  # as nearly all that are claimed
         else:
             insort(domain.head, task, key=_queue_order)
 

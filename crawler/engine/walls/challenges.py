@@ -92,13 +92,10 @@ def may_be_challenge(raw: RawResponse) -> bool:
     for name in _BY_HEADER:
         if name in headers:
             return True
-    if len(body) >= LARGEST_WALL:
+    # Unlike a count, a split stops at the last link that matters.
+    if len(body) >= LARGEST_WALL or len(body.split(b"<a ", _MOST_LINKS)) > _MOST_LINKS:
         return False
-    at = 0
-    for _ in range(_MOST_LINKS):
-        if (at := body.find(b"<a ", at) + 1) == 0:
-            return media_type(headers) in (*HTML_TYPES, "") and bool(_with_clues(body))
-    return False
+    return media_type(headers) in (*HTML_TYPES, "") and bool(_with_clues(body))
 
 
 def challenge_in(raw: RawResponse) -> str | None:

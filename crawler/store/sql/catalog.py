@@ -115,7 +115,7 @@ class SqliteCatalog:
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    return sqlite3.connect(path, isolation_level=None, timeout=30)
+    return sqlite3.connect(path, isolation_level=None, timeout=30, cached_statements=256)
 
 
 def _prepare(db: sqlite3.Connection, name: str, facts: Namespace | None) -> None:

@@ -157,7 +157,8 @@ class Commit:
         self.enqueue([row for place, (_, row) in enumerate(keyed) if place not in seen])
 
         items = [(item,) for entry in entries for item in entry.items]
-        ids = sorted(self._run("INSERT INTO items (data) VALUES {} RETURNING id", items))
+        returning = " RETURNING id" if any(entry.lines for entry in entries) else ""
+        ids = sorted(self._run("INSERT INTO items (data) VALUES {}" + returning, items))
         totals["items"] += len(items)
         letters = [letter for entry in entries for letter in entry.letters]
         self._run("INSERT INTO letters (reason, data) VALUES {}", letters)
