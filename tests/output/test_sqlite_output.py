@@ -65,7 +65,8 @@ def test_the_rest_of_the_database_stays(shop, setting):
         CREATE TRIGGER noted AFTER INSERT ON Items BEGIN INSERT INTO notes VALUES (new.url); END;
         """,
     )
-    queries = "SELECT sql FROM sqlite_master ORDER BY name", f"PRAGMA {setting.split()[0]}"
+    schema = "SELECT sql FROM sqlite_master WHERE name != 'items' ORDER BY name"
+    queries = schema, f"PRAGMA {setting.split()[0]}"
     before = [rows(shop, query) for query in queries]
     export(shop)
     assert [rows(shop, query) for query in queries] == before
@@ -97,6 +98,12 @@ def test_whatever_an_export_wrote_is_replaced(shop, first):
         ("CREATE TABLE other (price); CREATE INDEX i ON other (price)", [("a",)]),
         ("CREATE INDEX i ON items (abs(PRICE))", [("a", None)]),
         ("CREATE VIEW v AS SELECT price FROM items", [("a", None)]),
+        (
+            "CREATE VIEW u AS SELECT price FROM v; CREATE VIEW v AS SELECT * FROM w;"
+            "CREATE VIEW w AS SELECT * FROM items",
+            [("a", None)],
+        ),
+        ("CREATE VIEW v AS SELECT url FROM items; CREATE VIEW w AS SELECT 1 price", [("a",)]),
     ],
 )
 def test_a_column_outlives_its_field_only_if_something_names_it(shop, script, expected):
@@ -121,6 +128,26 @@ def test_the_users_own_items_are_refused_before_any_request(project, site, scrip
     with pytest.raises(CrawlError, match=r"shop\.sqlite: its \w+ `items` was not written by"):
         project.run(site.url(), output="shop.sqlite")
     assert (path.read_bytes(), list(site.hits)) == (before, [])
+
+
+def test_a_column_that_looks_like_ours_is_refused_until_it_is_dropped(shop):
+    export(shop)
+    prepare(shop, 'ALTER TABLE items ADD COLUMN "note"')
+    with pytest.raises(CrawlError, match="has been altered since"):
+        checked(shop)
+    prepare(shop, 'ALTER TABLE items DROP COLUMN "note"; VACUUM')
+    export(shop, [{"url": "a"}])
+    assert rows(shop) == [("a",)]
+
+
+def test_a_column_added_to_an_earlier_releases_table_keeps_its_values(shop):
+    prepare(shop, OLD + """ALTER TABLE items ADD COLUMN "note"; UPDATE items SET note = 'mine'""")
+    with pytest.raises(CrawlError, match='has values in "note"'):
+        export(shop)
+    assert rows(shop) == [("old", 1, "mine")]
+    prepare(shop, "UPDATE items SET note = NULL")
+    export(shop)
+    assert rows(shop) == NEW_ROWS
 
 
 def test_a_table_that_the_user_makes_during_the_run_is_refused_too(shop):
