@@ -149,7 +149,7 @@ async def _save(
     limit = request.limits.max_download
     with contextlib.closing(part):
         part.begin(response)
-        await _stream(response, connection, write, limit, "max_download", part.size)
+        await _stream(response, connection, write, limit, "max_download", part)
         deadline.left = math.inf
         await part.finish(response, limit)
 
@@ -165,10 +165,11 @@ async def _stream(
     write: Callable[[bytes], None],
     limit: int,
     setting: str | None,
-    had: int = 0,
+    part: Part | None = None,
 ) -> None:
     """Pass on the decoded body. Beyond the limit it fails, or with no `setting` just ends."""
-    decoder = Decoder(names) if (names := codings(response.headers)) else None
+    decoder = Decoder(names, bool(part)) if (names := codings(response.headers)) else None
+    had = part.size if part else 0
     size = limit + 1 if setting and had + connection.awaited_size() > limit else had
     while size <= limit:
         try:

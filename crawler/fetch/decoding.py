@@ -35,12 +35,15 @@ _WORK_OF_A_STREAM = 512
 _EARNED_BY_INPUT, _EARNED_BY_OUTPUT = 16, 2
 
 _GZIP, _GZIP_TRAILER = b"\x1f\x8b", 8
+_GZIP_FRAMING, _ZLIB_FRAMING, _NO_FRAMING = 31, 15, -15  # as zlib's `wbits`
 _ZSTD_FRAME = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
 _MAX_REPLAYED = 2**23
 
 
 class _Zlib:
     """As in browsers, a gzip trailer is not checked, and what follows the stream is ignored."""
+
+    checks_trailer = False
 
     def __init__(self, on_stream: Callable[[], None]) -> None:
         self._on_stream = on_stream
@@ -72,18 +75,26 @@ class _Zlib:
             return None
         # Servers call three framings "deflate" or "gzip"; the first bytes tell which.
         if data.startswith(_GZIP, start):
-            self.finished, framed = False, False
-            if not (start := _gzip_header_end(data, start)):
-                return None
-            self._trailer = _GZIP_TRAILER
+            self.finished, framing = False, _GZIP_FRAMING
+            if not self.checks_trailer:
+                if not (start := _gzip_header_end(data, start)):
+                    return None
+                self._trailer, framing = _GZIP_TRAILER, _NO_FRAMING
         elif self.finished:
             self._has_junk = True
             return start
         else:
-            framed = data[0] & 15 == 8 and int.from_bytes(data[:2]) % 31 == 0
+            is_zlib = data[0] & 15 == 8 and int.from_bytes(data[:2]) % 31 == 0
+            framing = _ZLIB_FRAMING if is_zlib else _NO_FRAMING
         self._on_stream()
-        self._stream = zlib.decompressobj(15 if framed else -15)
+        self._stream = zlib.decompressobj(framing)
         return start
+
+
+class _CheckedZlib(_Zlib):
+    """A damaged page shows it to its reader. A damaged file may not, for years."""
+
+    checks_trailer = True
 
 
 def _gzip_header_end(data: bytes, start: int) -> int:
@@ -170,6 +181,7 @@ _DECODERS: dict[str, type[_Zlib | _Brotli | _Zstd]] = {
     "br": _Brotli,
     "zstd": _Zstd,
 }
+_FILE_DECODERS = {name: _CheckedZlib if one is _Zlib else one for name, one in _DECODERS.items()}
 
 
 def codings(headers: CIMultiDictProxy[str]) -> list[str]:
@@ -183,13 +195,14 @@ def codings(headers: CIMultiDictProxy[str]) -> list[str]:
 class Decoder:
     """Names that are no coding, such as `identity` or `utf-8`, are passed over as browsers do."""
 
-    def __init__(self, headers: list[str]) -> None:
+    def __init__(self, headers: list[str], is_file: bool = False) -> None:
         names = [name.strip().lower() for header in headers for name in header.split(",")]
         known = [name for name in reversed(names) if name in _DECODERS]
         if len(known) > _MAX_CODINGS:
             raise Fault(Kind.TRANSIENT, f"body: the body has {len(known)} layers of compression")
         self._allowance = allowance = _Allowance()
-        self._stages = [_DECODERS[name](allowance.spend) for name in known]
+        decoders = _FILE_DECODERS if is_file else _DECODERS
+        self._stages = [decoders[name](allowance.spend) for name in known]
         self._fed = False
 
     def feed(self, data: bytes) -> Iterator[bytes]:

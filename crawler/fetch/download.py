@@ -16,6 +16,7 @@ import msgspec
 from msgspec import Struct
 from multidict import CIMultiDict, CIMultiDictProxy
 
+from crawler.fetch.cookies.rfc6265 import parse_cookie_date
 from crawler.fetch.transport.protocol import Fault, RawRequest, RawResponse
 from crawler.model.errors import CrawlError
 from crawler.model.file_names import name_in_disposition, name_in_url, visible
@@ -25,6 +26,8 @@ from crawler.scheduler.outcomes import Kind
 
 _HEAD = 2**18  # bytes that are kept in memory too, to tell a wall from the file
 _PROGRESS = 2**16  # a cut-off attempt that gained this much is not held against the request
+_MOST_STARTS = 3  # after more, a gain does not count, or starting again could go on for ever
+_OVERLAP = 2**12  # bytes that are fetched again, to see that the rest is of the same file
 _RANGE = re.compile(r"bytes (\d{1,18})-(\d{1,18})/(\d{1,18})")
 _GZIP_NAMES = (".gz", ".tgz", ".svgz")
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -61,7 +64,13 @@ class _Version(Struct):
 
     validator: str
     coding: str
+    name: str  # in its URL, since a redirect may lead to another file by now
     headers: list[tuple[str, str]]  # of the answer that began it
+
+
+class _Notes(Struct):
+    version: _Version | None  # None if no attempt can go on from the part
+    starts: int  # how often the file was begun
 
 
 class Part:
@@ -71,25 +80,30 @@ class Part:
         self._version: _Version | None = None
         self._file: BinaryIO | None = None
         self._head = bytearray()
-        self._had = self.size = 0
+        self._had = self._starts = self.size = 0
         self._whole_size: int | None = None
+        self._name_in_url = ""
         self._may_resume = self._is_packed = False
 
     @property
     def has_progressed(self) -> bool:
-        return self._version is not None and self.size >= self._had + _PROGRESS
+        has_gained = self._version is not None and self.size >= self._had + _PROGRESS
+        return has_gained and self._starts <= _MOST_STARTS
 
-    def prepare(self, request: RawRequest) -> None:
+    def prepare(self, request: RawRequest, is_retry: bool) -> None:
         """Ask only for the rest, if an earlier attempt has left a beginning."""
         self._may_resume = request.method == "GET" and "Range" not in request.headers
-        if self._name_for({}).lower().endswith(_GZIP_NAMES):
-            request.headers["Accept-Encoding"] = "identity"
+        self._name_in_url = name_in_url(request.url)
         with contextlib.suppress(OSError, ValueError):
-            if self._may_resume and (had := self.path.stat().st_size):
-                self._version = msgspec.json.decode(self._notes.read_bytes(), type=_Version)
-                self._had = had
-                request.headers["Range"] = f"bytes={had}-"
-                request.headers["If-Range"] = self._version.validator
+            notes = msgspec.json.decode(self._notes.read_bytes(), type=_Notes)
+            self._starts = notes.starts
+            if self._may_resume and notes.version and (had := self.path.stat().st_size):
+                self._version, self._had = notes.version, had
+                request.headers["Range"] = f"bytes={max(had - _OVERLAP, 0)}-"
+                request.headers["If-Range"] = notes.version.validator
+        # What is compressed for the transfer cannot be resumed.
+        if is_retry or self._version or self._name_for({}).lower().endswith(_GZIP_NAMES):
+            request.headers["Accept-Encoding"] = "identity"
 
     def takes(self, response: RawResponse) -> bool:
         if response.status == 416 and self._version:
@@ -104,8 +118,9 @@ class Part:
             if response.status == 206 and self._version:
                 self._go_on(response, self._version, coding)
             else:
-                self._notes.unlink(missing_ok=True)
-                self._file, self._version = self.path.open("wb"), None
+                self._file = self.path.open("wb")
+                self._starts += 1
+                self._note(None)
             # Such a file is labelled with its own compression, and is wanted as it is.
             is_page = "html" in headers.get("Content-Type", "")
             is_gzip = coding in ("gzip", "x-gzip") and not is_page
@@ -125,8 +140,7 @@ class Part:
                     for name, value in headers.items()
                     if name.lower() != "set-cookie" and value.isprintable()
                 ]
-                self._version = _Version(validator, coding, kept)
-                self._notes.write_bytes(msgspec.json.encode(self._version))
+                self._note(_Version(validator, coding, self._name_in_url, kept))
         if self._is_packed:
             plain = CIMultiDict(response.headers)
             del plain["Content-Encoding"]
@@ -136,8 +150,12 @@ class Part:
         assert self._file
         if self.size == len(self._head) < _HEAD:
             self._head += piece[: _HEAD - self.size]
+        overlap = self._had - self.size if self._whole_size else 0
         with writing(self.path):
-            self._file.write(piece)
+            known = self._file.read(min(len(piece), overlap)) if overlap > 0 else b""
+            if not piece.startswith(known):
+                raise self._start_over()
+            self._file.write(piece[len(known) :])
         self.size += len(piece)
 
     async def finish(self, response: RawResponse, limit: int) -> None:
@@ -148,7 +166,7 @@ class Part:
             self._file.flush()
             await asyncio.to_thread(os.fsync, self._file.fileno())
             self._file.close()
-            self._notes.unlink(missing_ok=True)  # if this answer is refused, nothing of it is kept
+            self._note(None)  # if this answer is refused, nothing of it is kept
             if self._is_packed:
                 await asyncio.to_thread(_unpack_if_packed_twice, self.path, limit)
         self._file = None
@@ -159,39 +177,52 @@ class Part:
         if self._file:
             with contextlib.suppress(OSError):
                 self._file.close()
-            if not self._version:
-                self.remove()
+            with contextlib.suppress(OSError):
+                if not self._version:
+                    self.path.unlink()
 
     def remove(self) -> None:
         for path in self.path, self._notes:
             with contextlib.suppress(OSError):
                 path.unlink()
 
+    def _note(self, version: _Version | None) -> None:
+        self._version = version
+        self._notes.write_bytes(msgspec.json.encode(_Notes(version, self._starts)))
+
     def _go_on(self, response: RawResponse, version: _Version, coding: str) -> None:
+        headers = CIMultiDict(version.headers)
         found = _RANGE.fullmatch(response.headers.get("Content-Range", "").strip())
-        # Some servers ignore If-Range.
-        is_same = (
-            _validator(response.headers) in (None, version.validator) and coding == version.coding
-        )
-        if not (found and is_same and int(found[1]) <= self._had):
+        # Some servers ignore If-Range, and some give two versions one validator.
+        if not (
+            found
+            and version.validator in map(response.headers.get, ("ETag", "Last-Modified"))
+            and (coding, self._name_in_url) == (version.coding, version.name)
+            and headers.get("Content-Length", found[3]) == found[3]
+            and int(found[1]) <= self._had <= int(found[3])
+        ):
             raise self._start_over()
         self.size, self._whole_size = int(found[1]), int(found[3])
         self._file = self.path.open("r+b")
         self._head += self._file.read(min(self.size, _HEAD))
-        self._file.truncate(self._file.seek(self.size))
-        headers = CIMultiDict(version.headers)
+        self._file.seek(self.size)
         headers.extend(("Set-Cookie", one) for one in response.headers.getall("Set-Cookie", ()))
         response.status, response.headers = 200, CIMultiDictProxy(headers)
 
     def _start_over(self) -> Fault:
-        self.remove()
-        self._version = None
+        with writing(self.path):
+            self._note(None)
+            self.path.unlink(missing_ok=True)
         return Fault(Kind.TRANSIENT, "body: the rest of the file does not fit its beginning")
 
 
 def _validator(headers: Mapping[str, str]) -> str | None:
     """If-Range takes a strong ETag, or a date if there is no ETag (RFC 9110, 13.1.5)."""
-    validator = headers.get("ETag") or headers.get("Last-Modified")
+    if not (validator := headers.get("ETag")):
+        validator = headers.get("Last-Modified", "")
+        changed, now = parse_cookie_date(validator), parse_cookie_date(headers.get("Date", ""))
+        if changed and now and changed >= now:
+            return None  # the file may change again within that second
     return (
         validator if validator and validator.isascii() and not validator.startswith("W/") else None
     )

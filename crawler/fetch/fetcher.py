@@ -71,7 +71,7 @@ class Fetcher:
             permit, settings, outgoing, _headers(permit, settings, outgoing, held)
         )
         if part:
-            part.prepare(request)
+            part.prepare(request, is_retry=bool(task.attempts))
             request.part = part
 
         response = await send(request)

@@ -41,7 +41,7 @@ def dropping(data=lambda hit: DATA, piece=100_000, validator=("ETag", '"v1"'), c
 def test_a_cut_off_download_goes_on_for_as_long_as_it_gains(project, site, validator):
     site.routes["/f"] = dropping(validator=validator)
     result = project.run(starting_with(Download(site.url("/f"), path="f")))
-    assert (files(), len(site.hits), result.items[0]["size"]) == ({"f": DATA}, 7, len(DATA))
+    assert (files(), len(site.hits), result.items[0]["size"]) == ({"f": DATA}, 8, len(DATA))
 
 
 @pytest.mark.parametrize("checks", [True, False], ids=["If-Range", "ignored If-Range"])
@@ -54,6 +54,75 @@ def test_a_file_that_has_changed_meanwhile_starts_again(project, site, checks):
     )
     project.run(starting_with(Download(site.url("/f"), path="f")))
     assert files() == {"f": DATA[::-1]}
+
+
+def edited(at):
+    return DATA[:at] + b"edited" + DATA[at + 6 :]
+
+
+@pytest.mark.parametrize(
+    ("later", "validator"),
+    [
+        (edited(9), lambda hit: ("X-None", "-") if "Range" in hit.headers else ("ETag", '"v1"')),
+        (edited(9) + b"more", ("ETag", '"v1"')),
+        (DATA[::-1], ("ETag", '"v1"')),
+    ],
+    ids=["the rest has no validator", "another size", "other bytes"],
+)
+def test_two_versions_are_not_joined_where_if_range_does_not_tell(project, site, later, validator):
+    cut = dropping(piece=400_000, validator=validator)
+    whole = dropping(lambda hit: later, 10**6, validator, checks=False)
+    site.routes["/f"] = lambda hit: cut(hit) if hit.visit == 1 else whole(hit)
+    project.run(starting_with(Download(site.url("/f"), path="f")))
+    assert files() == {"f": later}
+
+
+@pytest.mark.parametrize(("to", "saved"), [("/v2", edited(9)), ("/v1?sig=2", DATA)], ids=len)
+def test_a_redirect_to_another_name_is_another_file(project, site, to, saved):
+    site.routes["/f"] = lambda hit: Reply(302, headers={"Location": to if hit.visit > 1 else "/v1"})
+    site.routes["/v1"] = dropping(piece=400_000)
+    site.routes[to] = dropping(lambda hit: saved, 10**6 if to == "/v2" else 400_000)
+    project.run(starting_with(Download(site.url("/f"), path="f")))
+    assert files() == {"f": saved}
+
+
+@pytest.mark.parametrize(("second", "resumes"), [("00", False), ("01", True)])
+def test_a_date_tells_no_version_within_its_own_second(project, site, second, resumes):
+    headers = {"Last-Modified": "Mon, 02 Mar 2026 10:00:00 GMT", "Content-Length": len(DATA)}
+    headers["Date"] = f"Mon, 02 Mar 2026 10:00:{second} GMT"
+    site.routes["/f"] = lambda hit: Reply(200, DATA[: hit.visit * 400_000], headers).encode()
+    project.run(starting_with(Download(site.url("/f"), path="f")))
+    assert (files(), "Range" in site.hits[1].headers) == ({"f": DATA}, resumes)
+
+
+@pytest.mark.parametrize(
+    "validator",
+    [lambda hit: ("ETag", f'"{hit.visit}"'), lambda hit: ("ETag" if hit.visit % 2 else "X", '"1"')],
+    ids=["always new", "every other time"],
+)
+def test_a_download_that_keeps_starting_again_is_given_up(project, site, validator):
+    never_whole = dropping(validator=validator, checks=False)
+    site.routes["/f"] = lambda hit: never_whole(hit) if hit.visit < 15 else Reply(404)
+    result = project.run(starting_with(site.url(), Download(site.url("/f"), path="f")))
+    assert (result.dead_letters, files()) == ({"exhausted": 1}, {})
+
+
+def test_a_cut_off_compressed_transfer_is_asked_for_plain_and_resumed(project, site):
+    headers = {"Content-Encoding": "gzip", "ETag": 'W/"v1"'}
+    cut, plain = Reply(body=gzip.compress(DATA)[:100_000], headers=headers), dropping()
+    site.routes["/f"] = lambda hit: cut if "gzip" in hit.headers["Accept-Encoding"] else plain(hit)
+    project.run(starting_with(Download(site.url("/f"), path="f")))
+    assert files() == {"f": DATA}
+
+
+@pytest.mark.parametrize("header", ["Content-Encoding", "Transfer-Encoding"])
+@pytest.mark.parametrize("trailer", [bytes(8), b""], ids=["wrong", "missing"])
+def test_a_file_that_fails_its_gzip_checksum_is_fetched_again(project, site, header, trailer):
+    head = f"HTTP/1.1 200 OK\r\n{header}: gzip\r\nConnection: close\r\n\r\n".encode()
+    damaged, sound = gzip.compress(b"loaf")[:-8] + trailer, PACKED + PACKED + b"\r\n"
+    site.routes["/f"] = lambda hit: head + (damaged if hit.visit == 1 else sound)
+    project.run(starting_with(Download(site.url("/f"), path="f")))
+    assert files() == {"f": b"leaf\n" * 10_000}
 
 
 def test_without_a_strong_validator_nothing_is_joined_or_left(project, site):
