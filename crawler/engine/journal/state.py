@@ -19,6 +19,7 @@ from crawler.spider.base import Spider
 from crawler.store.batch import Namespace
 
 _COPIED_DEEPLY = 2**16  # characters; of a larger value only the top level is watched
+_FEW_KEYS = 100  # a dict with no more only sorts its values, each of which has a top level
 
 
 class _Watched(dict[str, Any]):
@@ -139,7 +140,13 @@ class SpiderState:
     def _copy(self, key: Any) -> Any:
         value = dict.get(self._spider.state, key, ABSENT)
         is_large = len(self._saved.get(key, "")) > _COPIED_DEEPLY
-        return copy.copy(value) if is_large and value is not ABSENT else _deep_copy(value)
+        return _shallow_copy(value) if is_large and value is not ABSENT else _deep_copy(value)
+
+
+def _shallow_copy(value: Any) -> Any:
+    if isinstance(value, dict) and len(value) <= _FEW_KEYS:
+        return {key: copy.copy(inner) for key, inner in value.items()}
+    return copy.copy(value)
 
 
 def _deep_copy(value: Any) -> Any:
