@@ -12,6 +12,7 @@ from sites import HANG, Reply, numbered, page, wait_until
 
 from crawler import CrawlError, Request, Retry, Spider, Stop
 from crawler.engine.journal.undo import changes, undo
+from crawler.engine.walls.credentials import is_login
 
 RUN = ("run", "spider.py", "--job", "j", "-o", "items.jsonl")
 
@@ -116,6 +117,50 @@ def test_a_resumed_start_logs_in_again_but_repeats_no_other_inline_post(project,
     project.crawl(*RUN)
     assert posts(site) == ["password=x", "n=1", "password=x"]
     assert project.items() == [{"reason": "unsafe"}]
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "expected"),
+    [
+        ("/in", "csrfmiddlewaretoken=1&username=a&password=b&next=%2F", True),
+        ("/wp-login.php", "log=a&pwd=b&testcookie=1", True),
+        ("/doku.php", "sectok=&id=start&do=login&u=a&p=b", True),
+        ("/Default.aspx", "__VIEWSTATE=1&txtUser=a&txtPass=b&lang=en&btnGo=Log+In", True),
+        ("/oauth/token", "grant_type=client_credentials&audience=api", True),
+        ("/api", '{"client_id": "a", "client_secret": "b"}', True),
+        ("/book", "passes=2&email=a", False),
+        ("/order?bypass=1", "p=2", False),
+        ("/order", '{"api_secret": "a", "sku": 7}', False),
+        ("/sms", "user=a&password=b&to=555&text=hello", False),
+        ("/auth/register", "email=a&password=b", False),
+        ("/admin/auth/user/add/", "username=a&password1=b&password2=b", False),
+        ("/account", "old_password=a&new_password=b", False),
+        ("/login", "email=a", False),
+    ],
+)
+def test_a_password_alone_makes_no_login(path, body, expected):
+    request = Request(f"http://a.example{path}", method="POST", body=body.encode())
+    assert is_login(request) is expected
+
+
+def test_a_change_inside_a_large_value_is_undone(project, site):
+    class Own(Spider):
+        start_urls = [site.url()]
+
+        async def on_start(self):
+            self.state["seen"] = {"books": [f"book {n}" for n in range(10_000)]}
+
+        async def parse(self, response):
+            if response.url == site.url():
+                yield response.follow("/new")  # by then the state is saved, and its size is known
+            elif "new" not in self.state["seen"]["books"]:
+                self.state["seen"]["books"].append("new")
+                if site.paths.count("/new") == 1:
+                    raise Retry
+                yield {"book": "new"}
+
+    site.routes["/new"] = page()
+    assert project.run(Own).items == [{"book": "new"}]
 
 
 @pytest.mark.parametrize("error", [Retry, ValueError])

@@ -74,9 +74,9 @@ def test_a_page_that_quotes_or_embeds_a_mark_is_a_page(body):
     assert maker(body, x_datadome="protected", Server="cloudflare") is None
 
 
-def is_login_wall(html, asked="/orders", status=302, method="GET", body=b""):
+def is_login_wall(html, asked="/orders", status=302, method="GET", body=b"", to="/x"):
     spec = Spec(f"http://a.example{asked}", method=method, body=body)
-    request = StoredRequest(spec=spec, hops=(Hop(status, "http://a.example/x", "GET"),))
+    request = StoredRequest(spec=spec, hops=(Hop(status, f"http://a.example{to}", "GET"),))
     response = Response.from_html(html)
     return may_be_login(request, response) and login_wall(request, response) is not None
 
@@ -90,6 +90,7 @@ def is_login_wall(html, asked="/orders", status=302, method="GET", body=b""):
         f'<body class="has-sidebar"><div class="with-sidebar"><h1>Sign in</h1>{FORM}</div>',
         "<div id=app><label>Password<INPUT TYPE=PASSWORD></label></div>",
         f"<header>{FORM}</header>",
+        f"<header><h1>Wiki</h1></header><h1>Permission Denied</h1>{PROSE}<h1>Login</h1>{FORM}",
     ],
 )
 def test_a_page_whose_content_is_a_password_form_is_a_wall(html):
@@ -111,11 +112,18 @@ def test_a_login_box_beside_content_is_no_wall(html):
     assert not is_login_wall(html)
 
 
+def test_a_logins_url_names_it_in_any_language():
+    assert is_login_wall(html := f"<title>Kirjaudu</title>{PROSE}{FORM}", to="/wp-login.php?a=1")
+    assert not is_login_wall(html, to="/how-to-login")
+    assert not is_login_wall(f"<aside>{FORM}</aside>{PROSE}", to="/login")
+
+
 def test_only_a_temporary_redirect_of_what_was_no_login_makes_a_wall():
     assert not is_login_wall(FORM, status=301)
     assert not is_login_wall(FORM, asked="/x")
     assert not is_login_wall(FORM, asked="/users/sign_in")
     assert is_login_wall(FORM, method="POST", body=b"q=tea&csrf_token=1")
+    assert is_login_wall(FORM, method="POST", body=b"passes=2&bypass=1&secretary=ann")
     assert not is_login_wall(FORM, method="POST", body=b"who=ann&p=wrong")
     assert not is_login_wall(FORM, method="POST", body=b'{"password": "wrong"}')
 
@@ -186,7 +194,7 @@ def test_a_callback_that_logs_in_is_handled(project, site, how):
 
         async def parse(self, response):
             if response.css("form"):
-                form = response.form({"p": "secret"} if how != "retries" else {"password": "x"})
+                form = response.form({"p": "secret"})
                 if how == "yields":
                     yield form
                     return

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from crawler.engine.calls.guard import Call
 from crawler.engine.journal.journal import Journal
-from crawler.engine.walls.logins import is_login
+from crawler.engine.walls.credentials import is_login
 from crawler.model.encoding import encode
 from crawler.model.errors import Failure
 from crawler.model.spec import Spec
@@ -30,7 +30,8 @@ async def record_of(
         return None
     if call.task:
         acted_in: ActedIn = "errback" if call.source == "errback" else "callback"
-        if acted_in == "callback" and is_login(spec):
+        submits_wall = call.wall and call.wall.is_submitted_by(spec)
+        if acted_in == "callback" and (submits_wall or is_login(spec)):
             acted_in = "login"
         return functools.partial(_mark_page, call, call.task, acted_in, journal)
     if is_login(spec):

@@ -118,7 +118,7 @@ class Callbacks:
             return getattr(self._spider, name)(response, **response.request.cb_kwargs)
 
         call = _call_for(name, task, private, INLINE)
-        call.source, call.task = "callback", task
+        call.source, call.task, call.wall = "callback", task, wall
         return await self._fill(
             call, (lambda: _if_it_logs_in(result, call, wall)) if wall else result
         )

@@ -22,6 +22,7 @@ from crawler.model.task import INLINE, Role, Task
 
 if TYPE_CHECKING:
     from crawler.engine.calls.counters import Counters
+    from crawler.engine.walls.logins import LoginWall
 
 LONG_CALL = 10.0  # seconds, after which a call is warned of, or cancelled if the run is stopping
 
@@ -55,6 +56,7 @@ class Call(Struct, eq=False):
     uses_state: bool = False
     actions: int = 0  # requests that must not be repeated, which it has fetched
     fetched: list[Spec] | None = None  # if somebody wants to know
+    wall: LoginWall | None = None  # that its page is
 
     def take_counts(self) -> Counter[str] | None:
         counts, self.counts = self.counts, None

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from urllib.parse import unquote_plus, urlsplit
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 from selectolax.lexbor import LexborNode
 
+from crawler.engine.walls.credentials import field_names, sends_password
 from crawler.model.spec import Spec
 from crawler.model.stored_request import StoredRequest
 from crawler.scheduler.outcomes import TEMPORARY_REDIRECTS, Dead
@@ -16,15 +17,11 @@ from crawler.spider.request import Request
 from crawler.spider.response import HTML_TYPES, Response, media_type
 
 _PASSWORD_INPUT = re.compile(rb"""type\s*=\s*["']?password""", re.IGNORECASE)
-_FIELD = re.compile(r'(?:^|[?&])([^&=?]{1,200})=|"([^"]{1,200})"\s*:|name="([^"]{1,200})"')
-_SECRET_FIELD = re.compile(
-    r"pass(?!enger|port)|pwd|secret|grant_type|(?<![a-z])(pw|otp)(?![a-z])", re.I
-)
 _LOGIN_PATH = re.compile(r"/(wp-)?(log|sign)[-_]?(in|on|out|off|up)(\.\w+)?/?$|/register/?$", re.I)
 _SAYS_LOGIN = re.compile(
     r"\b(log|sign) ?-?(in|on)\b|authentica|password|anmeld|einloggen|connexion|inloggen"
     r"|se connecter|iniciar sesi|acce(sso|di)\b|entrar\b|zaloguj|logga in"
-    r"|вход|войти|ログイン|登录|登入|로그인",
+    r"|вход|войти|ログイン|登录|登入|로그인|(access|permission) denied",
     re.IGNORECASE,
 )
 _FRAME_TAGS = frozenset({"aside", "dialog", "footer", "header", "nav"})
@@ -43,7 +40,7 @@ class LoginWall(Struct):
     fields: frozenset[str]  # the names of its passwords
 
     def is_submitted_by(self, request: Request | Spec) -> bool:
-        return is_login(request) or not self.fields.isdisjoint(_field_names(request))
+        return sends_password(request) or not self.fields.isdisjoint(field_names(request))
 
 
 class Diverted(Exception):
@@ -53,10 +50,6 @@ class Diverted(Exception):
 def diverted(request: StoredRequest) -> Dead:
     login = request.url.partition("?")[0]
     return Dead("diverted", f"It was redirected to the login form at {login}")
-
-
-def is_login(request: Request | Spec) -> bool:
-    return bool(request.body) and any(map(_SECRET_FIELD.search, _field_names(request)))
 
 
 def may_be_login(request: StoredRequest, response: Response) -> bool:
@@ -87,18 +80,16 @@ def login_wall(request: StoredRequest, response: Response) -> LoginWall | None:
         is_box = is_box or (
             not main.css_first("input[type=password i]") and any(_texts(main, True))
         )
-    titles = [root.css_first("title"), None if is_box else root.css_first("h1")]
-    if any(title and _SAYS_LOGIN.search(title.text()) for title in titles):
+    headings = [] if is_box else root.css("h1")
+    # The first heading may be the site's name.
+    own = next((one for one in headings if not any(map(_is_frame, _ancestors(one)))), None)
+    titles = root.css_first("title"), *headings[:1], own
+    is_titled = any(title and _SAYS_LOGIN.search(title.text()) for title in titles)
+    if is_titled or (not is_box and _LOGIN_PATH.search(urlsplit(request.url).path)):
         most, counts_links = _BESIDE_A_TITLED_LOGIN, False
     else:
         most, counts_links = _BESIDE_A_LOGIN_BOX if is_box else _BESIDE_ANY_LOGIN, True
     return wall if sum(map(len, _texts(root.body, counts_links))) <= most else None
-
-
-def _field_names(request: Request | Spec) -> list[str]:
-    query, body = urlsplit(request.url).query, request.body[:65536].decode(errors="replace")
-    found = _FIELD.findall(query) + _FIELD.findall(body)
-    return [unquote_plus("".join(groups)) for groups in found]
 
 
 def _ancestors(node: LexborNode | None) -> Iterator[LexborNode]:
