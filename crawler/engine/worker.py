@@ -29,7 +29,7 @@ from crawler.engine.walls.walls import Walls
 from crawler.fetch.client import Client
 from crawler.fetch.fetcher import Fetcher
 from crawler.fetch.transport.protocol import RawResponse, Send
-from crawler.model.errors import Retry, Stop, TooLarge, one_line, user_traceback
+from crawler.model.errors import Retry, Stop, TooLarge, Unreadable, one_line, user_traceback
 from crawler.model.masking import mask_text
 from crawler.model.task import ROBOTS, Task
 from crawler.scheduler.outcomes import (
@@ -340,7 +340,7 @@ class Worker:
             outcome = classify(status, raw.headers, None, self._now())
             outcome.body = raw.body
         elif 200 <= status < 300:
-            outcome = Outcome(Kind.OK, status)
+            outcome = classify(status, raw.headers, None, self._now())
         elif task.role.is_raw:
             # Its caller deals with any answer that is not worth another try. A 403 is no block.
             outcome = classify(status, raw.headers, None, self._now())
@@ -401,6 +401,9 @@ class Worker:
             task.note_failure(now, task.hops[-1].status, None, identity)
             return diverted(task)
         what = one_line(error)
+        if isinstance(error, Unreadable):
+            task.note_failure(now, status, "unreadable", identity)
+            return Dead("unreadable", str(error))
         if not isinstance(error, Retry):
             task.note_failure(now, status, f"callback: {what}", identity)
             return Dead("callback_error", f"The spider raised {what}", user_traceback(error))

@@ -81,7 +81,7 @@ class Pool:
         return changes
 
     def start_rotation(self, domain: Domain, chance: Random) -> None:
-        domain.turn = chance.randrange(1 << 16)
+        domain.rotation = chance.randrange(1 << 16)
 
     def free_at(self, domain: Domain, identity: Identity) -> float:
         rest = domain.state.rests.get(identity.name)
@@ -120,7 +120,7 @@ class Pool:
         count = len(members)
         if count > _WINDOW and now - self._slid_at >= _SLIDE_EVERY:
             self._offset, self._slid_at = self._offset + 1, now
-        first = self._offset + domain.turn % min(count, _WINDOW)
+        first = self._offset + domain.rotation % min(count, _WINDOW)
         second_best = None
         for step in range(count):
             identity = members[(first + step) % count]
@@ -131,7 +131,7 @@ class Pool:
             ):
                 second_best = identity
                 continue
-            domain.turn += step + 1
+            domain.rotation += step + 1
             return identity
         return second_best
 
@@ -145,12 +145,12 @@ class Pool:
         )
 
     def reserve(self, domain: Domain, task: Task, identity: Identity, now: float) -> bool:
-        """Pin a new session to the proxy. True if the request is the trial of a dead proxy."""
+        """Pin a new session to the proxy. True if the request retries a dead proxy."""
         if (session := task.spec.session) and session not in self.sessions:
             self.sessions[session] = identity.name
             self.changed_sessions.add(session)
         if identity.faults:
-            identity.dead_until = now + domain.limits.timeout  # one trial at a time
+            identity.dead_until = now + domain.limits.timeout  # one request at a time
         return bool(identity.faults)
 
     def release(
@@ -158,22 +158,22 @@ class Pool:
         domain: Domain,
         task: Task,
         identity: Identity,
-        trial: bool,
+        was_dead: bool,
         outcome: Outcome,
         now: float,
     ) -> None:
         if outcome.kind is Kind.PROXY_FAULT:
             if not identity.worked:
                 self.unpin(task.spec.session)
-            if trial or not identity.faults:  # otherwise it left before the proxy was found dead
+            if was_dead or not identity.faults:  # otherwise it left before the proxy was found dead
                 self._failed(domain, identity, outcome.words, now)
         elif outcome.status is not None and (identity.faults or not identity.worked):
             if identity.faults:
                 self._listener.announce("proxy", identity.name, "works again")
             identity.worked, identity.faults, identity.dead_until = True, 0, 0.0
             self.changed.add(identity)
-        elif trial and identity.faults:
-            identity.dead_until = 0.0  # the trial proved nothing, so the next request repeats it
+        elif was_dead and identity.faults:
+            identity.dead_until = 0.0  # that proved nothing, so the next request tries again
 
     def _failed(self, domain: Domain, identity: Identity, why: str, now: float) -> None:
         wait = min(domain.route.cooldown, math.ldexp(1, min(identity.faults, 30)))
