@@ -15,7 +15,7 @@ import msgspec
 from crawler.cli.options import chosen_job, from_here, job_flags, sources_of
 from crawler.cli.terminal import confirm, console, print_table, say
 from crawler.config.units import format_size, parse_duration
-from crawler.extensions.changes.runs import ChangeLog
+from crawler.extensions.changes.delivery import ChangeLog
 from crawler.model.errors import CrawlError, UsageError, suggestion
 from crawler.model.masking import printable_lines
 from crawler.output.export.names import Placeholders
@@ -72,7 +72,8 @@ async def changes(options: Namespace) -> None:
             )
         if run.rejected:
             raise CrawlError(f"run {run.run} wrote no changes: {run.rejected}")
-        await _write(outputs, ChangeLog(store, run), await _placeholders(store, run.run))
+        values = (await _placeholders(store, run.run)).for_changes()
+        await _write(outputs, ChangeLog(store, run), values)
     say(f"Run {run.run}: " + ", ".join(f"{count:,} {name}" for name, count in run.changes.items()))
 
 

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from crawler.cli.options import chosen_job, from_here
+from crawler.cli.resuming import replay_command
 from crawler.cli.terminal import confirm, print_table, say
 from crawler.model import urls
 from crawler.model.errors import UsageError, suggestion
@@ -65,12 +66,12 @@ async def replay_letters(options: Namespace) -> None:
         count += await store.remove_letters(replays)
         is_running, command = (
             await store.processes(),
-            (await read_facts(store)).command,
+            replay_command(await read_facts(store)),
         )
     then = (
         "; the running crawl takes them"
         if is_running
-        else f"; fetch with: {from_here(command or 'crawl run', options)}"
+        else f"; fetch with: {from_here(command, options)}"
     )
     say(f"Queued {plural(count, 'request')}{then if count else ''}")
 

@@ -138,6 +138,16 @@ def _kept_target(job: str, facts: Facts) -> str:
     return target
 
 
+def replay_command(facts: Facts) -> str:
+    """What fetches replayed letters. Once a run is over, --again would drop them for the next."""
+    words = shlex.split(facts.command or "crawl run")
+    if facts.run and facts.over == facts.run and "--again" in words:
+        words.remove("--again")
+        while "--changes" in words:
+            del words[words.index("--changes") : words.index("--changes") + 2]
+    return shlex.join(words)
+
+
 def _arguments(pairs: list[str]) -> dict[str, str]:
     arguments = {}
     for pair in pairs:

@@ -169,7 +169,7 @@ async def open_crawl(options: RunOptions, needed: Needed) -> AsyncIterator[Crawl
         await extensions.open(store, found)
         facts = await read_facts(store)
         is_new = facts.id == new_facts.id or (facts.run or 1) > (found.run or 1)
-        await note_run_date(store, facts, options.settings.config.changes.keep)
+        await note_run_date(store, facts, options.settings.config.changes.keep, options.changes)
         if (placeholders := Placeholders.of(name, facts)) != expected:
             prepare_outputs(options.outputs, options.changes, placeholders)
         if options.command:

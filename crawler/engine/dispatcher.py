@@ -115,7 +115,18 @@ class Dispatcher:
                 trusted=call.trusted,
                 role=call.role,
             )
-            return await self._fetch(task)
+            failure = None
+            try:
+                return await self._fetch(task)
+            except Failure as error:
+                failure = error
+                raise
+            except asyncio.CancelledError:  # as by a timeout of the spider's own
+                failure = Failure("abandoned", "Nobody awaits it any more", request, None, None)
+                raise
+            finally:
+                for extension in () if self._closed else self._extensions:
+                    extension.on_fetch(task, call.task, failure)
 
     async def fetch_task(self, task: Task) -> Response:
         """Make a transient request, and wait for its answer."""

@@ -14,7 +14,7 @@ from crawler.engine.options import RunOptions
 from crawler.engine.services import Services
 from crawler.fetch.outgoing import Outgoing
 from crawler.fetch.transport.protocol import RawRequest, RawResponse, Send
-from crawler.model.errors import CrawlError
+from crawler.model.errors import CrawlError, Failure
 from crawler.model.spec import Spec
 from crawler.model.task import Task
 from crawler.scheduler.outcomes import DELIVER, Dead, Decision, Outcome, Skip
@@ -98,6 +98,9 @@ class Extension:
         Any other decision ends the attempt. None means that the scheduler has kept the request.
         """
         return DELIVER
+
+    def on_fetch(self, task: Task, caller: Task | None, failure: Failure | None) -> None:
+        """A `self.fetch` has ended. `caller` is the request whose callback or hook made it."""
 
     def on_output(self, output: Output) -> None:
         """A call of the spider has ended. Changes to `output.entry` are committed with it."""

@@ -44,6 +44,7 @@ class Task(StoredRequest, kw_only=True, weakref=True):
     reply: Any = None  # the future of whoever awaits it
     proxy: str | None = None  # the name of the one that it must go through
     anonymous: bool = False  # it takes only the credentials of its own domain's entry along
+    is_partly_read: bool = False  # its callback found the answer cut off, and used the rest
     prepared: Any = None  # the request hook's result, when that came too late for its permit
 
     @staticmethod

@@ -81,6 +81,8 @@ async def sitemap_in(response: Response, log: logging.Logger) -> Sitemap:
     if not sitemap.is_whole:
         text = "the sitemap %s is cut off; only its first %d entries could be read"
         log.warning(text, mask_text(response.url), len(sitemap.entries))
+        if response._task:
+            response._task.is_partly_read = True
     return sitemap
 
 

@@ -49,6 +49,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     run: int | None = None
     over: int | None = None  # the last run whose outputs were written
     baseline: str | None = None  # the names of the logs to compare with begin with this
+    changes_due: int | None = None  # the last run that was asked for a file of its changes
     untracked: Flag = None  # this run began before its pages were noted
     # extensions/depth.py
     by_depth: Flag = None

@@ -18,7 +18,7 @@ RETURNING = 0.5
 # A read of items, letters or lines ends with the one that brings it to this size.
 PAGE_BYTES = 4 * 2**20
 
-# What the next run of a job drops, besides its queue, keys, items, letters and events.
+# What the next run drops, besides the queue, keys, items, events and all but `unsafe` letters.
 OF_ONE_RUN = {
     "facts": ("started", "stopped", "untracked", "shells:first", "by_depth"),
     "namespaces": ("diversions", "diversions:new", "browser", "depths", "depths:read", "traps"),

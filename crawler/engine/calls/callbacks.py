@@ -110,6 +110,7 @@ class Callbacks:
             return getattr(self._spider, name)(response, **response.request.cb_kwargs)
 
         call = _call_for(name, task, private, INLINE)
+        call.task = task
         output = self._new_output("callback", call, task)
         try:
             await self._guard.run(call, self._collect(result, output))
@@ -141,6 +142,7 @@ class Callbacks:
     async def errback(self, task: Task, failure: Failure, trusted: bool) -> Output:
         name = task.spec.errback or ""
         call = Call(name, task.url, trusted, task.spec.session, task.referer, task.depth + 1)
+        call.task = task
         output = self._new_output("errback", call, task)
         work = self._collect(lambda: getattr(self._spider, name)(failure), output)
         try:

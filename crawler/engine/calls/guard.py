@@ -47,7 +47,7 @@ class Call(Struct):
     has_ended: bool = False
     counters: Counters | None = None
     counts: Counter[str] | None = None  # of the spider's own counters
-    task: Task | None = None  # for which a hook runs
+    task: Task | None = None  # for which it runs
 
     def take_counts(self) -> Counter[str] | None:
         counts, self.counts = self.counts, None

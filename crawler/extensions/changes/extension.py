@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from crawler.engine.extension import Ending, Extension, Output, RunOptions
+from weakref import WeakKeyDictionary
+
+from crawler.engine.extension import Attempt, Ending, Extension, Output, RunOptions
 from crawler.extensions.changes.records import (
+    BARRING,
     PAGE_LOG,
     START,
-    Doubt,
+    Mark,
     PageRecord,
+    fetch_record,
     final_page,
     page_id,
     redirect_record,
@@ -15,9 +19,9 @@ from crawler.extensions.changes.records import (
 )
 from crawler.extensions.changes.runs import begin_run, end_run
 from crawler.model.encoding import encode
-from crawler.model.errors import CrawlError, UsageError
+from crawler.model.errors import CrawlError, Failure, UsageError
 from crawler.model.task import Task
-from crawler.scheduler.outcomes import Dead, Skip
+from crawler.scheduler.outcomes import DELIVER, Dead, Decision, Skip
 from crawler.store.batch import Entry
 from crawler.store.facts import read_facts
 from crawler.store.protocol import Store
@@ -34,10 +38,12 @@ class Changes(Extension):
             )
         if options.changes and not options.again:
             raise UsageError("--changes needs --again, which makes the runs that are compared")
+        self._strip = options.settings.without_ignored
+        self._refusals: WeakKeyDictionary[Task, Mark] = WeakKeyDictionary()
 
     async def open(self, store: Store) -> None:
         if self.options.again:
-            await begin_run(store, self.options.settings)
+            await begin_run(store, self.options)
         else:
             await store.runs.enter(0, [])
         facts = await read_facts(store)
@@ -48,25 +54,46 @@ class Changes(Extension):
     ) -> CrawlError | None:
         if self._is_replay or (ending != "finished" and await store.processes()):
             return error  # the last process to leave ends the run
-        return await end_run(store, self.options.settings, self.options.changes, error)
+        return await end_run(store, self.options, error)
+
+    async def transform(self, attempt: Attempt) -> Decision | None:
+        """A callback may ask for an answer whose status would otherwise make a dead letter."""
+        if attempt.response and attempt.response.status >= 400:
+            self._refusals[attempt.task] = Mark.of_status(attempt.response.status)
+        elif self._refusals:
+            self._refusals.pop(attempt.task, None)
+        return DELIVER
+
+    def on_fetch(self, task: Task, caller: Task | None, failure: Failure | None) -> None:
+        page = final_page(caller, self._strip) if caller else START
+        record = fetch_record(task, page, failure, self._strip)
+        record.mark = record.mark or self._refusals.get(task, Mark.READ)
+        self._add(record)
 
     def on_output(self, output: Output) -> None:
-        page, doubt = self._page_of(output)
+        page, mark = self._page_of(output)
         if output.stop_reason:
-            doubt = Doubt.ALWAYS  # it may have had more to yield
+            mark = Mark.FAILED  # it may have had more to yield
         links = list(dict.fromkeys(page_id(*link) for link in output.links or ()))
-        record = PageRecord(page, links, len(output.entry.items), doubt)
+        record = PageRecord(page, links, len(output.entry.items), mark)
         output.entry.lines.append((PAGE_LOG, encode(record)))
 
     def on_end(self, task: Task, failure: Dead | Skip | None) -> None:
-        if task.hops and (record := redirect_record(task, self.options.settings.without_ignored)):
-            self.services.add(Entry(lines=[(PAGE_LOG, encode(record))]))
+        if isinstance(failure, Skip) and failure.reason in BARRING:
+            for page in {requested_page(task.spec, self._strip), final_page(task, self._strip)}:
+                self._add(PageRecord(page, [], 0, Mark.BARRED))
+        elif task.hops and (record := redirect_record(task, self._strip)):
+            self._add(record)
 
-    def _page_of(self, output: Output) -> tuple[str, Doubt]:
-        task, strip = output.task, self.options.settings.without_ignored
-        if task is None:
+    def _add(self, record: PageRecord) -> None:
+        self.services.add(Entry(lines=[(PAGE_LOG, encode(record))]))
+
+    def _page_of(self, output: Output) -> tuple[str, Mark]:
+        if (task := output.task) is None:
             # What came from outside any call last time may not come this time.
-            return START, Doubt.NONE if output.source == "start" else Doubt.ALWAYS
+            return START, Mark.READ if output.source == "start" else Mark.FAILED
         if output.source == "errback":
-            return requested_page(task.spec, strip), Doubt.ALWAYS
-        return final_page(task, strip), Doubt.IF_CUT_SHORT if task.spec.dont_filter else Doubt.NONE
+            return requested_page(task.spec, self._strip), Mark.FAILED
+        mark = Mark.REPEATED if task.spec.dont_filter else Mark.READ
+        mark = Mark.FAILED if task.is_partly_read else self._refusals.get(task, mark)
+        return final_page(task, self._strip), mark

@@ -6,6 +6,7 @@ killed process from one that is being written, and no open file is ever moved, a
 
 from __future__ import annotations
 
+import os
 import secrets
 import shutil
 import time
@@ -37,6 +38,19 @@ def publish(draft: Path, path: Path) -> None:
     if path.exists():
         draft.chmod(path.stat().st_mode)
     draft.replace(path)
+
+
+def sync(path: Path) -> None:
+    """A file, and the folders that lead to it, any of which may be new."""
+    with path.open("ab") as file:
+        os.fsync(file.fileno())
+    for folder in path.parents:
+        with suppress(OSError):  # not every system lets a folder be opened and synced
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
 
 
 def remove_abandoned_drafts(parent: Path) -> None:

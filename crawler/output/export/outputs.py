@@ -12,7 +12,7 @@ import sqlite3
 import sys
 import tempfile
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
 from typing import BinaryIO
@@ -21,9 +21,10 @@ from crawler.model.errors import CrawlError, UsageError
 from crawler.model.extras import need_extra
 from crawler.output.export import formats
 from crawler.output.export.database import check_database, replace_items
-from crawler.output.export.drafts import draft_of, publish, remove_abandoned_drafts
+from crawler.output.export.drafts import draft_of, publish, remove_abandoned_drafts, sync
 from crawler.output.export.folder import write_folder
 from crawler.output.export.names import Placeholders
+from crawler.output.export.removed_pages import drop_pages
 from crawler.output.export.writers import Writer, writer_for
 from crawler.store.catalog import pages
 from crawler.store.protocol import ItemSource
@@ -72,6 +73,9 @@ class Output:
 
     async def finish_if_new(self, store: ItemSource) -> None:
         """Finish, unless that would replace something."""
+
+    def sync(self) -> None:
+        """Make what was finished outlast a power cut."""
 
     def close(self) -> None:
         pass
@@ -211,6 +215,10 @@ class File(Output):
         if not self._path.exists():
             await self.finish(store)
 
+    def sync(self) -> None:
+        with self._explained():
+            sync(self._path)
+
 
 class WholeFile(File):
     streams = False
@@ -240,6 +248,9 @@ class Database(File):
         with self._explained(), draft_of(self._path) as draft:
             await formats.write_sqlite(store, draft)
             await asyncio.to_thread(replace_items, draft, self._path)
+
+    def sync(self) -> None:
+        """Its transaction has seen to that."""
 
 
 class LinesFile(File):
@@ -307,6 +318,10 @@ class Folder(File):
         with self._explained():
             await write_folder(store, self._path)
 
+    async def drop_pages(self, removed: AsyncIterator[object], kept: AsyncIterator[object]) -> None:
+        with self._explained():
+            await drop_pages(self._path, removed, kept)
+
 
 class Upload(Output):
     """A file that is built in the temporary folder, and sent to cloud storage at the end."""
@@ -367,7 +382,7 @@ def prepare_outputs(items: list[Output], changes: list[Output], values: Placehol
         if isinstance(output, Folder):
             raise UsageError(f"{output.name} is a folder of pages; write the changes to a file")
     for output in (*items, *changes):
-        output.fill_name(values)
+        output.fill_name(values.for_changes() if output in changes else values)
         output.check()
     taken = {output.name for output in items}
     for output in changes:

@@ -9,8 +9,23 @@ local now = clock[1] + clock[2] / 1e6
 
 local OF_ONE_RUN = {
   'rows', 'delayed', 'procs', 'owner', 'free', 'asked', 'roles', 'queued', 'added', 'seen', 'items',
-  'letters', 'letter_ids', 'reasons', 'events',
+  'events',
 }
+
+-- Somebody has yet to look at the `unsafe` ones.
+local function drop_letters()
+  local reasons, kept = call('HGETALL', P .. 'reasons'), {}
+  for i = 1, #reasons, 2 do
+    if reasons[i + 1] == 'unsafe' then kept[reasons[i]] = call('HGET', P .. 'letters', reasons[i]) end
+  end
+  call('UNLINK', P .. 'letters', P .. 'letter_ids', P .. 'reasons')
+  for id, letter in pairs(kept) do
+    call('HSET', P .. 'letters', id, letter)
+    call('ZADD', P .. 'letter_ids', id, id)
+    call('HSET', P .. 'reasons', id, 'unsafe')
+    call('HINCRBY', P .. 'counts:total', 'dead:unsafe', 1)
+  end
+end
 
 local function next_run()
   for _, process in ipairs(call('ZRANGE', P .. 'procs', 0, -1)) do
@@ -22,6 +37,7 @@ local function next_run()
   for _, key in ipairs(OF_ONE_RUN) do call('UNLINK', P .. key) end
   for _, name in ipairs(input.namespaces) do call('UNLINK', P .. 'shelf:' .. name) end
   for _, group in ipairs(input.counts) do call('UNLINK', P .. 'counts:' .. group) end
+  drop_letters()
   for _, log in ipairs(call('SMEMBERS', P .. 'logs')) do
     if not input.kept[log] then
       call('UNLINK', P .. 'log:' .. log)

@@ -11,7 +11,7 @@ from crawler.store.protocol import OF_ONE_RUN
 if TYPE_CHECKING:
     from crawler.store.sql.store import SqliteStore
 
-_EMPTIED = ("queue", "domains", "seen", "items", "letters", "counts", "events")
+_EMPTIED = ("queue", "domains", "seen", "items", "counts", "events")
 
 
 class SqliteRuns:
@@ -25,6 +25,11 @@ class SqliteRuns:
             if after:
                 for table in _EMPTIED:
                     db.execute(f"DELETE FROM {table}")
+                db.execute("DELETE FROM letters WHERE reason != 'unsafe'")
+                db.execute(
+                    "INSERT INTO counts SELECT 'total', 'dead:' || reason, count(*) FROM letters "
+                    "GROUP BY reason"
+                )
                 names = "(SELECT value FROM json_each(?))"
                 db.execute(f"DELETE FROM logs WHERE log NOT IN {names}", [json.dumps(kept_logs)])
                 db.execute(

@@ -12,26 +12,6 @@ from sites import HANG, Reply, numbered, page, redirect, wait_until
 from crawler import CrawlError, Spider
 
 
-@pytest.fixture(params=["sqlite", "redis"])
-def store(request):
-    return request.getfixturevalue("new_redis")().url if request.param == "redis" else ".crawl"
-
-
-@pytest.fixture
-def night(project, site):
-    """Makes the next run, and gives its changes as {"added": [paths], ...}."""
-
-    def run(config=None, spider=None, **options):
-        Path("changes.jsonl").unlink(missing_ok=True)
-        options = {"job": "job", "again": True, "changes": "changes.jsonl"} | options
-        run.result = project.run(spider or site.url(), config, **options)
-        run.rows = project.items("changes.jsonl")
-        kinds = {row["change"] for row in run.rows}
-        return {k: paths_of(r["item"] for r in run.rows if r["change"] == k) for k in kinds}
-
-    return run
-
-
 def test_a_change_has_its_key_its_item_and_the_earlier_values(site, night, store):
     site.routes["/"] = page("/a", "/b")
     assert night({"store": store}) == {"added": ["/", "/a", "/b"]}
@@ -66,9 +46,11 @@ def test_a_temporary_redirect_hides_a_page_and_a_permanent_one_replaces_it(site,
     site.routes |= {"/": page("/a", "/b"), "/a": page("/under")}
     night()
     site.routes |= {"/a": redirect("/"), "/b": redirect("/moved", 301)}
-    assert night() == {"added": ["/moved"], "removed": ["/b"]}
+    assert [night(), night(), night()] == [{"added": ["/moved"]}, {}, {"removed": ["/b"]}]
     site.routes["/moved"] = Reply(500)
     assert night() == {}
+    site.routes |= {"/a": page("/under"), "/moved": redirect("/further", 301)}
+    assert night() == {"added": ["/further"], "removed": ["/moved"]}
 
 
 @pytest.mark.parametrize("target", ["/closed", "/broken"])
@@ -130,7 +112,7 @@ def test_a_list_whose_cursors_are_new_each_night_loses_nothing_to_a_failure(site
 @pytest.mark.parametrize(
     ("home", "expect", "words"),
     [
-        (page(), {"max_removed_ratio": 0.5}, "3 of 4 items would be removed"),
+        (page("/0"), {"max_removed_ratio": 0.4}, "2 of 4 items would be removed"),
         (page(), {"min_items": 2}, "min_items"),
         (Reply(404), {}, "every request failed"),
     ],

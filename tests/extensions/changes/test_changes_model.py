@@ -1,84 +1,166 @@
-"""Plays random sites, edits, failures and crashes over many runs, against a model."""
+"""Plays random sites, edits, failures and crashes over many runs, against a reader of the changes.
+
+The reader's copy never loses an item that the site has, and equals the site once all is well.
+"""
 
 import contextlib
 import json
 from random import Random
 
 import pytest
-from sites import Reply
+from sites import Reply, redirect
 
-from crawler import CrawlError, Request, Spider
+from crawler import CrawlError, Failure, Request, SitemapSpider
 from crawler.store.redis import runs as redis_runs
 from crawler.store.redis import store as redis_store
 from crawler.store.sql import runs as sqlite_runs
 from crawler.store.sql import store as sqlite
 
-PAGES = [f"/{number}" for number in range(9)]
+FAULTS = {
+    "error": Reply(500),
+    "wall": Reply(403),
+    "breaks": Reply(body='{"breaks": true}'),
+    "detour": redirect("/closed"),
+    "stand-in": Reply(body="{}"),
+}
 
 
-class Reader(Spider):
-    def parse(self, response):
+class Reader(SitemapSpider):
+    async def start(self):
+        yield Request(self.home)
+        async for request in super().start():
+            yield request
+
+    async def parse(self, response):
         page = response.json()
-        yield from ({"sku": sku, "price": price} for sku, price in page["items"].items())
-        yield from (Request(response.urljoin(link)) for link in page["links"])
-        if page["breaks"]:
+        items = page.get("items", {})
+        if "fetch" in page:
+            with contextlib.suppress(Failure):
+                items |= (await self.fetch(response.urljoin(page["fetch"]))).json().get("items", {})
+        for sku, price in items.items():
+            yield {"sku": sku, "price": price}
+        for link in page.get("links", ()):
+            yield Request(response.urljoin(link))
+        if "breaks" in page:
             raise ValueError("the spider cannot read it")
 
 
 class World:
+    """`pages` is the site as it really is, and `faults` what stands in for some of them tonight."""
+
+    sitemap = None
+
     def __init__(self, chance):
-        self.chance, self.failing = chance, {}
-        self.links = {page: set(chance.sample(PAGES, 2)) for page in PAGES}
-        self.links["/0"] |= {"/1", "/2"}
-        self.prices = {f"sku{number}": 0 for number in range(16)}
-        self.skus = {page: set(chance.sample(sorted(self.prices), 2)) for page in PAGES}
+        self.chance, self.faults, self.prices, self.served = chance, {}, {}, {}
+
+    def truth(self):
+        pages, items, queue = self.pages(), {}, ["/", *(self.sitemap or ())]
+        for path in queue:
+            items |= pages[path].get("items", {})
+            links = [*pages[path].get("links", ()), *filter(None, [pages[path].get("fetch")])]
+            queue += [link for link in links if link not in queue and link in pages]
+        return items
+
+    def stock(self, skus):
+        return {sku: self.prices.setdefault(sku, 0) for sku in skus}
+
+    def fault_for(self, path):
+        return self.chance.choice(list(FAULTS))
+
+    def answer(self, hit):
+        fault = self.faults.get(hit.path)
+        if hit.path == "/sitemap.xml" and fault not in ("error", "wall", "detour"):
+            host = hit.headers["Host"]
+            listed = "".join(f"<url><loc>http://{host}{path}</loc></url>" for path in self.sitemap)
+            text = f"<urlset>{listed}</urlset>"
+            return Reply(body=text[: len(text) // 2] if fault else text)
+        if fault or hit.path == "/closed":
+            return FAULTS[fault or "stand-in"]
+        page = self.pages().get(hit.path)
+        if page is None:
+            return Reply(404)
+        self.served |= page.get("items", {})
+        return Reply(body=json.dumps(page))
+
+
+class Web(World):
+    """Pages that link each other in any way, between which items move at random."""
+
+    def __init__(self, chance):
+        super().__init__(chance)
+        self.paths = ["/", *(f"/{number}" for number in range(8))]
+        self.all = [f"sku{number}" for number in range(16)]
+        self.links = {path: chance.sample(self.paths[1:], 2) for path in self.paths}
+        self.skus = {path: chance.sample(self.all, 2) for path in self.paths}
+
+    def pages(self):
+        return {p: {"items": self.stock(self.skus[p]), "links": self.links[p]} for p in self.paths}
 
     def edit(self):
         chance = self.chance
         for _ in range(chance.randint(1, 3)):
-            page = chance.choice(PAGES)
-            self.links[page] ^= {chance.choice([*sorted(self.links[page]), chance.choice(PAGES)])}
-            self.skus[chance.choice(PAGES)] ^= {chance.choice(sorted(self.prices))}
+            self.links[chance.choice(self.paths)][0] = chance.choice(self.paths[1:])
+            self.skus[chance.choice(self.paths)] = chance.sample(self.all, 2)
             self.prices[chance.choice(sorted(self.prices))] += 1
 
-    def answer(self, hit):
-        fault = self.failing.get(hit.path)
-        items = {sku: self.prices[sku] for sku in self.skus[hit.path]}
-        page = {"items": items, "links": sorted(self.links[hit.path]), "breaks": fault == "breaks"}
-        return Reply(fault if isinstance(fault, int) else 200, json.dumps(page))
+
+class Shop(World):
+    """A catalogue whose books shift from page to page, a sitemap, and a list that is fetched."""
+
+    def __init__(self, chance, has_details, has_tokens):
+        super().__init__(chance)
+        self.has_details, self.has_tokens, self.token = has_details, has_tokens, 0
+        self.books = [f"b{number}" for number in range(10)]
+        self.mapped, self.fetched, self.deleted = ["m0", "m1", "m2", "m3"], ["f0", "f1"], []
+
+    @property
+    def sitemap(self):
+        return [f"/book/{sku}" for sku in self.mapped]
+
+    def pages(self):
+        listings = [f"/list/{self.token}/{start}" for start in range(0, len(self.books), 3)]
+        pages = {
+            "/": {"links": listings[:1] + self.deleted, "fetch": "/stock"},
+            "/stock": {"items": self.stock(self.fetched)},
+            "/sitemap.xml": {},
+        }
+        for number, path in enumerate(listings):
+            shown = self.books[3 * number : 3 * number + 3]
+            pages[path] = {"links": listings[number + 1 : number + 2]}
+            if self.has_details:
+                pages[path]["links"] += [f"/book/{sku}" for sku in shown]
+            else:
+                pages[path]["items"] = self.stock(shown)
+        for sku in self.mapped + self.books * self.has_details:
+            pages[f"/book/{sku}"] = {"items": self.stock([sku])}
+        return pages
+
+    def fault_for(self, path):
+        # An inline fetch that answers 200 has worked, as far as anyone can tell.
+        return (
+            super().fault_for(path) if path != "/stock" else self.chance.choice(["error", "wall"])
+        )
+
+    def edit(self):
+        chance = self.chance
+        self.token += self.has_tokens
+        for _ in range(chance.randint(1, 4)):
+            skus = chance.choice([self.books, self.books, self.mapped, self.fetched])
+            if len(skus) > 2 and chance.random() < 0.5:
+                sku = skus.pop(chance.randrange(len(skus)))
+                self.deleted += [f"/book/{sku}"] * (chance.random() < 0.3)  # a link to it stays
+            else:
+                skus.insert(0, f"n{chance.getrandbits(32)}")
+        self.prices[chance.choice(sorted(self.prices))] += 1
 
 
-class Model:
-    """The design's rule, over whole sets in memory."""
-
-    def __init__(self):
-        self.prices, self.found_on, self.links = {}, {}, {}
-
-    def night(self, world):
-        handled, failed, queue = set(), set(), ["/0"]
-        for page in queue:
-            if page not in handled | failed:
-                (failed if page in world.failing else handled).add(page)
-                queue += [] if page in world.failing else world.links[page]
-        hidden, queue = set(), list(failed)
-        for page in queue:
-            if page not in hidden | handled:
-                hidden.add(page)
-                queue += self.links.get(page, ())
-        self.links = {page: self.links.get(page, ()) for page in hidden}
-        self.links |= {page: set(world.links[page]) for page in handled}
-        hidden -= {page for page in failed if world.failing[page] in (404, 410)}
-
-        changes = []
-        for sku, price in world.prices.items():
-            seen_on = {page for page in handled if sku in world.skus[page]}
-            self.found_on[sku] = seen_on | (self.found_on.get(sku, set()) & hidden)
-            if seen_on and self.prices.get(sku) != price:
-                changes.append(("changed" if sku in self.prices else "added", sku, price))
-                self.prices[sku] = price
-            elif sku in self.prices and not self.found_on[sku]:
-                changes.append(("removed", sku, self.prices.pop(sku)))
-        return sorted(changes)
+WORLDS = {
+    "web": Web,
+    "listings": lambda chance: Shop(chance, False, False),
+    "details": lambda chance: Shop(chance, True, False),
+    "listings with tokens": lambda chance: Shop(chance, False, True),
+    "details with tokens": lambda chance: Shop(chance, True, True),
+}
 
 
 @contextlib.contextmanager
@@ -99,13 +181,14 @@ def crashing(chance, monkeypatch, places):
 
 
 @pytest.mark.parametrize(
-    ("seed", "kind"), [*((n, "sqlite") for n in range(6)), (6, "redis"), (7, "redis")]
+    ("seed", "shape", "kind"),
+    [(0, shape, "sqlite") for shape in WORLDS] + [(1, "web", "redis"), (1, "details", "redis")],
 )
 def test_no_false_removal_and_no_change_missed_or_reported_twice(
-    project, site, request, monkeypatch, seed, kind
+    project, site, request, monkeypatch, seed, shape, kind
 ):
-    chance, model = Random(seed), Model()
-    world = World(chance)
+    chance = Random(f"{shape} {seed}")
+    world, copy, removals = WORLDS[shape](chance), {}, []
     site.routes["*"] = world.answer
     defaults = {"retry": {"max_attempts": 1}, "breaker": {"consecutive": 99, "min_requests": 999}}
     config = {"changes": {"key": "sku"}, "defaults": defaults}
@@ -118,27 +201,49 @@ def test_no_false_removal_and_no_change_missed_or_reported_twice(
         config["store"] = request.getfixturevalue("new_redis")().url
 
     def run():
-        spider = Reader(start_urls=[site.url("/0")])
+        sitemaps = [site.url("/sitemap.xml")] if world.sitemap else []
+        spider = Reader(home=site.url(), sitemap_urls=sitemaps)
         project.run(spider, config, job="job", again=True, changes="changes.jsonl")
 
-    for night in range(10):
-        if is_edited := chance.random() < 0.7:
-            world.edit()
-        was_clean, faults = (
-            not world.failing,
-            [500, 403, 404, 410, "breaks"][: 5 if is_edited else 2],
-        )
-        world.failing = {
-            page: chance.choice(faults) for page in chance.sample(PAGES[1:], chance.randint(0, 3))
-        }
+    def night():
+        world.served = {}
         try:
             with crashing(chance, monkeypatch, places):
                 run()
         except CrawlError as error:
             assert str(error) == "killed"
             run()
-        rows = project.items("changes.jsonl")
-        changes = sorted((row["change"], row["key"]["sku"], row["item"]["price"]) for row in rows)
-        assert changes == model.night(world), f"night {night}"
-        if night and was_clean and not is_edited:
-            assert changes == [], "failures alone changed something"
+        for row in project.items("changes.jsonl"):
+            sku, price = row["item"]["sku"], row["item"]["price"]
+            assert (row["change"] == "added") == (sku not in copy)
+            if row["change"] == "removed":
+                assert sku not in world.truth(), world.faults
+                removals.append(copy.pop(sku))
+            else:
+                assert copy.get(sku) != price
+                copy[sku] = price
+        assert world.served.items() <= copy.items()
+
+    night()
+    for _ in range(3):
+        stand_ins = set()
+        for _ in range(2):  # a third failure in a row, or a second stand-in, would be believed
+            world.edit()
+            paths = [path for path in world.pages() if path != "/"]
+            listings = [path for path in paths if not path.startswith("/book/")]
+            chosen = chance.sample(paths, 2) + chance.sample(listings, 1)
+            world.faults = {path: world.fault_for(path) for path in chosen}
+            if stand_ins:
+                world.faults = {p: f for p, f in world.faults.items() if f not in stand_ins}
+            stand_ins = (
+                {"stand-in", "detour"}
+                if {"stand-in", "detour"} & {*world.faults.values()}
+                else set()
+            )
+            night()
+        world.faults = {}
+        world.edit()
+        night()
+        night()  # which believes a page that has really lost all that it had
+        assert copy == world.truth()
+    assert removals
