@@ -28,8 +28,9 @@ from crawler.scheduler.outcomes import (
     Requeue,
     Skip,
 )
+from crawler.scheduler.pace.ceiling import Ceilings
 from crawler.scheduler.pace.limiter import Limiter
-from crawler.scheduler.pace.sharing import Sharing, Usage
+from crawler.scheduler.pace.sharing import Sharing
 from crawler.scheduler.permit import Permit
 from crawler.scheduler.proxies.bans import Bans
 from crawler.scheduler.proxies.identities import Identity, Pool
@@ -58,9 +59,10 @@ class Scheduler:
         self._chance = chance
         self._queues = queues = Queues(settings)
         self._limiter = Limiter(listener)
+        self._ceilings = Ceilings(queues)
         self._pool = Pool(listener)
         self._health = Health(queues, listener)
-        self._feedback = Feedback(queues, self._limiter, self._health, self.sharing.watch)
+        self._feedback = Feedback(queues, self._limiter, self._health, self.sharing.paused)
         self._bans = Bans(queues, self._pool, self._health, listener)
         self._robots = Robots(queues, self._limiter, listener, chance)
         self._decider = Decider(
@@ -100,13 +102,15 @@ class Scheduler:
         self._health.restore(domain)
         self._pool.start_rotation(domain, self._chance)
         self._queues.add(domain, now)
+        self._ceilings.add(domain)
         self.sharing.add(domain)
         return domain
 
     def let_go(self, domain: Domain) -> None:
         """Let go of a domain that has nothing in flight. Its requests go back to the job."""
         self._queues.remove(domain)
-        self.sharing.remove(domain, self._now)
+        self._ceilings.remove(domain)
+        self.sharing.remove(domain)
         self._hand_back(domain, self._now)
 
     def load(self, domain: Domain, tasks: Iterable[Task], now: float) -> None:
@@ -137,22 +141,14 @@ class Scheduler:
         self._pool.forget_routes()
         self._queues.reconfigure(settings, now)
 
-    def hear_others(
-        self,
-        hosts: dict[str, dict[str, Usage]],
-        silences: dict[str, float],
-        asked_at: float,
-        now: float,
-    ) -> bool:
+    def hear_others(self, notes: Iterable[tuple[str, str, str, float]], now: float) -> bool:
         """Take how other processes use our hosts. True if some domain may now be able to send."""
-        self._now, shares = now, self.sharing.hear(hosts, silences, asked_at)
-        for share in shares:
-            if share.others_paused_until > max(now, share.domain.state.paused_until):
-                self._feedback.pause(
-                    share.domain, share.others_paused_until, now, "another job was told to"
-                )
-            self._queues.wake(share.domain, now)
-        return bool(shares)
+        self._now, news = now, self.sharing.read(notes, now)
+        for domain, paused_until in news:
+            if paused_until > max(now, domain.state.paused_until) and not domain.state.down:
+                self._feedback.pause(domain, paused_until, now, "another job was told to")
+            self._queues.wake(domain, now)
+        return bool(news)
 
     def waits_for_slow_lane(self, domain: Domain) -> bool:
         return domain in self._queues.slow_lane
@@ -178,7 +174,7 @@ class Scheduler:
                 wake_at = min(wake_at, picked)
             return min(wake_at, queues.submit_due(now))
         slow_lane_full = self._in_slow_lane >= (slots // 2 or 1)
-        while domain := queues.pop_due(now):
+        while domain := queues.pop_due(now) or self._ceilings.pop_due(now):
             if domain.state.silent and slow_lane_full and not domain.closing:
                 queues.join_slow_lane(domain)
             elif isinstance(picked := self._pick(domain, now, transient_only), Permit):
@@ -189,7 +185,7 @@ class Scheduler:
             queues.admit_slow(now)
             return now
         self._limiter.is_short_of_slots = False
-        return min(queues.submit_due(now), queues.wake_at)
+        return min(queues.submit_due(now), queues.wake_at, self._ceilings.wake_at(now))
 
     def acquire(self, permit: Permit, now: float) -> float | None:
         """Asked as the request is about to be written: 0 to go, a time to wait, None to stop."""
@@ -199,22 +195,21 @@ class Scheduler:
             return None
         if (wait := self.sharing.wait(permit, now)) != 0:
             return wait
-        wait = self._limiter.acquire(permit, now)
-        if not wait and permit.domain.name in self.sharing.watched:
-            self.sharing.sent(permit, now)
-        if waited and not wait:
+        if wait := self._ceilings.wait(permit, now) or self._limiter.acquire(permit, now):
+            return wait
+        self._ceilings.sent(permit, now)
+        self.sharing.settle(permit)
+        if waited:
             self._queues.wake(permit.domain, now)
-        return wait
+        return 0.0
 
     def release(self, permit: Permit, outcome: Outcome, now: float) -> None:
         """Free an attempt's slot, and tell the rules what it showed about the site."""
         domain, task, identity, kind = permit.domain, permit.task, permit.identity, outcome.kind
         self._now = now
         self._limiter.release(permit, outcome, now)
-        if domain.name in self.sharing.watched:
-            self.sharing.release(permit)
-        elif domain.limits.rate < 1 or domain.state.crawl_delay:
-            self.sharing.watch(domain)  # at a slow rate, this request matters even after a kill
+        self._ceilings.release(permit)
+        self.sharing.settle(permit)
         self._robots.release(permit, outcome)
         if permit.slow_lane:
             self._in_slow_lane -= 1
@@ -290,11 +285,11 @@ class Scheduler:
         if domain.route.proxies and (at := self._pool.ready_at(domain, now)) > now:
             state.figures.waiting = "identities"
             return at
-        is_shared = domain.name in self.sharing.watched
-        if is_shared and (at := self.sharing.ready_at(domain, now)) > now:
-            if self.sharing.watched[domain.name].bucket:
-                state.figures.waiting = "others"
+        if (at := self._ceilings.ready_at(domain, now)) > now:
+            state.figures.waiting = "site"
             return at
+        if not self.sharing.allows(domain, now):
+            return math.inf
 
         permit = None
         if probing:
@@ -310,8 +305,8 @@ class Scheduler:
             return math.inf
 
         self._limiter.reserve(domain, now)
-        if is_shared:
-            self.sharing.reserve(permit)
+        self._ceilings.reserve(permit, now)
+        self.sharing.reserve(permit)
         if state.figures.waiting not in ("rate", "concurrency") and permit.task.role.for_spider:
             state.figures.waiting = ""  # that wait is over
         self._robots.reserve(permit)

@@ -152,6 +152,18 @@ async def test_namespaces_counts_and_logs_can_be_read_in_part(store):
     assert await store.lines("log", 1, 1) == [(2, "two")]
 
 
+async def test_the_next_run_drops_only_what_is_of_one_run(store):
+    counts = [("pages", "a", 1), ("kept", "a", 1)]
+    entry = Entry(("k",), items=["item"], lines=[("dropped", ""), ("kept", "")], counts=counts)
+    await store.commit(Batch([entry], namespaces={"diversions": {"a": ""}, "kept": {"a": ""}}))
+    await store.leave()
+    assert await store.runs.enter(1, ["kept"])
+    assert [await store.counts(group) for group in ("total", "pages", "kept")] == [{}, {}, {"a": 1}]
+    assert await store.namespaces("diversions", "kept") == [{}, {"a": ""}]
+    assert [len(await store.lines(log, 0, 9)) for log in ("dropped", "kept")] == [0, 1]
+    assert (await store.seen("k"), await store.items(0, 9)) == (False, [])
+
+
 async def test_only_claimed_requests_count_as_claimed(store):
     await store.commit(adding("later", due=store.now() + 99))
     await store.commit(adding(*"wxyz"))
@@ -242,7 +254,7 @@ async def test_jobs_are_apart_and_a_running_one_is_not_removed(catalog, store):
 async def test_a_clean_leave_is_no_crash_and_keeps_what_may_have_been_sent(store):
     await store.commit(adding("sent", "unsent"))
     sent, _ = await claimed(store)
-    await store.commit(Batch(maybe_sent=[sent.id]))
+    await store.commit(Batch(maybe_sent=[(sent.id, sent.data)]))
     await store.leave()
     await store.join("next")
     assert list((await store.lease(5, [])).leases) == ["a"]
@@ -328,7 +340,7 @@ async def test_a_new_worker_takes_back_only_what_the_dead_one_of_its_number_held
     await one.commit(adding("other", domain="b"))
     await take(one, 9, "b")
     sent, _ = await take(two, 9)
-    await two.commit(Batch(maybe_sent=[sent.id]))
+    await two.commit(Batch(maybe_sent=[(sent.id, sent.data)]))
     new = await join(2, "new")
     assert fates(await take(new, 9)) == [("sent", 1, True), ("unsent", 1, False)]
     assert (await new.lease(0, ["b"])).in_line
@@ -342,7 +354,7 @@ async def test_a_silent_worker_loses_its_work_and_cannot_commit(join, monkeypatc
     (claim,) = await take(two, 1)
     with monkeypatch.context() as patch:
         patch.setattr(sqlite_shared, "LEASE", -1)
-        await two.commit(Batch(maybe_sent=[claim.id]))
+        await two.commit(Batch(maybe_sent=[(claim.id, claim.data)]))
     assert fates(await take(one, 1)) == [("x", 1, True)]
     with pytest.raises(Lost):
         await two.commit(Batch(finished=[claim.id]))

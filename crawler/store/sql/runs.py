@@ -11,7 +11,7 @@ from crawler.store.protocol import OF_ONE_RUN
 if TYPE_CHECKING:
     from crawler.store.sql.store import SqliteStore
 
-_EMPTIED = ("queue", "domains", "seen", "items", "counts", "events")
+_EMPTIED = ("queue", "domains", "seen", "items", "events")
 
 
 class SqliteRuns:
@@ -25,16 +25,19 @@ class SqliteRuns:
             if after:
                 for table in _EMPTIED:
                     db.execute(f"DELETE FROM {table}")
-                db.execute("DELETE FROM letters WHERE reason != 'unsafe'")
-                db.execute(
-                    "INSERT INTO counts SELECT 'total', 'dead:' || reason, count(*) FROM letters "
-                    "GROUP BY reason"
-                )
                 names = "(SELECT value FROM json_each(?))"
                 db.execute(f"DELETE FROM logs WHERE log NOT IN {names}", [json.dumps(kept_logs)])
                 db.execute(
                     f"DELETE FROM shelves WHERE shelf IN {names}",
                     [json.dumps(OF_ONE_RUN["namespaces"])],
+                )
+                db.execute(
+                    f"DELETE FROM counts WHERE kind IN {names}", [json.dumps(OF_ONE_RUN["counts"])]
+                )
+                db.execute("DELETE FROM letters WHERE reason != 'unsafe'")
+                db.execute(
+                    "INSERT INTO counts SELECT 'total', 'dead:' || reason, count(*) FROM letters "
+                    "GROUP BY reason"
                 )
                 facts = {"run": str(after + 1), "created": str(store.now())}
                 store.save({"job": {**dict.fromkeys(OF_ONE_RUN["facts"]), **facts}})
