@@ -92,6 +92,10 @@ SELECT value NOT IN menu FROM (
     INTERSECT SELECT value FROM calls, json_each(links) WHERE page = :page
 ) ORDER BY 1 DESC LIMIT 1
 """
+_SAME_LINKS = """
+SELECT min(links IN (SELECT links FROM calls WHERE page = old_links.page)) FROM old_links
+    WHERE page = ?
+"""
 _IS_DOUBTED = f"verdict IN {tuple(map(str, DOUBTED))}"
 _VANISHED = "FROM old_states WHERE page NOT IN (SELECT page FROM states)"
 _HIDE_DOUBTED = f"""
@@ -234,9 +238,8 @@ class Lineage:
             if page.startswith(FETCH):  # what it gave is not known, unless it is gone
                 is_blank = False
                 loss = Loss.ITEMS if Mark.GONE in marks and old and old.kind == Kind.PAGE else 0
-            is_as_before = Mark.DETOUR in marks and (old_links, old_items) == (1, 0)
-            is_as_before = is_as_before and self._kept_links(page) is not None
-            visit = Visit(marks, is_blank, int(loss), is_as_before)
+            is_as_before = Mark.DETOUR in marks and not old_items and self._one(_SAME_LINKS, page)
+            visit = Visit(marks, is_blank, int(loss), bool(is_as_before))
             yield page, *judge(visit, old, self._is_cut_short), not old, Mark.GONE in marks
 
     def _kept_links(self, page: str) -> bool | None:

@@ -92,6 +92,14 @@ def test_a_new_link_that_is_dead_closed_or_redirected_hides_nothing(shop, remove
     assert removed({"/1": page(*books("a"), link)}) == "b"
 
 
+def test_a_detour_that_is_always_there_is_no_failure_but_another_one_is(removed):
+    usual = redirect("/en")
+    removed({"/": usual, "/en": page(*books("a", "b", "c"))})
+    assert removed({"/en": page(*books("a", "b"))}) == "c"
+    assert [removed({"/": redirect("/notice")}) for _ in range(4)] == [""] * 4
+    assert removed({"/": usual, "/en": page(*books("a"))}) == "b"
+
+
 def test_a_new_page_that_gives_nothing_delays_a_removal_by_one_run_only(shop, removed):
     assert removed({"/1": page(*books("a", "b"), "/x")}) == ""
     assert removed({"/1": page(*books("a", "b"), "/x", "/y")}) == "c"
