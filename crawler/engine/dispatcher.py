@@ -121,7 +121,18 @@ class Dispatcher:
             task.action = await record_of(request, spec, call, self._journal)
             if call.fetched is not None:
                 call.fetched.append(spec)
-            return await self._fetch(task)
+            failure = None
+            try:
+                return await self._fetch(task)
+            except Failure as error:
+                failure = error
+                raise
+            except asyncio.CancelledError:  # as by a timeout of the spider's own
+                failure = Failure("abandoned", "Nobody awaits it any more", request, None, None)
+                raise
+            finally:
+                for extension in () if self._closed else self._extensions:
+                    extension.on_fetch(task, call.task, failure)
 
     async def fetch_task(self, task: Task) -> Response:
         """Make a transient request, and wait for its answer."""
