@@ -7,17 +7,32 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-# Sites also number their stories and talks with these names, so only a long value is a session's.
-_IF_LONG = [f"{name}={'?' * 16}*" for name in ("sid", "session", "sessionid", "session_id")]
+_RANDOM = "=<random>"  # in place of a value's glob
+# Sites also name their stories and talks with these, so only a random value is a session's.
+_IF_RANDOM = [name + _RANDOM for name in ("sid", "session", "sessionid", "session_id")]
 SESSIONS_AND_TRACKERS = (
     *("phpsessid", "jsessionid", "aspsessionid*", "sessid", "cfid", "cftoken", "oscsid", "zenid"),
-    *_IF_LONG,
+    *_IF_RANDOM,
     *("utm_*", "gclid", "gclsrc", "dclid", "gbraid", "wbraid", "srsltid", "_ga", "_gl", "fbclid"),
     *("msclkid", "yclid", "twclid", "ttclid", "igshid", "mc_cid", "mc_eid", "mkt_tok", "_hsenc"),
     "_hsmi",
 )
 
 _PATH_PARAMETER = re.compile(r";([^;/]*)")
+_HEX = re.compile(r"[\da-f]{16,}|[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE)
+_RUN = re.compile(r"[A-Za-z\d]{10,}")
+_PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
+
+
+def looks_random(value: str) -> bool:
+    """Whether a value is a generated id, and no title. Its letters and digits make no words."""
+    if len(value) < 16:
+        return False
+    runs = "-".join(_RUN.findall(value))
+    pieces = [len(piece) for piece in _PIECE.findall(runs)]
+    return (
+        bool(_HEX.search(value)) or max(pieces, default=0) >= 24 or sum(pieces) < 3.6 * len(pieces)
+    )
 
 
 class IgnoredParameters:
@@ -46,4 +61,8 @@ class IgnoredParameters:
     def _has(self, pair: str) -> bool:
         name, _, value = pair.partition("=")
         # An "=" in the value must not let a glob of names run on into it.
-        return bool(self._match(f"{unquote(name)}={value.replace('=', '_')}"))
+        if self._match(f"{(name := unquote(name))}={value.replace('=', '_')}"):
+            return True
+        return (
+            len(value) >= 16 and bool(self._match(name + _RANDOM)) and looks_random(unquote(value))
+        )
