@@ -20,7 +20,8 @@ import msgspec
 
 from crawler.model import urls
 from crawler.output.export.drafts import draft_of, publish
-from crawler.output.export.front_matter import document, url_of
+from crawler.output.export.front_matter import front_matter, url_of
+from crawler.output.export.page_links import with_relative_links
 from crawler.output.export.page_paths import candidate_paths, folded
 from crawler.store.catalog import pages
 from crawler.store.protocol import ItemSource
@@ -29,11 +30,14 @@ _PAGE = 200
 _SCHEMA = """
     PRAGMA journal_mode = OFF;
     PRAGMA synchronous = OFF;
-    CREATE TABLE pages (url TEXT PRIMARY KEY, document BLOB);
+    CREATE TABLE pages (url TEXT PRIMARY KEY, head TEXT, text TEXT, canonical TEXT);
+    CREATE TABLE targets (key TEXT PRIMARY KEY, path BLOB);  -- of links
+    CREATE TABLE places (url TEXT PRIMARY KEY, path BLOB);
     CREATE INDEX shortest_first ON pages (length(url), url);
     CREATE TABLE files (folded BLOB, path BLOB, url TEXT, is_folder INTEGER);
     CREATE INDEX by_name ON files (folded);
 """
+_SAVED_FILE = {"url", "path", "size"}  # the item of a download
 _STILL_IN_JOB = "`crawl export -o items.jsonl` writes all of the job's items"
 
 log = logging.getLogger("crawler")
@@ -65,7 +69,7 @@ class _Folder:
                 if (url := _page_url(item.get("url"))) and isinstance(item.get("markdown"), str):
                     usable += 1
                     clashing += not self._add_page(url, item)
-                else:
+                elif item.keys() != _SAVED_FILE:
                     unusable += 1
         if unusable and not usable:
             raise OSError(
@@ -92,26 +96,58 @@ class _Folder:
 
     async def write_pages(self) -> None:
         under_host = len(self._hosts) > 1
-        in_order = "SELECT url, document FROM pages ORDER BY length(url), url"
-        for url, content in self._db.execute(in_order):
-            parsed = can_ada.parse(url)
-            choices = candidate_paths(parsed, under_host)
-            path = self._own_file(url, choices) or self._claim(url, choices)
-            self._write(self._root / path, content)
+        await self._name_pages(under_host)
+        placed = "SELECT url, head, text, path FROM pages JOIN places USING (url)"
+        for url, head, text, name in self._db.execute(placed):
+            parsed, path = can_ada.parse(url), os.fsdecode(name)
+            text = with_relative_links(text, path, self._target)
+            self._write(self._root / path, f"{head}{text}\n".encode())
             # It has moved, if the folder used to hold one host alone.
             old = under_host and self._own_file(url, candidate_paths(parsed, under_host=False))
             if old and old != path and url_of(self._root / old) == url:
                 (self._root / old).unlink(missing_ok=True)
             await asyncio.sleep(0)
 
+    async def _name_pages(self, under_host: bool) -> None:
+        """All have their names before one is written, so that each can link to the others."""
+        db, in_order = self._db, "SELECT url, canonical FROM pages ORDER BY length(url), url"
+        for url, canonical in db.execute(in_order):
+            choices = candidate_paths(can_ada.parse(url), under_host)
+            path = os.fsencode(self._own_file(url, choices) or self._claim(url, choices))
+            db.execute("INSERT INTO places VALUES (?, ?)", [url, path])
+            db.execute("REPLACE INTO targets VALUES (?, ?)", [urls.duplicate_key(url), path])
+            # A page stands for its canonical URL, unless others name that too.
+            named = "INSERT INTO targets VALUES (?, ?) ON CONFLICT DO UPDATE SET path = NULL"
+            if canonical:
+                db.execute(named, [f"canonical {urls.duplicate_key(canonical)}", path])
+            await asyncio.sleep(0)
+
+    def _target(self, link: str) -> str | None:
+        """The file of a link's page, also under the site's other scheme or name."""
+        if not (url := _page_url(link)):
+            return None
+        key = urls.duplicate_key(url.href)
+        bare = key.partition("://")[2].removeprefix("www.")
+        twins = (f"{scheme}://{www}{bare}" for scheme in ("https", "http") for www in ("", "www."))
+        for one in key, f"canonical {key}", *twins:
+            found = self._db.execute("SELECT path FROM targets WHERE key = ?", [one]).fetchone()
+            if found and found[0]:
+                return os.fsdecode(found[0])
+        return None
+
     def _add_page(self, url: can_ada.URL, item: dict[str, Any]) -> bool:
         """False if the page already has other content. Then the longer of the two is kept."""
         self._note_host(url)
-        new = document(url.href, item)
-        found = self._db.execute("SELECT document FROM pages WHERE url = ?", [url.href]).fetchone()
-        if not found or (len(new), new) > (len(found[0]), found[0]):
-            self._db.execute("REPLACE INTO pages VALUES (?, ?)", [url.href, new])
-        return not found or found[0] == new
+        head, text = front_matter(url.href, item), item["markdown"].removesuffix("\n")
+        new, canonical = head + text, _page_url(item.get("canonical"))
+        found = self._db.execute(
+            "SELECT head, text FROM pages WHERE url = ?", [url.href]
+        ).fetchone()
+        old = found and "".join(found)
+        if not found or (len(new), new) > (len(old), old):
+            row = url.href, head, text, canonical and canonical.href
+            self._db.execute("REPLACE INTO pages VALUES (?, ?, ?, ?)", row)
+        return not found or old == new
 
     def _note_host(self, url: can_ada.URL) -> None:
         if len(self._hosts) < 2:

@@ -15,11 +15,10 @@ _NEEDS_ESCAPE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff\ufffe\uff
 _HEAD = re.compile(r'\ufeff?---\r?\nurl: ("https?://(?:[ !#-\[\]-~]|\\["\\])+")\r?\n')
 
 
-def document(url: str, item: dict[str, Any]) -> bytes:
+def front_matter(url: str, item: dict[str, Any]) -> str:
     fields = {"url": url} | {name: item[name] for name in _FIELDS if item.get(name) is not None}
     head = "".join(f"{name}: {_yaml(value)}\n" for name, value in fields.items())
-    text = item["markdown"].removesuffix("\n")
-    return f"---\n{head}---\n\n{text}\n".encode()
+    return f"---\n{head}---\n\n"
 
 
 def url_of(path: Path) -> str | None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import mimetypes
+import posixpath
 import re
 import unicodedata
 from urllib.parse import unquote
@@ -11,6 +13,7 @@ import can_ada
 
 _MAX_NAME = 100  # bytes; file systems allow 255
 _MAX_FOLDERS = 300  # bytes; macOS allows 1,024 for a whole path
+_MAX_DEPTH = 14
 
 _PAGE_SUFFIX = re.compile(r"(?<=.)\.(x?html?|md)$", re.IGNORECASE)
 _UNSAFE = re.compile(r'[<>:"/\\|?*]|^[. ]|[. ]$')
@@ -29,6 +32,20 @@ def candidate_paths(url: can_ada.URL, under_host: bool) -> list[str]:
         parent += f"{folder}/"
     digest = _digest(url.href)
     return [f"{parent}{name}.md", f"{parent}{name}-{digest[:8]}.md", f"{name}-{digest}.md"]
+
+
+def file_path(url: can_ada.URL, media_type: str) -> str:
+    """Where a file that is no page is saved. If that does not spell its URL, it has a digest."""
+    steps = url.pathname.split("/")[1:]
+    *folders, name = (_safe(unquote(step)) for step in steps)
+    while len("/".join(folders).encode()) > _MAX_FOLDERS or len(folders) > _MAX_DEPTH:
+        folders.pop()
+    parts, (stem, suffix) = [*filter(None, folders), name], posixpath.splitext(name)
+    if url.search or not suffix or parts != [unquote(step) for step in steps]:
+        if url.search or not suffix:  # such as get.php?id=7
+            suffix = mimetypes.guess_extension(media_type) or suffix
+        parts[-1] = f"{stem or 'file'}-{_digest(url.href)[:12]}{suffix}"
+    return "/".join([_safe(url.host), *parts])
 
 
 def folded(path: str) -> str:
