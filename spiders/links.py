@@ -1,9 +1,16 @@
+import re
 from urllib.parse import urlsplit
 
 from crawler import Request, Spider, action_links
 
-PAGES = "a::attr(href), area::attr(href), iframe::attr(src)"
-FILES = "img::attr(src), script::attr(src), link[rel=stylesheet]::attr(href)"
+LINKS = (
+    ":is(a, area, link[rel~=stylesheet], link[rel~=icon])::attr(href)",
+    ":is(iframe, img, script, video, audio, source, track, embed)::attr(src)",
+    "video::attr(poster)",
+    "object::attr(data)",
+)
+# In a srcset, a URL may hold commas. It ends at a space, and its size runs to the next comma.
+IN_SRCSET = re.compile(r"[\s,]*(\S*[^\s,])(?:,+|\s[^,]*|$)")
 
 
 class Links(Spider):
@@ -15,29 +22,53 @@ class Links(Spider):
     def __init__(self, url, external="yes"):
         """`external` says whether links to other sites are checked. They are never followed."""
         super().__init__(url=url, external=external)
+        self.pages = {}  # those that have each link, until it is known to work or to be broken
+        self.working = set()
 
     async def start(self):
         yield Request(self.url, errback=self.failed)
 
     def parse(self, response):
         if response.status >= 400:
-            yield self.broken(response.request, response.status, f"HTTP {response.status}")
-        elif "html" in response.headers.get("Content-Type", "") and self.is_ours(response.url):
-            actions = action_links(self, response)  # checking "log out" or "delete" would do it
-            for css in PAGES, FILES:
-                meta = {"page": response.url}
-                for link in response.follow_all(css=css, errback=self.failed, meta=meta):
-                    if link.url in actions:
-                        continue
-                    if self.external.lower() != "no" or self.is_ours(link.url):
-                        yield link
+            yield from self.broken(response.request, response.status, f"HTTP {response.status}")
+            self.state[response.url] = dict(self.state[response.request.url])
+            return
+        self.works(response.request.url)
+        if "html" in response.headers.get("Content-Type", "") and self.is_ours(response.url):
+            for link in self.links_of(response):
+                if link.url in self.state:
+                    yield {"url": link.url, **self.state[link.url], "page": response.url}
+                elif link.url not in self.working:
+                    self.pages.setdefault(link.url, []).append(response.url)
+                    yield link
+
+    def links_of(self, response):
+        hrefs = [href for css in LINKS for href in response.css(css).getall()]
+        for srcset in response.css("img::attr(srcset), source::attr(srcset)").getall():
+            hrefs += IN_SRCSET.findall(srcset)
+        actions = action_links(self, response)  # checking "log out" or "delete" would do it
+        links = response.follow_all(hrefs, errback=self.failed, meta={"page": response.url})
+        for url, link in {link.url: link for link in links}.items():
+            if url not in actions and (self.external.lower() != "no" or self.is_ours(url)):
+                yield link
 
     def failed(self, failure):
-        if failure.reason not in ("robots", "private", "too_large"):
-            yield self.broken(failure.request, failure.status, failure.explanation)
+        if failure.reason in ("robots", "private", "too_large"):
+            self.works(failure.request.url)
+        elif failure.reason == "forbidden" and "challenge" in failure.explanation:
+            why = f"Not checked, because a bot challenge stands before it: {failure.explanation}"
+            yield from self.broken(failure.request, failure.status, why, checked=False)
+        else:
+            yield from self.broken(failure.request, failure.status, failure.explanation)
 
-    def broken(self, request, status, why):
-        return {"url": request.url, "status": status, "why": why, "page": request.meta.get("page")}
+    def works(self, url):
+        self.working.add(url)
+        self.pages.pop(url, None)
+
+    def broken(self, request, status, why, checked=True):
+        found = self.state[request.url] = {"status": status, "why": why, "checked": checked}
+        for page in dict.fromkeys([request.meta.get("page"), *self.pages.pop(request.url, [])]):
+            yield {"url": request.url, **found, "page": page}
 
     def is_ours(self, url):
         return url.startswith(("http://", "https://")) and site_of(url) == site_of(self.url)

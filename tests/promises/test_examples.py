@@ -141,6 +141,21 @@ def test_the_link_checker(items, new_site):
     assert "/never" not in other.paths
 
 
+def test_the_link_checker_names_every_page_and_reads_media(items, site):
+    media = '<img srcset="/a,b.png 1x,/gone.png 2x"><video><source src="/gone.mp4"></video>'
+    site.routes |= {"/": page("/gone.png", "/a", "/b", "/paper"), "/b": Reply(body=media)}
+    site.routes |= {"/a": page("/c", "/gone.png", delay=0.2), "/c": page("/gone.mp4")}
+    site.routes |= dict.fromkeys(["/gone.png", "/gone.mp4"], Reply(404))
+    site.routes["/paper"] = Reply(403, headers={"cf-mitigated": "challenge"})
+    found = items("spiders/links.py", "-a", f"url={site.url()}")
+    wanted = [("/gone.mp4", "/b"), ("/gone.mp4", "/c"), ("/gone.png", "/"), ("/gone.png", "/a")]
+    wanted += [("/gone.png", "/b"), ("/paper", "/")]
+    assert sorted((item["url"], item["page"], item["checked"]) for item in found) == [
+        (site.url(url), site.url(on), url != "/paper") for url, on in wanted
+    ]
+    assert (site.paths.count("/gone.png"), "/a,b.png" in site.paths) == (1, True)
+
+
 def test_the_scripted_section_is_empty_without_a_browser_and_not_linked(project, shop):
     (shell,) = project.crawl("run", f"{shop.url}/app/endless", "-o", "-").lines
     assert (shell["title"], shell["text"]) == ("An endless list", "")
