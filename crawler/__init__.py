@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from crawler.embedding import Result, crawl, run
     from crawler.engine.calls.counters import count
     from crawler.extensions.site.actions import action_links
+    from crawler.extensions.site.spider import SiteSpider
     from crawler.model.errors import CrawlError, Failure, Retry, Stop
     from crawler.spider.base import Sink, Spider
     from crawler.spider.crawl_spider import CrawlSpider, Rule
@@ -30,6 +31,7 @@ __all__ = [
     "Selector",
     "SelectorList",
     "Sink",
+    "SiteSpider",
     "SitemapSpider",
     "Spider",
     "Stop",
@@ -51,6 +53,7 @@ _HOMES = {
     "spider.base": ("Sink", "Spider"),
     "spider.crawl_spider": ("CrawlSpider", "Rule"),
     "extensions.site.actions": ("action_links",),
+    "extensions.site.spider": ("SiteSpider",),
     "spider.sitemap": ("SitemapSpider",),
     "spider.url_list": ("UrlListSpider", "read_urls"),
 }

@@ -23,7 +23,7 @@ def build_parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"crawl {__version__}")
     parser.set_defaults(config=None, settings=[], job=None, quiet=False, verbose=False)
-    parser.set_defaults(log_format="text", render=False, site=None)
+    parser.set_defaults(log_format="text", render=False, site=None, cookies=None)
     _add_directory(parser)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     _add_run(commands)
@@ -117,6 +117,11 @@ def _add_render(parser: ArgumentParser) -> None:
     parser.add_argument("--render", action="store_true", help="run pages' scripts in a browser")
 
 
+def _add_cookies(parser: ArgumentParser) -> None:
+    what = "send the cookies of a cookies.txt, or of Playwright's storage state"
+    parser.add_argument("--cookies", metavar="FILE", help=what)
+
+
 def _add_site(run: ArgumentParser) -> None:
     run.add_argument("more_urls", nargs="*", default=[], metavar="URL", help="further start URLs")
     site = run.add_argument_group("for a URL")
@@ -125,10 +130,18 @@ def _add_site(run: ArgumentParser) -> None:
         ("--deny", "follow no link that matches it; may be repeated"),
     ):
         site.add_argument(flag, action="append", default=[], metavar="PATTERN", help=what)
+    for flag, what in (
+        ("--select", "take a page's content from the elements that match; may be repeated"),
+        ("--drop", "leave these elements out of it; may be repeated"),
+    ):
+        site.add_argument(flag, action="append", default=[], metavar="CSS", help=what)
+    site.add_argument("--files", action="store_true", help="save the files that are not pages")
     site.add_argument("--sitemap", action="store_true", help="also start from the site's sitemaps")
     site.add_argument("--markdown", action="store_true", help="add each page's content as Markdown")
     site.add_argument(
-        "--every-link", action="store_true", help="also follow links such as log out and delete"
+        "--every-link",
+        action="store_true",
+        help="also follow actions such as log out, views and copies",
     )
 
 
@@ -162,6 +175,7 @@ def _add_run(commands: Commands) -> None:
     run.add_argument("--max-depth", type=_number(0), metavar="N", help="follow links N deep")
     _add_cache(run)
     _add_render(run)
+    _add_cookies(run)
     run.add_argument("--workers", type=_number(1, 1024), metavar="N", help="run N processes")
     run.add_argument(
         "--metrics-port", type=_number(1, 65535), metavar="PORT", help="for Prometheus"
@@ -185,6 +199,12 @@ def _add_job_commands(commands: Commands) -> None:
     report.add_argument(
         "-o", "--output", default="report.html", metavar="FILE", help="- for stdout"
     )
+    why = _command(commands, "why", "why:why", "say what became of a URL", job=True)
+    why.add_argument("url", metavar="URL")
+    why.add_argument("--json", action="store_true", help="print JSON")
+    skipped = _command(commands, "skipped", "why:skipped", "list the URLs left out", job=True)
+    skipped.add_argument("--reason", action="append", help="only this reason; may be repeated")
+    skipped.add_argument("--json", action="store_true", help="print JSON Lines")
     jobs = _command(commands, "jobs", "jobs:jobs", "list jobs, or remove some")
     jobs.add_argument("--json", action="store_true", help="print JSON Lines")
     jobs.add_argument("--remove", nargs="+", default=[], metavar="NAME", help="remove these jobs")
@@ -229,6 +249,7 @@ def _add_tools(commands: Commands) -> None:
     shell.add_argument("--spider", metavar="TARGET", help="fetch with this spider's settings")
     _add_cache(shell)
     _add_render(shell)
+    _add_cookies(shell)
     init = _command(commands, "init", "project:init", "write a new project")
     init.add_argument("folder", metavar="DIR")
     _command(commands, "list", "project:list_spiders", "list the project's spiders")

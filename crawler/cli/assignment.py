@@ -24,6 +24,7 @@ class Assignment(Struct, kw_only=True, frozen=True):
     settings: list[str]
     cache: str | None
     render: bool
+    cookies: str | None
     verbose: bool
     max_depth: int | None
     max_pages: int | None

@@ -36,7 +36,7 @@ async def status(options: Namespace) -> None:
         found = await read_status(store)
         flags = job_flags(options, found.job)
         found.command = from_here(found.command, options)
-        notes = [] if options.json else await summary.diversion_notes(found, store, flags)
+        notes = [] if options.json else await summary.notes(found, store, flags)
         notes += filter(None, [summary.shell_note(found)])
     if options.json:
         return print(json.dumps(msgspec.to_builtins(found)))

@@ -28,6 +28,7 @@ from crawler.store.protocol import Store
 def sources_of(options: Namespace, spider: Spider | None = None) -> Sources:
     default = DEFAULT_FILE if DEFAULT_FILE.exists() else None
     settings = [*options.settings, *(["defaults.render=true"] if options.render else [])]
+    settings += [f"cookies_file={options.cookies}"] if options.cookies else []
     # A run learns whose its spider is only after it has looked for its job.
     if is_bridge(spider) if spider else ("target" in options or in_project()):
         settings = [pair for pair in settings if not is_only_scrapys(pair.partition("=")[0])]
@@ -90,6 +91,7 @@ def resume_command(options: Namespace, job: str) -> str:
         words.append("--cache" if options.cache == "replay" else "--revalidate")
     if options.render:
         words.append("--render")
+    words += ["--cookies", options.cookies] if options.cookies else []
     words += _directory_flag(options)
     words += [word for name in options.output for word in ("-o", name)]
     words += ["--again"] if options.again else []

@@ -11,9 +11,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from crawler.cli.loading.spiders import is_url
 from crawler.cli.loading.targets import load_target
 from crawler.cli.options import refuse_mistakes, sources_of
-from crawler.cli.site_flags import SiteFlags, site_flags
+from crawler.cli.site_flags import SiteFlags, site_flags, with_flags
 from crawler.cli.terminal import say
 from crawler.model.encoding import encode
 from crawler.model.errors import CrawlError, UsageError
@@ -30,15 +31,15 @@ class Invocation(Struct):
     target: str
     arguments: dict[str, str]
     kept: dict[str, str] | None = None  # the job's arguments before this run
-    site: SiteFlags | None = None  # if the target is a URL
+    site: SiteFlags | None = None  # if the target is a URL, or a SiteSpider with flags
     kept_site: SiteFlags | None = None
+    cookies: str | None = None
 
     @property
     def facts(self) -> Facts:
         site = encode(self.site) if self.site else None
-        return Facts(
-            target=json.dumps(self.target), arguments=json.dumps(self.arguments), site=site
-        )
+        target, arguments = json.dumps(self.target), json.dumps(self.arguments)
+        return Facts(target=target, arguments=arguments, site=site, cookies=self.cookies)
 
     def point_out_changes(self) -> None:
         for note in self.site.changes_from(self.kept_site) if self.site and self.kept_site else ():
@@ -71,16 +72,18 @@ async def invoke(options: Namespace) -> tuple[Spider, Invocation]:
 
 def _fill_in(options: Namespace, invocation: Invocation) -> None:
     options.target, options.site = invocation.target, invocation.site
+    options.cookies = invocation.cookies
     options.more_urls = invocation.site.more_urls if invocation.site else []
     options.arg = [f"{name}={value}" for name, value in invocation.arguments.items()]
     refuse_mistakes(options)
 
 
 def _load(invocation: Invocation, options: Namespace) -> Spider:
-    if invocation.site:
+    if invocation.site and is_url(invocation.target):
         return invocation.site.spider(invocation.target)
     try:
-        return load_target(invocation.target, invocation.arguments, options)
+        spider = load_target(invocation.target, invocation.arguments, options)
+        return with_flags(spider, invocation.site, options)
     except UsageError as error:
         if not invocation.kept:
             raise
@@ -101,8 +104,8 @@ async def _read_invocation(
     target = _kept_target(options.job, facts) if options.target is None else options.target
     kept = json.loads(facts.arguments) if facts.arguments else None
     kept_site = msgspec.json.decode(facts.site, type=SiteFlags) if facts.site else None
-    site = site_flags(options, target, kept_site)
-    return Invocation(target, (kept or {}) | given, kept, site, kept_site)
+    site, cookies = site_flags(options, target, kept_site), options.cookies or facts.cookies
+    return Invocation(target, (kept or {}) | given, kept, site, kept_site, cookies)
 
 
 async def _facts(options: Namespace, spider: Spider | None) -> Facts:

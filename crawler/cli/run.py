@@ -129,7 +129,7 @@ async def _conclude(
         lines.append(note)
     if took > _WORTH_WORKERS and (note := summary.cpu_note(status, before)):
         lines.append(note)
-    lines += await summary.diversion_notes(status, store, job_flags(options, status.job))
+    lines += await summary.notes(status, store, job_flags(options, status.job))
     is_exported = bool(run_options.outputs or run_options.spider.sinks)
     lines += summary.next_steps(status, job_flags(options, status.job), is_exported)
     say("\n".join(lines), event="summary", status=msgspec.to_builtins(status))

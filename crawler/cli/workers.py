@@ -138,6 +138,7 @@ class Supervisor:
             settings=options.settings,
             cache=options.cache,
             render=options.render,
+            cookies=options.cookies,
             verbose=options.verbose,
             max_depth=options.max_depth,
             max_pages=max_pages,

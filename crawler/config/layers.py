@@ -42,13 +42,14 @@ _SCRAPY_SETTINGS = {
     "default_request_headers": "defaults.headers",
 }
 _FILE_KEYS = (
+    ("cookies_file",),
     ("proxies", "file"),
     ("tls", "verify"),
     ("tls", "client_cert"),
     ("tls", "client_key"),
     ("browser", "path"),
 )
-_TEXT_KEYS = ("user_agent", "client_key_password")
+_TEXT_KEYS = ("cookies_file", "user_agent", "client_key_password")
 _TEXT_SECTIONS = ("headers", "cookies")
 _YAML_TAG = "tag:yaml.org,2002:"
 _GUESSED_TAGS = [_YAML_TAG + kind for kind in ("int", "float", "bool", "timestamp", "value")]

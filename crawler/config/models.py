@@ -277,6 +277,7 @@ class Config(Section):
     allow_private: bool = False
     store: Annotated[str, AfterValidator(_store)] = ".crawl"
     downloads: str = "downloads"
+    cookies_file: str | None = None
     keep_items: bool = True
     csv_formula_guard: bool = True
     defaults: DomainSettings = Field(default_factory=DomainSettings.model_construct)

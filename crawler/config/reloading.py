@@ -14,7 +14,7 @@ from crawler.config.settings import Settings, Sources
 from crawler.model.errors import UsageError
 
 _LOOK_EVERY = 0.4
-_FIXED_FOR_A_RUN = ("store", "keep_items", "browser")
+_FIXED_FOR_A_RUN = ("store", "keep_items", "browser", "cookies_file")
 
 log = logging.getLogger("crawler")
 

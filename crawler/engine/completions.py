@@ -9,7 +9,6 @@ from crawler.engine.calls.guard import Raised
 from crawler.engine.calls.output import Output
 from crawler.engine.diversions import Diversions
 from crawler.engine.extension import Extensions
-from crawler.engine.hints import Hints
 from crawler.engine.journal.journal import Journal
 from crawler.engine.letters import Letters
 from crawler.engine.page_limits import count_page
@@ -25,6 +24,7 @@ from crawler.spider.base import Spider
 from crawler.spider.request import from_spec
 from crawler.spider.response import Response
 from crawler.store.batch import Entry
+from crawler.store.skips import is_keyed_by_url, mark, url_key
 
 DUPLICATE = Skip("duplicate", "Its redirects led to a page that the job has")
 
@@ -48,11 +48,10 @@ class Completions:
         callbacks: Callbacks,
         extensions: Extensions,
         diversions: Diversions,
-        hints: Hints,
     ) -> None:
         self._spider, self._scheduler, self._journal = spider, scheduler, journal
         self._callbacks, self._extensions = callbacks, extensions
-        self._diversions, self._hints = diversions, hints
+        self._diversions = diversions
         self._letters = Letters(scheduler, journal.now)
 
     async def is_duplicate(self, task: Task) -> bool:
@@ -65,7 +64,8 @@ class Completions:
         """Complete a page whose callback has run to its end."""
         if is_page := task.keep_items is None:
             count_page(output, task, self._scheduler)
-            self._hints.look_for_trap(task, output.keys)
+            if not is_keyed_by_url(task):  # for `crawl why`
+                output.entry.then.append(Entry((mark("handled", url_key(task.spec.url)),)))
         for items, why, item in output.invalid:
             dead = Dead("invalid_item", f"An item is not valid: {why}")
             letter = self._letters.make(replace(task, keep_items=items), dead, item=item)
@@ -120,6 +120,8 @@ class Completions:
         if isinstance(decision, Skip):
             self._letters.log_skip(task, decision)
             self._journal.count(f"skip:{decision.reason}")
+            reason = "copy" if decision is DUPLICATE else decision.reason
+            self._journal.list_skip(task, reason, decision.explanation)
             # A login is often off-site or closed by robots.txt, and then it is never fetched.
             self._divert(replace(task, hops=(*task.hops, decision.hop)) if decision.hop else task)
         else:

@@ -84,7 +84,7 @@ class Engine:
         new_output = functools.partial(Output, options, scope, journal, extensions)
         callbacks = self._callbacks = Callbacks(spider, guard, journal, new_output, state)
         scheduler.has_request_hook = callbacks.has_on_request
-        hints = Hints(scope, scheduler, journal, guard)
+        hints = Hints(scheduler, journal, guard)
         self._diversions = Diversions(store, journal)
         leases = Leases(scheduler, journal, store.shared, facts.created if facts.run else 0)
         downloads = Downloads(store, journal, facts.id)
@@ -99,7 +99,7 @@ class Engine:
         self._exporters = exporters
         # fmt: off
         completions = Completions(spider, scheduler, journal, callbacks, extensions,
-                                  self._diversions, hints)
+                                  self._diversions)
         self._worker = Worker(spider, store, scheduler, journal, leases, fetcher, guard, callbacks,
                               completions, extensions, hints, downloads, wakeup)
         self._dispatcher = Dispatcher(options, store, scope, scheduler, journal, guard,
@@ -121,6 +121,7 @@ class Engine:
 
     async def run(self, is_first: bool) -> Ending:
         await self._store.join(self._process)
+        await self.journal.skip_list.read(self._store)
         loops = [asyncio.create_task(one.run()) for one in (self._frontier, self._host_sync)]
         for running in loops:
             running.add_done_callback(self._check)

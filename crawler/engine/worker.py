@@ -83,7 +83,7 @@ class Worker:
         self._scheduler, self._journal, self._leases = scheduler, journal, leases
         self._fetcher, self._extensions, self._hints = fetcher, extensions, hints
         self._guard, self._callbacks, self._completions = guard, callbacks, completions
-        self._downloads, self._dispatch = downloads, dispatch
+        self._downloads, self._dispatch, self._scope = downloads, dispatch, extensions.scope
         self._client = Client(scheduler.settings.config.concurrency)
         self._walls = Walls(guard)
         self._memory = MemoryBudget()
@@ -132,6 +132,10 @@ class Worker:
 
     async def _exchange(self, attempt: Attempt, permit: Permit) -> Decision | None:
         task, callbacks, changed = attempt.task, self._callbacks, None
+
+        if not task.is_transient and (left_out := self._scope.leaves_out(task)):
+            self._release(permit, NOT_SENT)  # the scope has narrowed while it waited
+            return left_out
 
         # 3. on_request runs.
         if callbacks.has_on_request and task.role.runs_on_request:

@@ -64,6 +64,11 @@ class Depth(Extension):
             await services.committed()
 
 
+async def is_waiting(store: Store, key: str) -> bool:
+    depths = [int(depth) for depth, count in (await store.counts(_WAITING)).items() if count]
+    return any([await store.seen(_waiting_key(depth, (key,))) for depth in depths])
+
+
 def _deferred(depth: int, keys: Keys, row: Row) -> Entry:
     line, counts = (_log(str(depth)), encode((keys, row))), _counts(str(depth), 1)
     return Entry((_waiting_key(depth, keys),), lines=[line], counts=counts, is_request=True)

@@ -17,10 +17,10 @@ def needed(options: RunOptions, facts: Facts, spec: Spec | None) -> Iterator[typ
         from crawler.extensions.depth import Depth
 
         yield Depth
-    if isinstance(options.spider, SiteSpider):
-        from crawler.extensions.site.extension import Site
+    if options.settings.config.cookies_file:
+        from crawler.extensions.cookies_file import CookiesFile
 
-        yield Site
+        yield CookiesFile
     if is_bridge(options.spider):
         from crawler.extensions.scrapy.extension import Scrapy
 
@@ -37,8 +37,12 @@ def needed(options: RunOptions, facts: Facts, spec: Spec | None) -> Iterator[typ
         from crawler.extensions.render.extension import Rendering
 
         yield Rendering
-    is_converting_site = isinstance(options.spider, SiteSpider) and options.spider._adds_markdown
+    is_converting_site = isinstance(options.spider, SiteSpider) and options.spider.markdown
     if not spec and (is_converting_site or asks_for_markdown(type(options.spider))):
         from crawler.extensions.documents import Documents
 
         yield Documents
+    if isinstance(options.spider, SiteSpider):  # it reads the page as it was rendered
+        from crawler.extensions.site.extension import Site
+
+        yield Site

@@ -36,7 +36,7 @@ def mask_text(text: str) -> str:
 
 def mask_value(name: str, value: str) -> str:
     """Hide the secrets in the value of a setting, or of a spider's argument."""
-    if name == "changes.key":  # it names an item's fields
+    if name in ("changes.key", "cookies_file"):  # they name an item's fields, and a file
         return value
     is_nested = value.lstrip().startswith("{")
     hidden = is_secret(name.rpartition(".")[2]) or _MAY_HOLD_SECRETS.search(name) or is_nested

@@ -15,7 +15,6 @@ class Scope:
     """`allowed_domains`: these hosts and their subdomains, or any host if there are none."""
 
     is_fixed = True  # a URL is in or out, whichever page leads to it
-    can_deny = False  # --deny narrows it
 
     def __init__(self, allowed: Iterable[str] | None) -> None:
         names = [allowed] if isinstance(allowed, str) else allowed or ()

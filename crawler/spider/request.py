@@ -225,13 +225,16 @@ class PlainLink(Request):
 
 
 class SkippedLink(PlainLink):
-    """A URL that the site spider leaves out. It is counted under its reason."""
+    """A URL that the site spider leaves out. It is counted and listed under its reason.
+
+    With `is_own` it stands for the request that is being handled, and not for one of its links.
+    """
 
     dont_filter = True
 
-    def __init__(self, url: str, reason: str) -> None:
+    def __init__(self, url: str, reason: str, why: str = "", is_own: bool = False) -> None:
         self.url = self._valid = url
-        self.callback, self.reason = None, reason
+        self.callback, self.reason, self.why, self.is_own = None, reason, why, is_own
 
 
 def link(url: str, callback: Callback | None) -> Request:

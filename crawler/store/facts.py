@@ -32,6 +32,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     target: str | None = None
     arguments: str | None = None
     site: str | None = None
+    cookies: str | None = None  # the file of --cookies
     workers: int | None = None
     cores: int | None = None
 

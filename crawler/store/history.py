@@ -11,6 +11,7 @@ from crawler.scheduler.outcomes import Kind, Outcome
 from crawler.store.protocol import Store
 
 OUTCOMES = ("ok", "redirect", "client_error", "blocked", "throttled", "server_error", "no_answer")
+DROPPED_PATTERNS = "site:dropped"  # a namespace: the site spider's URL patterns, with an example
 
 
 class Event(Struct, omit_defaults=True):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import AsyncIterator
 from typing import NamedTuple, Protocol
 
 from msgspec import Struct, field
@@ -22,8 +23,25 @@ PAGE_BYTES = 4 * 2**20
 # What the next run of a job drops, besides its queue, keys, items, letters and events.
 OF_ONE_RUN = {
     "facts": ("started", "stopped", "untracked", "shells:first"),
-    "namespaces": ("diversions", "diversions:new", "browser", "depths", "depths:read", "traps"),
-    "counts": ("total", "timeline", "latency", "identities", "pages", "depths"),
+    "namespaces": (
+        "diversions",
+        "diversions:new",
+        "browser",
+        "depths",
+        "depths:read",
+        "site:pages",
+        "site:dropped",
+    ),
+    "counts": (
+        "total",
+        "timeline",
+        "latency",
+        "identities",
+        "pages",
+        "depths",
+        "skips",
+        "site:patterns",
+    ),
 }
 
 
@@ -109,6 +127,9 @@ class Store(Protocol):
 
     async def claimed(self, domains: list[str]) -> dict[str, int]:
         """How many requests of each are claimed, by any process."""
+
+    def requests(self) -> AsyncIterator[str]:
+        """The data of each request that is not finished, in any order."""
 
     async def seen(self, key: str) -> bool: ...
 

@@ -127,7 +127,7 @@ class Output:
         if (url := clean_url(request)) is None:
             return self._add_invalid(request, place)
         if type(request) is SkippedLink:
-            return self._journal.count_skip(request.reason, url)
+            return self._add_skipped(request)
         if self._scope.is_fixed and url in self._journal.skipped["offsite"]:
             return None
         session = self._call.session if request.session is None else request.session
@@ -145,6 +145,13 @@ class Output:
         exact = key if plain == url else request_key(url, purpose, request.body, session)
         return self._add_new(request, url, session, (key,) if exact == key else (key, exact))
 
+    def _add_skipped(self, link: SkippedLink) -> None:
+        if link.is_own and self.task:
+            self.count(f"skip:{link.reason}")
+            self._journal.list_skip(self.task, link.reason, link.why)
+        else:
+            self._journal.count_skip(link.reason, link.url, self._call.referer, link.why)
+
     def _was_made_before(self, request: Request, only: Slice) -> bool:
         if only == NO_ITEMS:
             return request.dont_filter or request.method not in SAFE_METHODS
@@ -153,10 +160,10 @@ class Output:
     def _add_new(self, request: Request, url: str, session: str | None, keys: Keys) -> None:
         options, call, (origin, host) = self._options, self._call, urls.locate(url)
         if not self._scope.allows(origin, host):
-            return self._journal.count_skip("offsite", url)
+            return self._journal.count_skip("offsite", url, call.referer)
         depth = 0 if type(request) is Seed else call.depth
         if options.max_depth is not None and depth > options.max_depth:
-            return self._journal.count_skip("depth", url)
+            return self._journal.count_skip("depth", url, call.referer)
         if request.proxy:
             raise ValueError(
                 "set a request's proxy in on_request(), so that the job does not store it"

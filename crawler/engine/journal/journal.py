@@ -21,6 +21,7 @@ from crawler.store.batch import TOTAL, Batch, Entry, Row, own_counts
 from crawler.store.facts import FACTS, Facts
 from crawler.store.history import Event, latency_band, outcome_name, time_slot
 from crawler.store.protocol import Store, domain_namespace
+from crawler.store.skips import SkipList, Skipped
 
 COMMIT_EVERY = 0.05
 MAX_ITEMS = "reached --max-items"
@@ -47,6 +48,7 @@ class Journal:
         self.pages = pages  # handled in this run
         self.seen = RecentKeys(50_000)  # duplicate keys that the job holds; it knows of more
         self.skipped = defaultdict[str, RecentKeys](lambda: RecentKeys(10_000))  # URLs, by reason
+        self.skip_list = SkipList()
         self.due = asyncio.Event()  # it is time to commit
         self.wakeup = Wakeup(self.due.set)
         self._store = store
@@ -132,11 +134,19 @@ class Journal:
         self.save_domain(domain, now)
         self._batch.released.append((domain.name, wake_at))
 
-    def count_skip(self, reason: str, url: str) -> None:
-        """Count a URL once, though many pages link to it."""
+    def count_skip(self, reason: str, url: str, referer: str | None, why: str = "") -> None:
+        """Count and list a link's URL once, though many pages have it."""
         if url not in self.skipped[reason]:
             self.skipped[reason].update({url} if len(url) < 500 else set())
-            self.count(f"skip:{reason}")
+            if entry := self.skip_list.entry(Skipped(url, reason, referer, why), is_counted=True):
+                self._batch.entries.append(entry)
+            else:
+                self.count(f"skip:{reason}")
+
+    def list_skip(self, task: Task, reason: str, why: str) -> None:
+        """List a request that was queued, and then left out."""
+        skipped = Skipped(task.spec.url, reason, task.referer, why, was_queued=True)
+        self._batch.entries += filter(None, [self.skip_list.entry(skipped, is_counted=False)])
 
     def count(self, name: str, amount: int = 1, group: str = TOTAL) -> None:
         self._batch.counts[group][name] += amount

@@ -39,6 +39,7 @@ _SUBJECT = re.compile(
     r"|cat(egory)?|query|search|term|keywords?|commit|sha|rev(ision)?|v(ersion)?|filter|sort|ns",
     re.I,
 )
+_FILLS_CART = re.compile(r"[?&=]add.?to.?(cart|basket|bag|wishlist)", re.I)  # needs no login
 _NO_TOKENS = IgnoredParameters(SESSIONS_AND_TRACKERS)
 
 _LEAVE = (
@@ -47,7 +48,8 @@ _LEAVE = (
 )
 _CHANGE = (
     r"delete|del|remove|destroy|erase|purge|trash|revert|restore|roll ?back|undo|undelete|reset"
-    r"|(?:un)?(?:subscribe|publish|approve|follow|watch|block|lock|ban)|reject|revoke|cancel"
+    r"|(?:un)?(?:subscribe|publish|approve|follow|watch|block|lock|ban|protect)|reject|revoke"
+    r"|cancel|mark ?(?:as )?(?:read|unread|spam|patrolled)|add to (?:cart|basket|bag|wishlist)"
     r"|(?:de)?activate|disable|enable|uninstall|(?:up|down)?vote|löschen|supprimer|eliminar|удалить"
 )
 _VERB = f"(?:{_LEAVE}|{_CHANGE})"
@@ -87,7 +89,7 @@ def has_login(spider: Spider, response: Response) -> bool:
     if spider._run_settings:
         settings = spider._run_settings()
         limits = settings.limits(settings.domain_of(urls.locate(response.url)[1]))
-        if limits.cookies or limits.tls.client_cert:
+        if limits.cookies or limits.tls.client_cert or settings.config.cookies_file:
             return True
         names += limits.headers
     return any(map(is_secret, names))
@@ -106,7 +108,8 @@ def find_actions(response: Response, is_logged_in: bool) -> tuple[set[str], set[
         relations = marks.get("rel", "").lower().split()
         is_paging = "next" in relations or "prev" in relations
         is_sent = _is_sent(marks)
-        if "?" in href and "nofollow" in relations and not is_paging and _has_token(href):
+        is_unwanted = "?" in href and "nofollow" in relations and not is_paging
+        if is_unwanted and (_has_token(href) or _FILLS_CART.search(href)):
             acting.add(href)
         elif is_sent:
             sent.add(href)

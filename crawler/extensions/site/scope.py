@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 
+from crawler.extensions.site.judge import Judge
+from crawler.extensions.site.views import Trail
 from crawler.model import urls
 from crawler.model.task import Task
 from crawler.scheduler.outcomes import Skip
@@ -19,20 +20,30 @@ class SiteScope(Scope):
     The spider knows the page, and so it is the one that asks `leads` and `takes` about links.
     """
 
-    is_fixed, can_deny = False, True
+    is_fixed = False
 
     def __init__(
-        self, start_urls: Iterable[str], allow: list[re.Pattern[str]], deny: list[re.Pattern[str]]
+        self,
+        start_urls: list[str],
+        allow: list[re.Pattern[str]],
+        deny: list[re.Pattern[str]],
+        judge: Judge | None,
     ) -> None:
         super().__init__(None)
         self.has_patterns = bool(allow or deny)
-        self._given = {_site_of(urls.locate(url)[0]) for url in start_urls}
-        self._allow, self._deny = allow, deny
+        origins = [urls.locate(url)[0] for url in reversed(start_urls)]
+        self._given = {_site_of(origin): origin for origin in origins}
+        self._allow, self._deny, self._judge = allow, deny, judge
+
+    def at_home(self, url: str) -> str:
+        """A URL with the scheme and the `www.`, or none, that its site's start URL has."""
+        origin = urls.locate(url)[0]
+        return f"{self._given.get(_site_of(origin), origin)}/{url.split('/', 3)[3]}"
 
     def leads(self, source: str, origin: str) -> bool:
         """Whether a page of one origin may lead to another."""
         sites = {_site_of(source), _site_of(origin)}
-        return len(sites) == 1 or sites <= self._given
+        return len(sites) == 1 or sites <= self._given.keys()
 
     def takes(self, url: str) -> bool:
         is_allowed = not self._allow or any(pattern.search(url) for pattern in self._allow)
@@ -48,7 +59,10 @@ class SiteScope(Scope):
     def leaves_out(self, task: Task) -> Skip | None:
         if self.has_patterns and not _is_unbound(task) and not self.takes(task.spec.url):
             return Skip("pattern", "--allow or --deny leaves it out")
-        return None
+        why = (
+            self._judge.drops(Trail.of(task.spec.meta)) if self._judge and task.spec.meta else None
+        )
+        return Skip("view", why) if why else None
 
     def _denies(self, url: str) -> bool:
         return any(pattern.search(url) for pattern in self._deny)

@@ -8,13 +8,17 @@ from typing import Any
 
 from crawler.config.parameters import SESSIONS_AND_TRACKERS
 from crawler.extensions.site.actions import find_actions, has_login, says_action
+from crawler.extensions.site.files import is_small, save, saved
+from crawler.extensions.site.items import Items, title_of
+from crawler.extensions.site.judge import Judge, Verdict
 from crawler.extensions.site.logins import login_of, logins_of, with_login
 from crawler.extensions.site.scope import SiteScope
 from crawler.model import urls
 from crawler.model.errors import Failure, UsageError
 from crawler.spider.base import Spider
+from crawler.spider.items import outputs
 from crawler.spider.markdown.documents.kinds import may_be_document
-from crawler.spider.request import DeadLink, Request, Seed, SkippedLink, link
+from crawler.spider.request import DeadLink, PlainLink, Request, Seed, SkippedLink, link
 from crawler.spider.response import HTML_TYPES, Response, media_type
 from crawler.spider.sitemap import named_sitemaps, sitemap_in
 
@@ -28,54 +32,68 @@ _KEPT_ACTIONS = 10_000
 
 
 class SiteSpider(Spider):
+    """Gives an item for each real page of a site. A subclass may set the flags as attributes."""
+
+    allow: Sequence[str] = ()
+    deny: Sequence[str] = ()
+    select: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    sitemap = markdown = files = every_link = False
+
     settings: Mapping[str, Any] = {"defaults": {"ignore_params": SESSIONS_AND_TRACKERS}}
     _start_callback = "_start_page"
 
-    def __init__(
-        self,
-        *start_urls: str,
-        allow: Sequence[str] = (),
-        deny: Sequence[str] = (),
-        sitemap: bool = False,
-        markdown: bool = False,
-        every_link: bool = False,
-    ) -> None:
-        super().__init__(urls.locate(start_urls[0])[1])
-        self.start_urls = [with_login(url, "") for url in start_urls]
-        patterns = _compiled("--allow", allow), _compiled("--deny", deny)
-        self.scope = SiteScope(self.start_urls, *patterns)
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        defaults = {**SiteSpider.settings["defaults"], **cls.settings.get("defaults", {})}
+        cls.settings = {**cls.settings, "defaults": defaults}
+
+    def __init__(self, *start_urls: str, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.start_urls = start_urls or self.start_urls
+        self._set_up()
+        if type(self) is SiteSpider and not self.name and self._starts:
+            self.name = urls.locate(self._starts[0])[1]
+
+    def _set_up(self) -> None:
+        """It runs again when the run begins, by when a subclass has set its attributes."""
+        given = [_checked(url) for url in _listed(self.start_urls)]
+        self._starts = [with_login(url, "") for url in given]
+        patterns = _compiled("--allow", self.allow), _compiled("--deny", self.deny)
+        self._judge = None if self.every_link else Judge()
+        self._scope = SiteScope(self._starts, *patterns, self._judge)
+        self._items = Items(_listed(self.select), _listed(self.drop), self.markdown)
         try:
-            self.logins = logins_of(start_urls)
+            self._logins = logins_of(given)
         except ValueError as error:
             raise UsageError(str(error)) from None
-        self._reads_sitemaps, self._adds_markdown = sitemap, markdown
-        self._every_link = every_link
         self._actions: dict[str, None] = {}  # another page may link one without its marks
         # A subclass may post its login from these, in another process or before a resume.
         self._may_log_in = any(
             getattr(type(self), hook) is not getattr(SiteSpider, hook)
             for hook in ("start", "on_start", "on_request")
         )
-        if markdown:
-            from crawler.spider.markdown import require
-
-            require()
 
     async def start(self) -> AsyncIterator[Request]:
-        for url in self.start_urls:
-            yield Request(url, errback=self._start_failed if self._reads_sitemaps else None)
+        for url in self._starts:
+            yield Request(url, errback=self._start_failed if self.sitemap else None)
 
     def parse(self, response: Response) -> Iterable[Any]:
         # A redirect may pass through what --allow leaves out, such as a gate, but not end there.
-        if response.history and not self.scope.takes(response.url):
-            return [SkippedLink(response.url, "pattern")]
+        is_start = response._task and response._task.start
+        if response.history and not is_start and not self._scope.takes(response.url):
+            why = f"It redirects to {response.url}, which --allow leaves out"
+            return [SkippedLink(response.url, "pattern", why, is_own=True)]
         return self._page(response)
 
-    def _start_page(self, response: Response) -> Iterator[Any]:
-        if not (_is_html(response.headers) or self._document(response)):
-            yield SkippedLink(response.url, "not_html")
-        yield from self._page(response)
-        if self._reads_sitemaps:
+    def item(self, response: Response) -> Any:
+        """The item of a real page. None gives none."""
+        return self._items.of(response)
+
+    async def _start_page(self, response: Response) -> AsyncIterator[Any]:
+        async for output in outputs(self.parse(response)):
+            yield output
+        if self.sitemap:
             yield self._robots_request(response.url)
 
     def _start_failed(self, failure: Failure) -> Iterator[Request]:
@@ -84,34 +102,59 @@ class SiteSpider(Spider):
             yield self._robots_request((failure.response or failure.request).url)
 
     def _page(self, response: Response) -> Iterator[Any]:
-        if self.logins:
+        if self._logins:
             response.url = self._respelled(response.url, "")
         links: list[Request] = []
         refreshes: list[str] = response.headers.getall("Refresh", [])
         embedded: list[Request] = []
-        if document := self._document(response):
-            yield document
-        if _is_html(response.headers):
-            yield None if document else self._item(response)
+        if is_page := is_html(response.headers):
             links += response.follow_all(css=_LINKS)
             embedded += response.follow_all(css="frame::attr(src), iframe::attr(src)")
             refreshes += response.css("meta[http-equiv=refresh i]::attr(content)").getall()
         embedded += (response.follow(href) for href in map(_refresh_target, refreshes) if href)
-        sent = set() if self._every_link else self._note_actions(response, embedded)
-        yield from self._within_site(links + embedded, response.url, response.request.url, sent)
+        is_logged_in = self._is_logged_in(response)
+        sent = set() if self.every_link else self._note_actions(response, embedded, is_logged_in)
+        links = [*self._within_site(links + embedded, response.url, response.request.url, sent)]
+        if (document := self._document(response)) or not is_page:
+            yield self._file(response, document)
+        elif self._judge and not response._is_xml:
+            within = [one.url for one in links if type(one) is PlainLink]
+            verdict = Verdict(self._judge, response, title_of(response) or "", within, is_logged_in)
+            yield verdict.left_out or self.item(response)
+            links = [verdict.follow(one) if type(one) is PlainLink else one for one in links]
+        else:
+            yield self.item(response)
+        yield from links
 
-    def _note_actions(self, response: Response, embedded: list[Request]) -> set[str]:
+    def _document(self, response: Response) -> dict[str, Any] | None:
+        if not self.markdown:
+            return None
+        from crawler.spider.markdown.answers import document_item
+
+        return document_item(response)
+
+    def _file(self, response: Response, document: dict[str, Any] | None) -> Any:
+        if self.files and self._run_settings:
+            folder = self._run_settings().config.downloads
+            return document | save(response, folder) if document else saved(response, folder)
+        if document:
+            return document
+        if self._judge:
+            self._judge.note_no_page(response.meta, response.url)
+        return SkippedLink(response.url, "not_html", is_own=True)
+
+    def _is_logged_in(self, response: Response) -> bool:
+        self._may_log_in |= response.request.method == "POST"
+        has_password = urls.locate(response.url)[0] in self._logins
+        return self._may_log_in or has_password or has_login(self, response)
+
+    def _note_actions(
+        self, response: Response, embedded: list[Request], is_logged_in: bool
+    ) -> set[str]:
         """Keeps the URLs that act when fetched, and returns this page's links to leave."""
-        if response.request.method == "POST":
-            self._may_log_in = True
-        is_logged_in = (
-            self._may_log_in
-            or urls.locate(response.url)[0] in self.logins
-            or has_login(self, response)
-        )
         acting: set[str] = set()
         sent: set[str] = set()
-        if _is_html(response.headers):
+        if is_html(response.headers):
             acting, sent = find_actions(response, is_logged_in)
         if is_logged_in:
             acting.update(one.url for one in embedded if says_action(one.url))
@@ -120,25 +163,11 @@ class SiteSpider(Spider):
             self._actions = dict.fromkeys(list(self._actions)[-_KEPT_ACTIONS:])
         return acting | sent
 
-    def _item(self, response: Response) -> dict[str, Any]:
-        title = response.css("title::text").get()
-        item = {
-            "url": response.url,
-            "status": response.status,
-            "title": title and " ".join(title.split()),
-            "text": response.visible_text(),
-        }
-        if self._adds_markdown:
-            from crawler.spider.markdown.metadata import page_metadata
-
-            item |= {**page_metadata(response), "markdown": response.markdown()}
-        return item
-
     def _within_site(
         self, links: Iterable[Request], page: str, asked: str, actions: Container[str] = ()
     ) -> Iterator[Request]:
         """The links of a page, with those that are not followed marked as skipped."""
-        scope, home = self.scope, urls.locate(page)[0]
+        scope, home = self._scope, urls.locate(page)[0]
         own, has_patterns = f"{home}/", scope.has_patterns
         # A job of version 0.1 knows its pages by URLs that hold the login.
         login = login_of(asked)
@@ -153,10 +182,10 @@ class SiteSpider(Spider):
             elif url in actions or url in self._actions:
                 yield SkippedLink(url, "action")
             else:
-                yield link(self._respelled(url, login), None) if self.logins else request
+                yield link(self._respelled(url, login), None) if self._logins else request
 
     def _respelled(self, url: str, login: str) -> str:
-        return with_login(url, login) if urls.locate(url)[0] in self.logins else url
+        return with_login(url, login) if urls.locate(url)[0] in self._logins else url
 
     def _robots_request(self, page: str) -> Request:
         home = f"{urls.locate(page)[0]}/"
@@ -196,17 +225,14 @@ class SiteSpider(Spider):
                 yield request if isinstance(request, DeadLink | SkippedLink) else Seed(request.url)
 
     def _wants_body(self, headers: Mapping[str, str]) -> bool:
-        return _is_html(headers) or (self._adds_markdown and may_be_document(headers))
-
-    def _document(self, response: Response) -> dict[str, Any] | None:
-        if not self._adds_markdown:
-            return None
-        from crawler.spider.markdown.answers import document_item
-
-        return document_item(response)
+        if is_html(headers) or (self.markdown and may_be_document(headers)):
+            return True
+        if not (self.files and self._run_settings):
+            return False
+        return is_small(headers, self._run_settings().config.defaults.max_body)
 
 
-def _is_html(headers: Mapping[str, str]) -> bool:
+def is_html(headers: Mapping[str, str]) -> bool:
     kind = media_type(headers)
     return not kind or kind in HTML_TYPES
 
@@ -217,9 +243,19 @@ def _refresh_target(content: str) -> str:
     return "".join(found.groups("")).strip() if found else ""
 
 
+def _listed(values: Iterable[str]) -> list[str]:
+    return [values] if isinstance(values, str) else list(values)
+
+
+def _checked(start_url: str) -> str:
+    if (url := urls.clean(start_url)) is None:
+        raise UsageError("a start URL is not valid; write it as https://shop.example/")
+    return url
+
+
 def _compiled(flag: str, patterns: Iterable[str]) -> list[re.Pattern[str]]:
     compiled = []
-    for pattern in patterns:
+    for pattern in _listed(patterns):
         if not pattern:
             raise UsageError(f"{flag} has an empty pattern, which every URL would match")
         try:

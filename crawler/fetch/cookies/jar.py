@@ -50,6 +50,7 @@ class Jar:
         load: Callable[[list[str]], Awaitable[list[Namespace]]],
         save: Callable[[str, str, str | None], None],
     ) -> None:
+        self.on_open: Callable[[Cookies, str, str], Awaitable[None]] | None = None
         self._load = load
         self._save = save
         self._domains: OrderedDict[str, _Domain] = OrderedDict()
@@ -74,7 +75,10 @@ class Jar:
                     domain.loaded = version
             while len(domains) > _MAX_DOMAINS:
                 domains.popitem(last=False)
-        return Cookies(host, owner, found, self._record)
+        cookies = Cookies(host, owner, found, self._record)
+        if self.on_open:
+            await self.on_open(cookies, host, owner)
+        return cookies
 
     def forget(self, domains: Collection[str]) -> None:
         """Read some domains' cookies anew, because another process may have changed them."""

@@ -14,8 +14,7 @@ from crawler.model.masking import mask_text, printable
 from crawler.output.observe.advice import advise
 from crawler.output.observe.chart import timeline
 from crawler.output.observe.status import Rendering, Status, read_status
-from crawler.output.observe.summary import arguments, shell_note
-from crawler.output.observe.traps import read_traps
+from crawler.output.observe.summary import arguments, dropped_patterns, shell_note
 from crawler.store.history import OUTCOMES, ProxyState, band_limit, decode_event, decode_proxy
 from crawler.store.letters import iso_time, read_letters
 from crawler.store.protocol import Store
@@ -31,8 +30,9 @@ async def render_report(store: Store) -> str:
     legend = "".join(f'<i class="{name}"></i>{name.replace("_", " ")}' for name in shown)
     chart = timeline(await store.counts("timeline"), events)
     changes = [(iso_time(e.at)[11:19], e.subject, e.text) for e in events[-_ROWS:]]
+    dropped = await dropped_patterns(store)
     sections = {
-        "Likely traps": await _traps(store),
+        "Dropped URL patterns": _table(("pattern", "such as"), dropped[:_ROWS]),
         "Changes": _runs(status),
         "Counters": _table(("counter", "count"), status.counters.items()),
         "Requests over time": f'{chart}<p class="legend">{legend}</p>',
@@ -98,12 +98,6 @@ def _runs(status: Status) -> str:
         note = run.rejected or ", ".join(f"{n:,} {what}" for what, n in odd.items() if n)
         rows.append((run.run, iso_time(run.at)[:16].replace("T", " "), run.items, *counts, note))
     return _table(header, rows)
-
-
-async def _traps(store: Store) -> str:
-    traps = (await read_traps(store))[:_ROWS]
-    header = "what", "such as", "stop it with" if traps and traps[0].flag else "pattern"
-    return _table(header, [(one.kind, one.example, one.flag or one.pattern) for one in traps])
 
 
 def _advice(status: Status) -> str:

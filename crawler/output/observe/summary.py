@@ -9,6 +9,7 @@ from crawler.config.units import format_duration, format_rate
 from crawler.model.masking import mask_text, printable
 from crawler.output.observe.status import DomainStatus, Rendering, Status
 from crawler.store.facts import read_facts
+from crawler.store.history import DROPPED_PATTERNS
 from crawler.store.letters import decode_letter, read_letters
 from crawler.store.protocol import Store
 
@@ -19,15 +20,18 @@ _SKIPS = {
     "pattern": "--allow or --deny",
     "not_html": "not HTML",
     "action": "action links",
+    "view": "views",
+    "copy": "copies",
 }
 _ALL_SKIPPED = {
-    "not_html": "the start URLs are not HTML pages; a spider can save such files with `Download`",
+    "not_html": "the start URLs are not HTML pages; --files saves such files",
     "robots": "robots.txt does not allow the start URLs",
     "offsite": "the start URLs lie, or redirect, outside the spider's domains",
     "private": "the URLs lead to private addresses; see `allow_private`",
 }
 _SAMPLED_DIVERSIONS = 1000
 _NAMED_PAGES = 3
+_NAMED_PATTERNS = 10
 _ENOUGH_TO_TELL = 6  # requests that waited for a limit
 _NEAR_LIMIT = 0.8  # of a domain's rate
 
@@ -135,7 +139,7 @@ async def why_no_items(status: Status, store: Store) -> str:
     return "it stopped before its first page" if status.queued else "the spider made no request"
 
 
-async def diversion_notes(status: Status, store: Store, flags: str) -> list[str]:
+async def _diversion_notes(status: Status, store: Store, flags: str) -> list[str]:
     """Name the pages that the `diverted` letters were redirected to."""
     if not (count := status.dead_letters.get("diverted")):
         return []
@@ -150,6 +154,27 @@ async def diversion_notes(status: Status, store: Store, flags: str) -> list[str]
     return [
         f"Redirects took {plural(count, 'request')} to {named}{more}, likely a login or consent "
         f"page. Once the spider gets past it: crawl dlq replay {flags} --reason diverted"
+    ]
+
+
+async def dropped_patterns(store: Store) -> list[tuple[str, str]]:
+    """Each with an example, the plainest first."""
+    (dropped,) = await store.namespaces(DROPPED_PATTERNS)
+    return [(mask_text(one), mask_text(dropped[one])) for one in sorted(sorted(dropped), key=len)]
+
+
+async def notes(status: Status, store: Store, flags: str) -> list[str]:
+    return [*await _pattern_notes(store), *await _diversion_notes(status, store, flags)]
+
+
+async def _pattern_notes(store: Store) -> list[str]:
+    if not (dropped := await dropped_patterns(store)):
+        return []
+    more = len(dropped) - _NAMED_PATTERNS
+    return [
+        "These URL patterns kept giving nothing new, and were dropped. --every-link follows them:",
+        *(f"  {printable(pattern)}" for pattern, _ in dropped[:_NAMED_PATTERNS]),
+        *[f"  and {more:,} more"] * (more > 0),
     ]
 
 
@@ -208,6 +233,8 @@ def next_steps(status: Status, flags: str, exported: bool) -> list[str]:
         steps.append(f"Resume with: {status.command}")
     if status.dead_letters:
         steps.append(f"See what failed: crawl dlq list {flags}")
+    if status.skipped.keys() & {"action", "view", "copy", "not_html"}:
+        steps.append(f"See what was left out: crawl skipped {flags}")
     if status.items and not exported:
         steps.append(f"Get the items: crawl export {flags} -o items.jsonl")
     return steps or [f"See how it went: crawl report {flags} -o report.html"]

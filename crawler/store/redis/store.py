@@ -6,7 +6,7 @@ import asyncio
 import base64
 import hashlib
 import time
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.resources import files
 from typing import Any
@@ -130,6 +130,11 @@ class RedisStore:
             for name in domains:
                 pipeline.scard(f"{self._prefix}claimed:{name}")
             return dict(zip(domains, await pipeline.execute(), strict=True))
+
+    async def requests(self) -> AsyncIterator[str]:
+        with self.explained():
+            async for _, row in self._redis.hscan_iter(f"{self._prefix}rows", count=2000):
+                yield row.split(" ", 4)[4]
 
     async def seen(self, key: str) -> bool:
         return bool(await self._ask("sismember", "seen", _short(key)))

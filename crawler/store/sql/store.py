@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sqlite3
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -142,6 +142,13 @@ class SqliteStore:
             f"SELECT domain, count(*) FROM queue WHERE due IN {dues} AND domain IN (VALUES {{}})"
         )
         return dict.fromkeys(domains, 0) | dict(self._read_for(f"{query} GROUP BY domain", domains))
+
+    async def requests(self) -> AsyncIterator[str]:
+        after = 0
+        while page := self._read_page(_PAGE.format("queue"), after, 10_000):
+            after = page[-1][0]
+            for _, data in page:
+                yield data
 
     async def seen(self, key: str) -> bool:
         return bool(self._read("SELECT 1 FROM seen WHERE key = ?", key))

@@ -1,0 +1,185 @@
+"""Views are left out, and real pages that bear some of their marks are not."""
+
+import datetime
+import itertools
+from urllib.parse import parse_qsl, urlencode
+
+import pytest
+from project import paths_of
+from sites import Reply, page
+
+from crawler import SiteSpider
+
+TEXT = "The night shift prepares the store, signs the log and counts the crates of page{} again. "
+NOINDEX = '<meta name="robots" content="noindex,nofollow">'
+ONE_AT_A_TIME = {"defaults": {"concurrency": 1}}
+
+
+def html(title, body="", head=""):
+    return Reply(body=f"<title>{title}</title>{head}<body>{body}")
+
+
+def links(hrefs, marks=""):
+    return "".join(f'<a {marks} href="{href}">link</a>' for href in hrefs)
+
+
+def article(name, around="", head=""):
+    return html(f"On {name}", f"{around}<p>{TEXT.format(name) * 3}</p>", head)
+
+
+def crawl(project, site, **options):
+    spider = SiteSpider(site.url(), **options)
+    return paths_of(project.run(spider, ONE_AT_A_TIME, job="j", max_pages=1500).items)
+
+
+def wiki(site, view, marks="", head=NOINDEX, pages=20):
+    """Each article links to one view of itself. Gives the real pages."""
+    real = [f"/w/topic{n}" for n in range(pages)]
+    site.routes["/"] = page(*real)
+    for path in real:
+        href = view.format(path=path, name=path[3:])
+        site.routes[path] = article(path[3:], links(["/"]) + links([href], marks))
+        site.routes[href] = html(f"About {path[3:]}", "<h1>A list of changes</h1>", head)
+    return sorted(["/", *real])
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        "{path}?action=info",
+        "/index.php?title={name}&action=history",
+        "/index.php?title=LinksTo/{name}",
+        "/w/LinksTo/{name}",
+        "{path}/revisions",
+        "/login?next={path}",
+    ],
+)
+def test_a_pattern_of_noindex_views_is_dropped_after_a_few(project, site, view):
+    real = wiki(site, view)
+    assert crawl(project, site) == real
+    assert len(site.paths) < len(real) + 10
+
+
+@pytest.mark.parametrize(
+    ("view", "marks"),
+    [
+        ("{path}?do=edit", ""),
+        ("{path}?replytocom=4", "rel=nofollow"),
+        ("{path}/print", "rel=nofollow"),
+    ],
+)
+def test_a_link_that_is_plainly_a_view_is_never_sent(project, site, view, marks):
+    real = wiki(site, view, marks, head="", pages=2)
+    assert crawl(project, site) == sorted(site.paths) == real
+
+
+def test_every_link_follows_views_and_keeps_them(project, site):
+    wiki(site, "{path}?do=edit", pages=5)
+    assert len(crawl(project, site, every_link=True)) == 11
+
+
+@pytest.mark.parametrize(
+    "href", ["{path}?lang=de", "/w/de/{name}", "{path}/history", "{path}?view=2"]
+)
+@pytest.mark.parametrize(("head", "marks"), [("", ""), ("", "rel=nofollow"), (NOINDEX, "")])
+def test_a_derived_url_with_text_of_its_own_is_a_page(project, site, href, head, marks):
+    if href.endswith("history") and (head or marks):
+        href = "{path}/past"  # with a mark as well, the word is believed
+    real = wiki(site, href, marks, pages=6)
+    own = [href.format(path=path, name=path[3:]) for path in real[1:]]
+    site.routes |= {path: article(f"other{n}", head=head) for n, path in enumerate(own)}
+    assert crawl(project, site) == sorted(real + own)
+
+
+@pytest.mark.parametrize("form", ["/drafts/{}", "/doku.php?id=notes:n{}", "/?recipe={}"])
+@pytest.mark.parametrize("home", ["", NOINDEX])
+def test_short_noindex_pages_behind_nofollow_links_are_pages(project, site, form, home):
+    paths = [form.format(n) for n in range(25)]
+    site.routes["/"] = html("Home", links(["/about"]) + links(paths, "rel=nofollow"), home)
+    site.routes |= {path: html(f"Note {n}", "Short", NOINDEX) for n, path in enumerate(paths)}
+    assert crawl(project, site) == sorted(["/", "/about", *paths])
+
+
+@pytest.mark.parametrize(("edit", "kept"), [(False, range(2, 6)), (True, [31])])
+def test_a_closed_namespace_is_dropped_unless_its_pages_are_written(project, site, edit, kept):
+    tools = [f"/w/Tools:T{n}" for n in range(30)]
+    site.routes |= {"/": page("/w/Tools:All"), "/w/Tools:All": html("All", links(tools), NOINDEX)}
+    for path in tools:
+        site.routes[path] = html(path, links([f"{path}?do=edit"] * edit), NOINDEX)
+    found = crawl(project, site)
+    assert len(found) - edit in kept
+    assert len(site.paths) == 32 if edit else len(site.paths) < 12
+
+
+def test_noindex_listings_are_followed_while_they_lead_to_pages(project, site):
+    def listing(n):
+        onward = links([f"/list?sort=new&page={n + 1}"] * (n < 12), "rel=nofollow")
+        return html("List", links([f"/p/{n}"]) + onward, NOINDEX)
+
+    site.routes["/"] = page("/list?sort=new&page=0")
+    site.routes |= {f"/list?sort=new&page={n}": listing(n) for n in range(13)}
+    assert {f"/p/{n}" for n in range(13)} <= set(crawl(project, site))
+
+
+def test_combined_filters_come_to_an_end(project, site):
+    def shop(hit):
+        chosen = dict(parse_qsl(hit.path.partition("?")[2]))
+        choices = itertools.product(("colour", "size", "brand", "cut", "cloth"), "abcd")
+        filters = links(f"/shop?{urlencode(chosen | {name: value})}" for name, value in choices)
+        return html("Shop", f"{filters}<p>{len(chosen)} filters</p>{links(['/p/1'])}")
+
+    site.routes |= {"/": page("/shop"), "/p/1": article("tea"), "*": shop}
+    assert "/p/1" in crawl(project, site)
+    assert len(site.paths) < 60
+
+
+def test_a_calendar_ends_and_its_events_are_found(project, site):
+    def month(hit):
+        if not hit.path.startswith("/cal/"):
+            return article(hit.path)
+        year, number = map(int, hit.path[5:12].split("-"))
+        first = datetime.date(year, number, 1)
+        if len(hit.path) > 12:
+            return html(f"{first:%B} {hit.path[13:]}, {year}", "Nothing is planned")
+        near = [f"/cal/{first + datetime.timedelta(days):%Y-%m}" for days in (-1, 31)]
+        days = [f"/cal/{first:%Y-%m}-0{day}" for day in (1, 2, 3)]
+        event = [f"/events/fair{year}"] * (number == 5 and year in (2025, 2028))
+        return html(f"{first:%B %Y}", links(near + days + event))
+
+    site.routes |= {"/": page("/cal/2024-01"), "*": month}
+    assert {"/events/fair2025", "/events/fair2028"} <= set(crawl(project, site))
+    assert len(site.paths) < 450
+    assert "/cal/*-* past its last page" in project.crawl("status").err
+
+
+@pytest.mark.parametrize(("real", "most"), [(3, 230), (260, 490)])
+def test_paging_ends_some_way_past_its_last_real_page(project, site, real, most):
+    def listed(hit):
+        number = int(hit.path.partition("=")[2] or 0)
+        rows = f"<p>Weighs {number * 37 + 100} g</p>" if number < real else "No results"
+        return html(f"Page {number}", rows + links([f"/?page={number + 1}"]))
+
+    site.routes["*"] = listed
+    assert f"/?page={real - 1}" in crawl(project, site)
+    assert len(site.paths) < most
+
+
+def test_what_is_learned_holds_across_a_resume_and_in_a_fleet(project, site, either_store):
+    real = wiki(site, "{path}?action=info", pages=40)
+    slowly = "-s", "defaults.concurrency=1"
+    first = project.crawl("run", site.url(), "--job", "j", "--max-pages", 46, *slowly)
+    assert "/*?action=info" in first.err
+    asked = len(site.paths)
+    project.crawl("run", "--job", "j", "--workers", 2, "-o", "items.jsonl")
+    assert (paths_of(project.items()), len(site.paths)) == (real, asked)
+    assert len(project.crawl("skipped", "--reason", "view", "--json").lines) == 40
+    assert "action=info" in project.crawl("report", "-o", "-").out
+
+
+def test_the_next_run_learns_afresh(project, site, either_store):
+    real = wiki(site, "{path}?action=info", pages=6)
+    words = "run", site.url(), "--job", "j", "--again", "-o", "items.jsonl"
+    project.crawl(*words)
+    site.routes |= {f"{path}?action=info": article(f"new{path[3:]}") for path in real[1:]}
+    project.crawl(*words)
+    assert (len(project.items()), project.crawl("skipped", "--json").lines) == (13, [])
