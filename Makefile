@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-real lint bench
 
 demo: $(VENV)/.installed
 	$(BIN)/crawl demo
@@ -12,7 +12,11 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q crawler
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -qq --collect-only >/dev/null || true # reported below
-	$(BIN)/pytest -q -n 5
+	$(BIN)/pytest -q -n 5 --ignore tests/real
+
+# Crawls of other people's server software. CONTRIBUTING.md names the packages.
+test-real: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -n 3 --dist loadfile tests/real
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
