@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable
 
+import archives
 import broad
 import conduct
 import markdown_cpu
@@ -49,6 +50,8 @@ GROUPS: dict[str, list[Benchmark]] = {
 BENCHMARKS: list[Benchmark] = [
     *GROUPS["speed"],
     speed.backlog,
+    archives.archive,
+    archives.replay_memory,
     broad.broad,
     conduct.conduct,
     *GROUPS["scale"],

@@ -58,6 +58,8 @@ class Options(TypedDict, total=False):
     keep_job: bool
     again: bool
     changes: FileName | Sequence[FileName] | None
+    archive: FileName | None
+    replay: FileName | Sequence[FileName] | None
     arguments: Mapping[str, Any]
 
 
@@ -186,6 +188,11 @@ def _spider_and_config(
     return make_bridge(given, project_settings(theirs), arguments), config
 
 
+def _paths(files: FileName | Sequence[FileName] | None) -> list[str]:
+    names = [files] if isinstance(files, str | os.PathLike) else files or []
+    return [os.fspath(name) for name in names]
+
+
 def _run_options(given: AnySpider, options: Options) -> RunOptions:
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(
@@ -208,9 +215,7 @@ def _run_options(given: AnySpider, options: Options) -> RunOptions:
         sources.given = config
 
     def outputs(files: FileName | Sequence[FileName] | None) -> list[Output]:
-        names = [files] if isinstance(files, str | os.PathLike) else files or []
-        paths = [os.fspath(name) for name in names]
-        return open_outputs(paths, sources.store(), sources.csv_formula_guard())
+        return open_outputs(_paths(files), sources.store(), sources.csv_formula_guard())
 
     run_options = RunOptions(
         spider,
@@ -226,6 +231,8 @@ def _run_options(given: AnySpider, options: Options) -> RunOptions:
         max_time=max_time,
         again=options.get("again", False),
         changes=outputs(options.get("changes")),
+        archive=next(iter(_paths(options.get("archive"))), None),
+        replay=_paths(options.get("replay")),
     )
     if is_bridge(spider):
         from crawler.extensions.scrapy.findings import apply_to_run

@@ -113,6 +113,12 @@ def _add_cache(parser: ArgumentParser) -> None:
         either.add_argument(flag, dest="cache", action="store_const", const=mode, help=what)
 
 
+def _add_archives(parser: ArgumentParser) -> None:
+    parser.add_argument("--archive", metavar="FILE", help="write every exchange to a .warc.gz file")
+    what = "answer every request from this WARC file, and send none; may be repeated"
+    parser.add_argument("--replay", action="append", default=[], metavar="FILE", help=what)
+
+
 def _add_render(parser: ArgumentParser) -> None:
     parser.add_argument("--render", action="store_true", help="run pages' scripts in a browser")
 
@@ -161,6 +167,7 @@ def _add_run(commands: Commands) -> None:
     run.add_argument("--max-time", type=_duration, metavar="TIME", help="stop after, say, 90m")
     run.add_argument("--max-depth", type=_number(0), metavar="N", help="follow links N deep")
     _add_cache(run)
+    _add_archives(run)
     _add_render(run)
     run.add_argument("--workers", type=_number(1, 1024), metavar="N", help="run N processes")
     run.add_argument(
@@ -228,6 +235,7 @@ def _add_tools(commands: Commands) -> None:
     shell.add_argument("url", metavar="URL")
     shell.add_argument("--spider", metavar="TARGET", help="fetch with this spider's settings")
     _add_cache(shell)
+    _add_archives(shell)
     _add_render(shell)
     init = _command(commands, "init", "project:init", "write a new project")
     init.add_argument("folder", metavar="DIR")

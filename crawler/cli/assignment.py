@@ -23,6 +23,7 @@ class Assignment(Struct, kw_only=True, frozen=True):
     config: str | None
     settings: list[str]
     cache: str | None
+    replay: list[str]
     render: bool
     verbose: bool
     max_depth: int | None

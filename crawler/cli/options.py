@@ -88,6 +88,8 @@ def resume_command(options: Namespace, job: str) -> str:
         words += ["--max-depth", str(options.max_depth)]
     if options.cache:
         words.append("--cache" if options.cache == "replay" else "--revalidate")
+    words += ["--archive", options.archive] if options.archive else []
+    words += [word for name in options.replay for word in ("--replay", name)]
     if options.render:
         words.append("--render")
     words += _directory_flag(options)

@@ -14,12 +14,15 @@ from crawler.spider.base import spider_name
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries a copy of the repository's own project; a checkout is that project.
 TEMPLATE = _PACKAGE / "project" if (_PACKAGE / "project").is_dir() else _PACKAGE.parent
-FILES = (
+_AS_THEY_ARE = (
     "config.yaml",
     *(f"spiders/{name}.py" for name in ("links", "shop", "sitemap", "urls")),
     "proxies/example.txt",
     "proxies/local.sh",
 )
+FILES = {name: name for name in _AS_THEY_ARE} | {
+    f"tests/{name}": f"examples/{name}" for name in ("test_shop.py", "shop.warc.gz")
+}
 
 
 def init(options: Namespace) -> None:
@@ -27,9 +30,10 @@ def init(options: Namespace) -> None:
     if taken := [name for name in FILES if (folder / name).exists()]:
         raise UsageError(f"{folder / taken[0]} is there already, so nothing was written")
     try:
-        for name in FILES:
+        for name, source in FILES.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(TEMPLATE / name, folder / name)
+            shutil.copy(TEMPLATE / source, folder / name)
+        (folder / "tests/__init__.py").touch()  # so that pytest can import the spiders
         if not (ignore := folder / ".gitignore").exists():
             ignore.write_text(".crawl/\n__pycache__/\ndownloads/\n")
     except OSError as error:

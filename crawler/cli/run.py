@@ -53,6 +53,7 @@ async def run(options: Namespace) -> int:
         options.cache,
     )
     run_options.max_items, run_options.max_time = options.max_items, options.max_time
+    run_options.archive, run_options.replay = options.archive, options.replay
     run_options.worker, run_options.facts = options.worker, invocation.facts
     run_options.facts.workers, run_options.facts.cores = options.workers or 1, usable_cores()
     config = run_options.settings.config

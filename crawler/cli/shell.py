@@ -108,6 +108,7 @@ def shell(options: Namespace) -> None:
         run_options = RunOptions(
             host.bridge or host, sources, sources.load(), cache=options.cache, scratch=scratch
         )
+        run_options.archive, run_options.replay = options.archive, options.replay
         apply_project(run_options)
         thread = threading.Thread(target=host.serve, args=[run_options], daemon=True)
         thread.start()

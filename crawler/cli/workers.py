@@ -137,6 +137,7 @@ class Supervisor:
             config=options.config,
             settings=options.settings,
             cache=options.cache,
+            replay=options.replay,
             render=options.render,
             verbose=options.verbose,
             max_depth=options.max_depth,

@@ -22,7 +22,10 @@ class Attempt(Struct, eq=False):
     response: Response | None = None
     part: Part | None = None  # of a download
     is_from_hook: bool = False  # `on_request` gave that answer
+    is_offline: bool = False  # an extension stands in for the site
 
     @property
     def identity(self) -> str:
-        return self.permit.identity.name if self.permit else "cache"
+        return (
+            self.permit.identity.name if self.permit else "offline" if self.is_offline else "cache"
+        )

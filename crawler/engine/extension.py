@@ -32,6 +32,7 @@ class Extension:
 
     scope: Scope | None = None  # in place of the spider's `allowed_domains`
     sees_links = False  # `Output.links` is filled, so even known links cost some time
+    is_offline = False  # it stands in for the sites: see `decide`
     services: Services
 
     def __init__(self, options: RunOptions) -> None:
@@ -88,6 +89,14 @@ class Extension:
 
     def on_exchange(self, attempt: Attempt, outcome: Outcome) -> None:
         """A site has answered, and the answer is classified."""
+
+    async def decide(self, task: Task, outcome: Outcome) -> Decision:
+        """Asked in place of the scheduler, if the extension `is_offline`.
+
+        A request that it `has_answer` to then needs no permit, but runs its hooks and goes to
+        `send`, which must give it a connection of its own, through `RawRequest.via`.
+        """
+        return self.services.scheduler.decide_cached(task, outcome, self.services.now())
 
     def on_rejected(self, task: Task) -> None:
         """The spider has not taken the request's last answer as it came."""

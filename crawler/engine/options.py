@@ -30,4 +30,6 @@ class RunOptions(Struct):
     facts: Facts = field(default_factory=Facts)  # for the job to keep
     again: bool = False
     changes: list[Output] = field(default_factory=list)
+    archive: str | None = None
+    replay: list[str] = field(default_factory=list)
     command: Callable[[str], str] | None = None  # what a person types to resume the named job

@@ -17,7 +17,7 @@ from crawler.engine.calls.guard import Call, Guard, Raised, StopInFetch
 from crawler.engine.calls.output import Output
 from crawler.engine.completions import DUPLICATE, Completions
 from crawler.engine.downloads import Downloads
-from crawler.engine.extension import Extensions
+from crawler.engine.extension import Extension, Extensions
 from crawler.engine.hints import Hints
 from crawler.engine.journal.journal import Journal
 from crawler.engine.leases import Leases
@@ -121,6 +121,8 @@ class Worker:
                 result = await self._hand_over(attempt)
         except Raised as raised:
             result = self._after_error(raised.error, attempt)
+        if attempt.is_offline and isinstance(result, Requeue):
+            result = AGAIN  # there is no site to wait for
 
         if attempt.part and result and not isinstance(result, Requeue):
             self._downloads.end(attempt.part)
@@ -143,21 +145,13 @@ class Worker:
             if isinstance(result, Requeue | Skip):
                 return self._scheduler.place(task, result, self._now())
             if isinstance(result, Response):
-                attempt.is_from_hook = True
-                self._take(
-                    attempt,
-                    RawResponse(result.status, result.headers, result.body, None, task.trusted),
-                )
-                return DELIVER
+                return self._take_from_hook(attempt, result)
             if changed := result:
                 task.own_proxy = changed.proxy
 
-        if task.spec.save_as is not None:
-            try:
-                attempt.part = await self._downloads.part(task, attempt.settings.config.downloads)
-            except ValueError as error:
-                self._release(permit, NOT_SENT)
-                return Dead("terminal", str(error))
+        if task.spec.save_as is not None and (dead := await self._open_part(attempt)):
+            self._release(permit, NOT_SENT)
+            return dead
 
         # 4. Commit first, if a crash just after sending would matter.
         if committed := self._commit_first(task, permit):
@@ -187,10 +181,7 @@ class Worker:
 
         # 8. on_response runs, and the scheduler decides.
         if callbacks.has_on_response and response and task.role.runs_on_response:
-            await callbacks.on_response(task, response, outcome.private)
-            if response.status != outcome.status:
-                self._rejected(task)
-                outcome = self._classify(task, response, outcome.private)
+            outcome = await self._on_response(task, response, outcome)
         return self._scheduler.decide(permit, outcome, self._now())
 
     async def _recall(self, attempt: Attempt) -> Decision | None:
@@ -202,6 +193,9 @@ class Worker:
                 source := next((one for one in self._extensions if one.has_answer(task)), None)
             ):
                 break
+            if source.is_offline:
+                decision = await self._exchange_offline(attempt, source)
+                continue
             if committed := self._commit_first(task, None):
                 await committed
             if not (raw := await source.answer(task)):
@@ -213,6 +207,31 @@ class Worker:
                 break
             decision = self._scheduler.decide_cached(task, outcome, self._now())
         return self._scheduler.place(task, decision, self._now())
+
+    async def _exchange_offline(self, attempt: Attempt, source: Extension) -> Decision:
+        """Steps 3 to 8 with an extension for a site. Nothing leaves, so no rule hears of it."""
+        task, callbacks, fetcher, changed = attempt.task, self._callbacks, self._fetcher, None
+        attempt.is_offline = True
+        if callbacks.has_on_request and task.role.runs_on_request:
+            if isinstance(result := await callbacks.on_request(task), Response):
+                return self._take_from_hook(attempt, result)
+            changed = result
+        if task.spec.save_as is not None and (dead := await self._open_part(attempt)):
+            return dead
+        permit = fetcher.offline_permit(task, attempt.settings)
+        outgoing, send = fetcher.outgoing(task, changed), self._wrapped(attempt, self._client.fetch)
+        raw = await fetcher.fetch(permit, attempt.settings, outgoing, send, attempt.part)
+        if isinstance(raw, Outcome):
+            return await source.decide(task, raw)
+        self._take(attempt, raw)
+        outcome, response = self._classify(task, raw, raw.private), attempt.response
+        if may_be_challenge(raw):
+            await self._walls.look_for_challenge(task, raw, outcome)
+        if response and callbacks.has_is_blocked:
+            await self._look_for_block(task, response, outcome)
+        if response and callbacks.has_on_response and task.role.runs_on_response:
+            outcome = await self._on_response(task, response, outcome)
+        return await source.decide(task, outcome)
 
     async def _hand_over(self, attempt: Attempt) -> Output | Decision | None:
         """9. The extensions transform the answer, and the callback turns it into its output."""
@@ -312,6 +331,26 @@ class Worker:
         self._release(permit, NOT_SENT)
         return changed if is_answer else DISALLOWED
 
+    async def _on_response(self, task: Task, response: Response, outcome: Outcome) -> Outcome:
+        await self._callbacks.on_response(task, response, outcome.private)
+        if response.status == outcome.status:
+            return outcome
+        self._rejected(task)
+        return self._classify(task, response, outcome.private)
+
+    def _take_from_hook(self, attempt: Attempt, given: Response) -> Decision:
+        attempt.is_from_hook, trusted = True, attempt.task.trusted
+        self._take(attempt, RawResponse(given.status, given.headers, given.body, None, trusted))
+        return DELIVER
+
+    async def _open_part(self, attempt: Attempt) -> Dead | None:
+        folder = attempt.settings.config.downloads
+        try:
+            attempt.part = await self._downloads.part(attempt.task, folder)
+        except ValueError as error:
+            return Dead("terminal", str(error))
+        return None
+
     def _commit_first(self, task: Task, permit: Permit | None) -> Awaitable[None] | None:
         if task.action:
             return cast(Awaitable[None], task.action())
@@ -332,7 +371,9 @@ class Worker:
             attempt.is_on_wire = wait == 0
             return wait
 
-        send: Send = functools.partial(self._client.fetch, acquire=acquire)
+        return self._wrapped(attempt, functools.partial(self._client.fetch, acquire=acquire))
+
+    def _wrapped(self, attempt: Attempt, send: Send) -> Send:
         for extension in reversed(self._extensions):
             send = functools.partial(extension.send, attempt, send=send)
         return send
@@ -413,7 +454,8 @@ class Worker:
             task.acted_in = None
         words = f"rejected: {what.partition(': ')[2]}"
         outcome = Outcome(Kind.REJECTED, status, words, raw is not None, error.after)
-        return self._scheduler.reject(task, outcome, identity, error.pause_domain, now)
+        pauses = error.pause_domain and not attempt.is_offline
+        return self._scheduler.reject(task, outcome, identity, pauses, now)
 
     def _after_stop(self, stop: Stop, task: Task, was_sent: bool) -> Decision:
         """A hook stopped the crawl before this request was handled, so a resume is to do that."""

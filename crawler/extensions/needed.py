@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from crawler.engine.extension import Extension, RunOptions
 from crawler.extensions.scrapy.signs import is_bridge
 from crawler.extensions.site.spider import SiteSpider
+from crawler.model.extras import need_extra
 from crawler.model.spec import Spec
 from crawler.store.facts import Facts
 
@@ -24,7 +25,12 @@ def needed(options: RunOptions, facts: Facts, spec: Spec | None) -> Iterator[typ
         from crawler.extensions.scrapy.extension import Scrapy
 
         yield Scrapy
-    if options.cache:
+    if options.replay:
+        need_extra("--replay", "archive", "fastwarc")
+        from crawler.extensions.archive.replay import Replay
+
+        yield Replay
+    elif options.cache:
         from crawler.extensions.cache.extension import Cache
 
         yield Cache
@@ -36,3 +42,7 @@ def needed(options: RunOptions, facts: Facts, spec: Spec | None) -> Iterator[typ
         from crawler.extensions.render.extension import Rendering
 
         yield Rendering
+    if options.archive or (facts.archive and not options.replay):
+        from crawler.extensions.archive.recording import Recording
+
+        yield Recording

@@ -48,7 +48,8 @@ class Client:
         try:
             private = _check_address(request.host, request)
             with Deadline(self._clock, request.timeout) as deadline:
-                connection = await self._transport.connect(request)
+                connect, via = self._transport.connect, request.via
+                connection = await (via(request, connect) if via else connect(request))
                 if proxy is None and connection.peer:  # a pooled connection passed no resolver
                     private = _check_address(connection.peer, request)
                 while wait := acquire():
@@ -104,7 +105,8 @@ class Client:
         if request.part and request.part.takes(response):
             await _save(request, request.part, response, connection, deadline)
         elif is_redirect or (request.wants_body and not request.wants_body(response.headers)):
-            if 0 < connection.awaited_size() < _WORTH_DRAINING:
+            awaited = connection.awaited_size()
+            if awaited < _WORTH_DRAINING and (awaited or (is_redirect and request.via)):
                 await self._read_optional(_drain(connection), response, deadline)
         else:
             pieces: list[bytes] = []
@@ -153,8 +155,9 @@ async def _save(
 
 
 async def _drain(connection: Connection) -> None:
-    while await connection.read():
-        pass
+    size = 0
+    while size < _WORTH_DRAINING and (piece := await connection.read()):
+        size += len(piece)
 
 
 async def _stream(

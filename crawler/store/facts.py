@@ -54,6 +54,8 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     untracked: Flag = None  # this run began before its pages were noted
     # extensions/depth.py
     by_depth: Flag = None
+    # extensions/archive/: the file that this run is written to.
+    archive: str | None = None
 
     def stored(self) -> Namespace:
         """Those that are set."""

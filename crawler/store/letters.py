@@ -29,6 +29,7 @@ REASONS = (
     "poison",
     "diverted",
     "render",
+    "not_archived",
 )
 MAX_PAGE_SIZE = 4 * 2**20
 
@@ -51,7 +52,7 @@ class Letter(Struct, omit_defaults=True):
     @property
     def may_repeat_an_action(self) -> bool:
         """Whether a replay would send again what the site may have acted on."""
-        turned_down = ("exhausted", "terminal", "host_down")
+        turned_down = ("exhausted", "terminal", "host_down", "not_archived")
         return not self.task.repeatable and self.reason not in turned_down
 
     def replay(self, now: float) -> Row:

@@ -21,7 +21,7 @@ PAGE_BYTES = 4 * 2**20
 
 # What the next run of a job drops, besides its queue, keys, items, letters and events.
 OF_ONE_RUN = {
-    "facts": ("started", "stopped", "untracked", "shells:first"),
+    "facts": ("started", "stopped", "untracked", "shells:first", "archive"),
     "namespaces": ("diversions", "diversions:new", "browser", "depths", "depths:read", "traps"),
     "counts": ("total", "timeline", "latency", "identities", "pages", "depths"),
 }

@@ -31,7 +31,7 @@ OTHER_DOMAIN_WAIT_IN_ALL = 60.0
 LONGEST_PAUSE = 30.0  # of a page's own domain; for a longer one, the page gives up its tab
 
 _LOOK_EVERY = 0.25
-_TRANSIENT = ("exhausted", "host_down", "unsafe", "too_large", "forbidden")
+_TRANSIENT = ("exhausted", "host_down", "unsafe", "too_large", "forbidden", "not_archived")
 _ESSENTIAL = (*CALLS, "script", "preflight")
 # Our client sets these itself.
 _NOT_PASSED_ON = ("cookie", "user-agent", "accept-encoding", "host", "connection", "content-length")

@@ -44,6 +44,8 @@ class RawRequest(Struct):
     wants_body: Callable[[Mapping[str, str]], bool] | None = None
     first_bytes: int | None = None  # read this much, and leave the rest
     part: Part | None = None  # that a download is written to
+    # Gives its connection: the one that it is offered, a wrapper of that, or one of its own.
+    via: Callable[[RawRequest, Connect], Awaitable[Connection]] | None = None
     is_first_contact: bool = False
     repeatable: bool = True  # if not, it needs a new connection: a pooled one may just have closed
 
@@ -83,6 +85,9 @@ class Connection(Protocol):
         """The next piece of the body, not decoded. It is empty at the end."""
 
     def release(self, reusable: bool) -> None: ...
+
+
+Connect = Callable[[RawRequest], Awaitable[Connection]]
 
 
 class Transport(Protocol):

@@ -83,6 +83,8 @@ class Status(Struct):
     cache_hits: int
     cache_age: float  # the mean, in seconds
     cache_unchanged: int
+    archived: int  # exchanges
+    replayed: int  # answers
     domains: list[DomainStatus]
     command: str | None
     limited_by: dict[str, int]  # requests sent while `cpu` or the global `concurrency` ran short
@@ -127,6 +129,8 @@ async def read_status(store: Store, domains: int = 10) -> Status:
         cache_hits=hits,
         cache_age=totals.get("cache:age", 0) / (hits or 1),
         cache_unchanged=totals.get("cache:unchanged", 0),
+        archived=totals.get("archive:written", 0),
+        replayed=totals.get("archive:read", 0),
         domains=[
             _domain(name, queued, namespace, store.now(), bool(processes))
             for (name, queued), namespace in zip(queues, namespaces, strict=True)

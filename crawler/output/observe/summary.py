@@ -56,6 +56,8 @@ def figures(status: Status) -> list[str]:
         "cache": status.cache_hits
         and f"{plural(status.cache_hits, 'hit')}, mean age {format_duration(status.cache_age)}",
         "unchanged": status.cache_unchanged and plural(status.cache_unchanged, "page"),
+        "archived": status.archived and plural(status.archived, "exchange"),
+        "replayed": status.replayed and plural(status.replayed, "answer"),
     }
     if run := status.comparison:
         counts = ", ".join(f"{name}: {count:,}" for name, count in run.changes.items())

@@ -1,0 +1,1 @@
+"""`--archive` writes a crawl as WARC, and `--replay` runs a spider from such files."""

@@ -1,0 +1,159 @@
+"""Listens to one exchange on its connection, and makes its records."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
+from http.client import responses
+from pathlib import Path
+from typing import Any
+
+from crawler.extensions.archive import matching, secrets
+from crawler.extensions.archive.records import PIECE, WAS_CHUNKED, Payload, Record, new_id
+from crawler.fetch.download import writing
+from crawler.fetch.transport.protocol import Connect, Connection, Fault, RawRequest, RawResponse
+from crawler.model.spec import SAFE_METHODS
+
+_NO_BODY = (204, 205, 304)
+
+
+class Exchange:
+    """It is the request's connection, and keeps what passes through the real one."""
+
+    def __init__(self, archive: Path) -> None:
+        self.sent = False
+        self.peer: str | None = None
+        self._archive = archive
+        self._answer: RawResponse | None = None  # as it came; a download's is changed later
+        self._body, self._file = Payload(archive.parent), Payload(archive.parent)
+        self._cut_by: str | None = "length"  # as WARC-Truncated has it
+        self._is_listening = True
+
+    async def connect(self, request: RawRequest, connect: Connect) -> Connection:
+        self._connection = await connect(request)
+        self.peer = self._connection.peer
+        return self
+
+    async def send(self) -> RawResponse:
+        self._began = datetime.now(UTC)
+        try:
+            response = await self._connection.send()
+        finally:
+            self.sent = self._connection.sent
+        self._answer = RawResponse(response.status, response.headers)
+        return response
+
+    def awaited_size(self) -> int:
+        return self._connection.awaited_size()
+
+    async def read(self) -> bytes:
+        self._cut_by = "time"
+        try:
+            piece = await self._connection.read()
+        except Fault:
+            self._cut_by = "disconnect"
+            raise
+        self._cut_by = "length" if piece else None
+        if piece and self._is_listening:
+            try:
+                self._body.add(piece)
+            except OSError:
+                with writing(self._archive):
+                    raise
+        return piece
+
+    def release(self, reusable: bool) -> None:
+        self._connection.release(reusable)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._connection, name)
+
+    @property
+    def is_large(self) -> bool:
+        return self._body.size + self._file.size > PIECE
+
+    def records(
+        self, request: RawRequest, taken: RawResponse | None, marks: str, passwords: Collection[str]
+    ) -> list[Record]:
+        """`taken` is the answer as the client gave it, and `marks` are lines for its record."""
+        self._is_listening = False  # a stream may go on, for as long as its page is open
+        answer, cut_by = self._answer, self._cut_by
+        is_bodiless = answer and (
+            request.method == "HEAD"
+            or answer.status in _NO_BODY
+            or answer.headers.get("Content-Length") == "0"
+        )
+        # A length that was given before compression looks like a cut, to all but the client.
+        if is_bodiless or (cut_by == "disconnect" and taken and (taken.body or taken.path)):
+            cut_by = None
+        marks += f"WARC-Truncated: {cut_by}\r\n" if cut_by else ""
+        records = self._pair(request, answer, self._body, marks, passwords)
+        if answer and taken and taken.path and (answer.status, taken.status) == (206, 200):
+            # The rest of a download is of no use alone, so the whole file follows it.
+            for name in "Range", "If-Range":
+                request.headers.popall(name, None)
+            self._file.take_from(taken.path)
+            records += self._pair(request, taken, self._file, marks, passwords)
+        return records
+
+    def close(self) -> None:
+        self._body.close()
+        self._file.close()
+
+    def _pair(
+        self,
+        request: RawRequest,
+        answer: RawResponse | None,
+        payload: Payload,
+        marks: str,
+        passwords: Collection[str],
+    ) -> list[Record]:
+        url = secrets.mask_url(request.url, secrets.may_be_secret)
+        body = request.body and matching.without_secrets(request.body, passwords)
+        request_id, date = new_id(), self._began.isoformat(timespec="microseconds")[:-6]
+        common = f"WARC-Date: {date}Z\r\nWARC-Target-URI: {url.replace(' ', '%20')}\r\n"
+        asking = Record(
+            f"WARC-Type: request\r\nWARC-Record-ID: {request_id}\r\n{common}"
+            "Content-Type: application/http;msgtype=request\r\n",
+            _request_head(request, url, len(body)),
+            [body] if body else None,
+            is_packed=not body,
+        )
+        if answer is None:
+            return [asking]
+        if url != request.url or body != request.body:
+            part = request.headers.get("Range", "")
+            key = matching.key_of(request.method, request.url, request.body, part, passwords)
+            marks += f"{matching.KEY}: {key}\r\n"
+        if self.peer and not request.identity.proxy:
+            marks += f"WARC-IP-Address: {self.peer}\r\n"
+        answering = Record(
+            f"WARC-Type: response\r\nWARC-Record-ID: {new_id()}\r\n{common}"
+            f"WARC-Concurrent-To: {request_id}\r\n{marks}"
+            "Content-Type: application/http;msgtype=response\r\n",
+            _response_head(answer, secrets.secret_parameters(request.url)),
+            payload,
+            is_packed="Content-Encoding" in answer.headers,
+        )
+        return [asking, answering]
+
+
+def _request_head(request: RawRequest, url: str, length: int) -> bytes:
+    _, _, host, path = url.split("/", 3)
+    headers = request.headers.copy()
+    if length or request.method not in SAFE_METHODS:
+        headers["Content-Length"] = str(length)
+    fields = [("Host", headers.pop("Host", host)), *headers.items()]
+    return _head(f"{request.method} /{path} HTTP/1.1", fields, ())
+
+
+def _response_head(answer: RawResponse, asked: Collection[str]) -> bytes:
+    fields: Iterable[tuple[str, str]] = answer.headers.items()
+    if "Transfer-Encoding" in answer.headers:
+        fields = [(WAS_CHUNKED if n.lower() == "transfer-encoding" else n, v) for n, v in fields]
+    return _head(f"HTTP/1.1 {answer.status} {responses.get(answer.status, '')}", fields, asked)
+
+
+def _head(first: str, fields: Iterable[tuple[str, str]], asked: Collection[str]) -> bytes:
+    lines = [f"{name}: {secrets.mask_header(name, value, asked)}\r\n" for name, value in fields]
+    return f"{first}\r\n{''.join(lines)}\r\n".encode(errors="surrogateescape")

@@ -1,0 +1,76 @@
+"""Which recorded request is the same as a spider's. What this computes is stored in archives."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+
+from crawler.extensions.archive import secrets
+from crawler.model import urls
+from crawler.model.keys import digest
+from crawler.model.task import SET_UP, Task
+
+# Our own fields of a response record.
+KEY = "Crawler-Key"  # if a value that tells requests apart had to be masked
+VISITOR = "Crawler-Visitor"
+ROUTE = "Crawler-Route"
+
+_CACHE_BUSTER = re.compile(r"(?<=[?&])_=\d{10,}(&|$)")  # the time, which jQuery adds
+_CHOOSES_NOTHING = re.compile(r"referer|user-agent|accept-encoding|if-.*", re.IGNORECASE)
+
+
+def is_login(body: bytes, passwords: Collection[str]) -> bool:
+    """`passwords` are the names that pages have given to their password fields."""
+    return any(name in passwords or secrets.is_password(name) for name in secrets.field_names(body))
+
+
+def without_secrets(body: bytes, passwords: Collection[str]) -> bytes:
+    return secrets.mask_body(body, lambda name: name in passwords or secrets.may_be_secret(name))
+
+
+def key_of(
+    method: str, url: str, body: bytes = b"", part: str = "", passwords: Collection[str] = ()
+) -> str:
+    """No credential goes into it. `part` is the Range header."""
+    url = secrets.mask_url(url, secrets.is_credential)
+    url = urls.duplicate_key(_CACHE_BUSTER.sub("", url) if "_=" in url else url)
+    if body:
+        if is_login(body, passwords):
+            body = without_secrets(body, passwords)
+        else:
+            body = secrets.mask_body(body, secrets.is_credential)
+        if body.startswith(b"--") and b"\r\n" in body:  # each multipart body has its own boundary
+            body = body.replace(body.partition(b"\r\n")[0], b"--")
+    return digest(f"{method} {url} {part}\n".encode(errors="replace") + body)
+
+
+def visitor_of(task: Task) -> str:
+    """What the spider gave a request that may choose among the answers at one URL."""
+    spec = task.spec
+    if not (spec.session or spec.headers or spec.cookies):
+        return ""
+    given = [*(spec.headers or {}).items(), *(spec.cookies or {}).items()]
+    chosen = sorted(
+        (name.lower(), value)
+        for name, value in given
+        if not (secrets.may_be_secret(name) or _CHOOSES_NOTHING.fullmatch(name))
+    )
+    return digest(ascii((spec.session, chosen)).encode())[:16] if spec.session or chosen else ""
+
+
+class Routes:
+    """How a request came about. One URL is often a form before a login, and a page after it."""
+
+    def __init__(self) -> None:
+        self._posts = 0  # that `on_start` has made
+
+    def of(self, task: Task) -> str:
+        spec = task.spec
+        if task.role is SET_UP:
+            self._posts += spec.method == "POST" and not (task.hops or task.attempts)
+            route = f"on_start {self._posts}"
+        else:
+            route = spec.callback or ("start" if task.start else "")
+        if task.hops:
+            route += f" {spec.method} {spec.url.partition('?')[0].split('/', 3)[3]}"
+        return route and digest(route.encode(errors="replace"))[:8]

@@ -1,0 +1,123 @@
+"""`--replay`: archives stand in for the sites, and no request leaves."""
+
+from __future__ import annotations
+
+import logging
+import weakref
+
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from crawler.engine.extension import Attempt, Ending, Extension, Output, RunOptions
+from crawler.extensions.archive import matching
+from crawler.extensions.archive.index import Answer, Index
+from crawler.extensions.archive.playback import Playback, missing
+from crawler.fetch.transport.protocol import Connect, Connection, RawRequest, RawResponse, Send
+from crawler.model import urls
+from crawler.model.errors import CrawlError, Failure
+from crawler.model.spec import Spec
+from crawler.model.task import ROBOTS, Role, Task
+from crawler.scheduler.outcomes import DISALLOWED, PRIVATE, Dead, Decision, Kind, Outcome
+from crawler.scheduler.proxies.identities import Identity
+from crawler.scheduler.robots.robots_txt import RobotsTxt, decode, whole_lines
+from crawler.store.protocol import Store
+
+_NOT_THERE = "The archive has no answer to it"
+_REASONS = {Kind.TRANSIENT: "exhausted", Kind.BLOCKED: "forbidden", Kind.TOO_LARGE: "too_large"}
+_RULES = Role("an archived robots.txt", False, False, False, False, uses_cache=False)
+_REMEMBERED_RULES = 256
+
+log = logging.getLogger("crawler")
+
+
+class Replay(Extension):
+    is_offline = True
+
+    def __init__(self, options: RunOptions) -> None:
+        super().__init__(options)
+        self._index = Index(options.replay)
+        weakref.finalize(self, self._index.close)  # `close` may be followed by another `start`
+        self._routes = matching.Routes()
+        self._rules: dict[str, RobotsTxt] = {}  # by origin
+
+    async def open(self, store: Store) -> None:
+        await self._index.build()
+        for damage in () if self.options.worker else self._index.damage:
+            log.warning("%s; only what comes before it is used", damage)
+
+    async def conclude(
+        self, store: Store, ending: Ending, error: CrawlError | None
+    ) -> CrawlError | None:
+        return CrawlError("; ".join(self._index.damage)) if self._index.damage else error
+
+    def has_answer(self, task: Task) -> bool:
+        return True
+
+    async def send(
+        self, attempt: Attempt, request: RawRequest, send: Send
+    ) -> RawResponse | Outcome:
+        task = attempt.task
+        answer = self._find(task, request)
+        if not answer and task.role is ROBOTS:  # a `self.fetch` that is retried has a permit
+            return RawResponse(404, CIMultiDictProxy(CIMultiDict()))
+
+        async def connect(request: RawRequest, _: Connect) -> Connection:
+            if not answer:
+                raise missing(_NOT_THERE)
+            return Playback(self._index, answer, request)
+
+        request.via, request.identity = connect, Identity("direct")
+        request.public_only &= not answer  # a record has no address to be kept from
+        if isinstance(result := await send(request), RawResponse):
+            result.private &= task.trusted
+            self.services.count("archive:read", task.role.for_spider)
+        return result
+
+    async def decide(self, task: Task, outcome: Outcome) -> Decision:
+        """What the live run came to, as no further attempt could have another answer."""
+        if outcome.kind in (Kind.OK, Kind.REDIRECT) or outcome.wanted:
+            return await super().decide(task, outcome)
+        if outcome.kind is Kind.PRIVATE:
+            return PRIVATE
+        reason, words = _REASONS.get(outcome.kind, "terminal"), f"{outcome.words}, in the archive"
+        if outcome.cause == "not_archived":
+            if outcome.words == _NOT_THERE and not await self._robots_allow(task):
+                return DISALLOWED
+            # With that reason, a URL whose https was a guess is asked for by http.
+            reason, words = "terminal" if self._has_by_http(task) else "not_archived", outcome.words
+        task.note_failure(self.services.now(), outcome.status, outcome.error, "offline")
+        return Dead(reason, words)
+
+    def on_output(self, output: Output) -> None:
+        rows = output.entry.rows
+        for place, (keys, row) in enumerate(rows):
+            if row.due:  # a request's `delay`
+                rows[place] = keys, row._replace(due=0)
+
+    def _find(self, task: Task, request: RawRequest) -> Answer | None:
+        index, part = self._index, request.headers.get("Range", "")
+        visitor, route = matching.visitor_of(task), self._routes.of(task)
+        for passwords in (index.passwords, ()) if request.body else ((),):
+            key = matching.key_of(request.method, request.url, request.body, part, passwords)
+            if answer := index.find(key, visitor, route):
+                return answer
+        return None
+
+    def _has_by_http(self, task: Task) -> bool:
+        url = task.spec.or_http and not task.hops and urls.clean(f"http{task.url[5:]}")
+        return bool(url and self._index.find(matching.key_of(task.method, url)))
+
+    async def _robots_allow(self, task: Task) -> bool:
+        """A page that the archived robots.txt forbids was skipped, and is not missing."""
+        settings, origin = self.services.scheduler.settings, urls.locate(task.url)[0]
+        if not (settings.config.robots and task.role.for_spider):
+            return True
+        if (rules := self._rules.get(origin)) is None:
+            asking = Task(spec=Spec(f"{origin}/robots.txt"), role=_RULES)
+            try:
+                body = (await self.services.fetch(asking)).body
+            except Failure:
+                body = b""
+            if len(self._rules) >= _REMEMBERED_RULES:
+                self._rules.clear()
+            rules = self._rules[origin] = RobotsTxt(decode(whole_lines(body)), settings.agent_token)
+        return rules.allows(task.url)

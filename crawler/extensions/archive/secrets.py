@@ -1,0 +1,144 @@
+"""Takes the secrets out of an exchange, and leaves every other byte as it was."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection
+from functools import lru_cache
+from urllib.parse import quote, unquote, unquote_plus
+
+from crawler.model.masking import MASK, is_secret
+
+Names = Callable[[str], bool]  # says of a field's name whether to mask its value
+
+_CREDENTIAL = re.compile(
+    r"pass(word|wd|wort|phrase|code)|pwd|secret(?![a-z])|authorization|credential|signature"
+    r"|(api|access|private|secret|subscription).?key|(api|access|auth|refresh|(?<![a-z])id).?token"
+    r"|[cx]srf|authenticity|verificationtoken|jwt|phpsessid|jsessionid|card.?n(o|um)"
+    r"|(?<![a-z])(otp|cvv|cvc)(?![a-z])",
+    re.IGNORECASE,
+)
+_PASSWORD = re.compile(r"pass(word|wd|wort|phrase|code)|pwd|(?<![a-z])(pass|pw)(?![a-z])", re.I)
+# These only look like secrets.
+_HARMLESS = re.compile(
+    r"(page|paging|pagination|next|continuation|cursor).?token|passage|compass|secretar|authorit"
+    r"|^access-control-|-authenticate$",
+    re.IGNORECASE,
+)
+_USERINFO = re.compile(r"(?<=://)[^/?#\s]*@")
+_PAIR = re.compile(r"((?:^|(?<=[?&;#]))([^?&;#=\s]{1,200})=)([^&\s]+)")
+_IN_URL = re.compile(r"((?<=[?&;#])([^?&;#=\s]{1,200})=)([^&#?\s>]+)")
+_PART = re.compile(
+    r'(; name="([^"\r\n]{1,200})"[^\r\n]{0,999}\r\n(?:[^\r\n]{1,999}\r\n){0,9}\r\n)'
+    r"(.*?)(?=\r\n--|\Z)",
+    re.DOTALL,
+)
+_JSON = re.compile(r'("([^"\\]{1,200})"\s{0,99}:\s{0,99})("(?:[^"\\]|\\.)++"|-?\d[\d.]*)')
+_GRAPHQL = re.compile(r'(\b(\w{1,200}): ?\\")((?:[^"\\]|\\[^"])++)')
+_XML = re.compile(r"(<(?:\w{1,50}:)?([\w.-]{1,200})(?: [^<>]{0,999})?>)([^<\s][^<]*+)(?=</)")
+_COOKIE = re.compile(r"(^|;\s*)([^=;]*=)?([^;]*)")
+_NO_VALUE = ("", '""', "deleted")
+_INPUT = re.compile(rb"<input\b[^<>]{0,2000}>", re.IGNORECASE)
+_PASSWORD_TYPE = re.compile(rb"""\stype\s*=\s*["']?password""", re.IGNORECASE)
+_NAME = re.compile(rb"""\sname\s*=\s*["']?([^"'\s>]{1,200})""", re.IGNORECASE)
+
+
+@lru_cache(maxsize=1024)
+def is_credential(name: str) -> bool:
+    """Its value says who asks, and never what for. So a replay may have another."""
+    return bool(_CREDENTIAL.search(name)) and not _HARMLESS.search(name)
+
+
+@lru_cache(maxsize=1024)
+def may_be_secret(name: str) -> bool:
+    """Also `key` or `session`, whose value may just as well choose the page."""
+    return is_credential(name) or (is_secret(name) and not _HARMLESS.search(name))
+
+
+def is_password(name: str) -> bool:
+    return bool(_PASSWORD.search(name))
+
+
+def password_fields(page: bytes) -> set[str]:
+    """A form may give its password any name."""
+    if b"password" not in page:
+        return set()
+    tags = filter(_PASSWORD_TYPE.search, _INPUT.findall(page))
+    return {name[1].decode(errors="replace") for name in map(_NAME.search, tags) if name}
+
+
+def mask_url(url: str, names: Names) -> str:
+    """Also for a text that holds URLs."""
+    if "@" in url:
+        url = _USERINFO.sub("", url)
+    return _mask(_IN_URL, url, names) if "=" in url else url
+
+
+def mask_body(body: bytes, names: Names) -> bytes:
+    """Of a form, JSON, XML or multipart."""
+    return _mask_text(body.decode(errors="surrogateescape"), names).encode(errors="surrogateescape")
+
+
+def field_names(body: bytes) -> set[str]:
+    found: set[str] = set()
+
+    def note(name: str) -> bool:
+        found.add(name)
+        return False
+
+    mask_body(body, note)
+    return found
+
+
+def masked_fields(body: bytes) -> set[str]:
+    """Of a form that was masked."""
+    pairs = _PAIR.findall(text := body.decode(errors="replace")) + _PART.findall(text)
+    return {unquote_plus(name) for _, name, value in pairs if value == MASK}
+
+
+def mask_header(name: str, value: str, asked: Collection[str] = ()) -> str:
+    """`asked` are the secret parameters of the request, which a redirect may repeat."""
+    if (name := name.lower()) == "cookie":
+        return _COOKIE.sub(_mask_cookie, value)
+    if name == "set-cookie":
+        return _COOKIE.sub(_mask_cookie, value, count=1)
+    if may_be_secret(name):
+        return MASK
+    if name == "referer":
+        return mask_url(value, may_be_secret)
+    if asked:
+        value = _IN_URL.sub(lambda pair: pair[1] + MASK if pair[0] in asked else pair[0], value)
+    return mask_url(value, is_credential) if "?" in value or "/" in value else value
+
+
+def secret_parameters(url: str) -> dict[str, str]:
+    """Each as it is in the URL, and as it is once masked."""
+    pairs = _IN_URL.findall(url) if "=" in url else ()
+    return {key + value: key + MASK for key, name, value in pairs if may_be_secret(unquote(name))}
+
+
+def _mask_cookie(cookie: re.Match[str]) -> str:
+    return cookie[0] if cookie[3].strip() in _NO_VALUE else f"{cookie[1]}{cookie[2] or ''}{MASK}"
+
+
+def _mask_text(text: str, names: Names) -> str:
+    opening = text.lstrip()[:2]
+    if opening == "--":
+        return _mask(_PART, text, names)
+    if opening.startswith(("{", "[")):
+        return _mask(_GRAPHQL, _mask(_JSON, text, names, f'"{MASK}"'), names)
+    return _mask(_XML if opening.startswith("<") else _PAIR, text, names)
+
+
+def _mask(fields: re.Pattern[str], text: str, names: Names, mask: str = MASK) -> str:
+    def replace(field: re.Match[str]) -> str:
+        before, name, value = field.groups()
+        if names(unquote_plus(name)):
+            return f"{before}{mask}"
+        if fields is _PAIR and value[:3].upper() == "%7B":  # JSON in a form's field
+            inner = unquote_plus(value)
+            if (masked := _mask_text(inner, names)) != inner:
+                return f"{before}{quote(masked, errors='replace')}"
+        return field[0]
+
+    return fields.sub(replace, text)
