@@ -30,6 +30,7 @@ REASONS = (
     "diverted",
     "render",
     "not_archived",
+    "unreadable",
 )
 MAX_PAGE_SIZE = 4 * 2**20
 

@@ -84,6 +84,7 @@ class Recording(Extension):
         with contextlib.closing(Exchange(file.path)) as exchange:
             request.via = exchange.connect
             result = await send(request)
+            request.via = None  # a cycle would keep the body until the next collection
             if not exchange.sent:
                 return result
             answer = result if isinstance(result, RawResponse) else None

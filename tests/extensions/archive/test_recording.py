@@ -1,0 +1,240 @@
+"""What `--archive` writes, as warcio and fastwarc read it."""
+
+import gzip
+import os
+import random
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from project import Walker, paths_of, starting_with
+from sites import DROP, Reply, numbered, page, redirect, wait_until
+from warcio.archiveiterator import ArchiveIterator
+
+from crawler import Download, Request
+from crawler.extensions.archive import secrets
+from crawler.extensions.archive.writing import ArchiveFile
+from crawler.model.errors import CrawlError, UsageError
+
+NAME = "site.warc.gz"
+WALK = """
+def parse(self, response):
+    yield {"url": response.url}
+    yield from response.follow_all(css="a")
+"""
+
+
+def records(kind="response", name=NAME):
+    """Each with its `body` as it is stored. It raises if a digest is wrong or the file is torn."""
+    gzip.decompress(Path(name).read_bytes())
+    found = []
+    with Path(name).open("rb") as file:
+        for record in ArchiveIterator(file, check_digests="raise"):
+            record.body, record.url = (
+                record.raw_stream.read(),
+                record.rec_headers["WARC-Target-URI"],
+            )
+            found += [record] if record.rec_type == kind else []
+    return found
+
+
+def statuses():
+    return [(one.url.split("/", 3)[3], one.http_headers.get_statuscode()) for one in records()]
+
+
+def test_every_exchange_is_recorded(project, site):
+    site.routes |= {
+        "/": page("/old", "/flaky"),
+        "/old": Reply(301, "It has moved", {"Location": "/new"}),
+        "/flaky": lambda hit: [DROP, Reply(500, "Oops"), page()][hit.visit - 1],
+    }
+    post = Request(site.url("/search"), method="POST", body=b"q=owl")
+    project.run(starting_with(site.url(), post), archive=NAME)
+    assert sorted(statuses()) == [
+        *[("", "200"), ("flaky", "200"), ("flaky", "500"), ("new", "200"), ("old", "301")],
+        *[("robots.txt", "404"), ("search", "200")],
+    ]
+    assert {b"It has moved", b"Oops"} < {one.body for one in records()}
+    assert not any(one.rec_headers["WARC-Truncated"] for one in records())
+    assert len(records("request")) == len(site.log)
+    assert b"q=owl" in [one.body for one in records("request")]
+    assert {one.rec_headers.protocol for one in records()} == {"WARC/1.1"}
+
+
+def test_a_body_is_kept_as_it_came_apart_from_its_chunks(project, site):
+    packed = gzip.compress(b"<title>packed</title>")
+    head = b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nTransfer-Encoding: chunked\r\n\r\n"
+    site.routes["/"] = head + b"%x\r\n%s\r\n0\r\n\r\n" % (len(packed), packed)
+    project.run(site.url(), archive=NAME)
+    record = records()[-1]
+    assert (record.body, record.http_headers["Transfer-Encoding"]) == (packed, None)
+    assert project.run(site.url(), replay=NAME).items[0]["title"] == "packed"
+
+
+def test_a_body_that_was_cut_off_is_marked(project, site):
+    cut = b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\nhalf"
+    site.routes["/"] = lambda hit: cut if hit.visit == 1 else page()
+    project.run(site.url(), archive=NAME)
+    assert [one.rec_headers["WARC-Truncated"] for one in records()] == [None, "disconnect", None]
+
+
+def test_no_secret_is_written(project, site):
+    form = (
+        '<form method="post" action="/in"><input name="u"><input type="password" name="p"></form>'
+    )
+    site.routes |= {
+        "/": Reply(body=form, headers={"Set-Cookie": "basket=hush1; Path=/"}),
+        "/api?key=hush2&page=2": redirect("/api/?key=hush2&page=2"),
+        "/api/?key=hush2&page=2": page("/next"),
+    }
+
+    class Secretive(Walker):
+        async def start(self):
+            yield Request(site.url().replace("//", "//me:hush3@"), callback=self.log_in)
+            yield Request(site.url("/api?key=hush2&page=2"), headers={"X-Api-Key": "hush4"})
+
+        def log_in(self, response):
+            yield response.form({"u": "ada", "p": "hush5"})
+
+    config = {"defaults": {"headers": {"Authorization": "hush6"}, "cookies": {"a": "hush7"}}}
+    live = project.run(Secretive, config, archive=NAME)
+    written = gzip.decompress(Path(NAME).read_bytes())
+    assert b"hush" not in written
+    assert b"u=ada&p=***" in written
+    assert b"basket=***; Path=/" in written
+    assert paths_of(project.run(Secretive, replay=NAME).items) == paths_of(live.items)
+    assert len(live.items) == 3
+
+
+@pytest.mark.parametrize(
+    ("body", "masked"),
+    [
+        (b"user=a&user%5Bpassword%5D=x+y&n=1", b"user=a&user%5Bpassword%5D=***&n=1"),
+        (b'{"a": {"password":"x\\"y"}, "pin": 12}', b'{"a": {"password":"***"}, "pin": "***"}'),
+        (b'{"query":"{in(password: \\"x\\")}"}', b'{"query":"{in(password: \\"***\\")}"}'),
+        (b"d=%7B%22pwd%22%3A%22x%22%7D", b"d=%7B%22pwd%22%3A%22%2A%2A%2A%22%7D"),
+        (b"<a><s:Password t='1'>x</s:Password></a>", b"<a><s:Password t='1'>***</s:Password></a>"),
+        (
+            b'--b\r\nA: b; name="pw"\r\n\r\nx\r\n--b\r\nA: b; name="f"\r\n\r\n\xff\r\n--b--',
+            b'--b\r\nA: b; name="pw"\r\n\r\n***\r\n--b\r\nA: b; name="f"\r\n\r\n\xff\r\n--b--',
+        ),
+        (b"pageToken=7&author=x&passage=3", b"pageToken=7&author=x&passage=3"),
+        (bytes(range(256)), bytes(range(256))),
+    ],
+)
+def test_masking_changes_only_the_secrets_of_a_body(body, masked):
+    assert secrets.mask_body(body, secrets.may_be_secret) == masked
+
+
+@pytest.mark.parametrize("workers", [(), ("--workers", 2)])
+def test_after_kills_the_file_is_sound_and_has_the_page_of_every_item(project, new_site, workers):
+    hosts, chance = ["127.0.0.1", "127.0.0.2"], random.Random(len(workers))
+    site = new_site(*hosts)
+    site.routes["/"] = page(*numbered(60))
+    site.routes["*"] = lambda hit: page(title=chance.randbytes(20_000).hex(), delay=0.02)
+    project.spider(WALK, [site.url(host=host) for host in hosts])
+    words = "run", "spider.py", "--job", "j", "-o", "items.jsonl", *workers
+    for _ in range(2):
+        enough = len(site.hits) + chance.randint(5, 40)
+        process = project.start(*words, "--archive", NAME)
+        wait_until(lambda: len(site.hits) > enough or process.poll() is not None)  # noqa: B023
+        process.kill()
+        process.wait()
+    assert project.crawl(*words).code == 0  # the job knows its archive
+    assert len(project.items()) == 122
+    assert {item["url"] for item in project.items()} <= {one.url for one in records()}
+    check = [sys.executable, "-m", "fastwarc.cli", "check", "--verify-payloads", NAME]
+    assert b"verified successfully" in subprocess.run(check, capture_output=True).stdout
+
+
+async def test_a_file_that_is_cut_at_any_byte_is_mended(project, site):
+    project.run(site.url(), archive=NAME, job="j")
+    path, whole = Path(NAME), Path(NAME).read_bytes()
+    job_id = records("warcinfo")[0].body.split()[-1].decode()
+    counts = []
+    for size in [*range(30), *range(30, len(whole), 41), len(whole)]:
+        path.write_bytes(whole[:size])
+        await ArchiveFile(path, "j", job_id, whole_until=size // 2).close()
+        assert (len(records("warcinfo")), len(records("request"))) == (1, len(records()))
+        counts.append(len(records()))
+    assert (counts, set(counts)) == (sorted(counts), {0, 1, 2})
+
+
+def test_a_file_that_is_not_the_jobs_own_is_never_written_to(project, site):
+    project.run(site.url(), archive=NAME, job="first")
+    project.write("notes.warc.gz", "my notes")
+    before = Path(NAME).read_bytes()
+    for options in {}, {"job": "second"}, {"job": "first", "fresh": True}:
+        for name in NAME, "notes.warc.gz":
+            with pytest.raises(UsageError, match="is there already"):
+                project.run(site.url(), archive=name, **options)
+    assert project.status("--job", "first")["pages"] == 1
+    project.crawl("jobs", "--remove", "first", "-y")
+    with pytest.raises(UsageError, match="is there already"):
+        project.run(site.url(), archive=NAME, job="first")
+    assert (Path(NAME).read_bytes(), Path("notes.warc.gz").read_text()) == (before, "my notes")
+    assert len(site.hits) == 1
+
+
+def test_nothing_is_added_after_bytes_that_are_not_ours(project, site):
+    project.run(site.url(), archive=NAME, job="j")
+    Path(NAME).write_bytes(before := Path(NAME).read_bytes() + b"junk")
+    with pytest.raises(CrawlError, match="is damaged at byte"):
+        project.run(site.url(), archive=NAME, job="j")
+    assert Path(NAME).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"archive": "site.zip"}, "ends in .warc.gz"),
+        ({"archive": NAME, "cache": "replay"}, "would lack the pages"),
+        ({"archive": NAME, "replay": Path(__file__).parents[3] / "examples/shop.warc.gz"}, "each"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(project, site, options, words):
+    with pytest.raises(UsageError, match=words):
+        project.run(site.url(), **options)
+
+
+def test_a_full_disk_ends_the_run_with_a_sound_file(project, site):
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (3 * 2**20, 3 * 2**20))
+
+    site.routes |= {"/": page(*numbered(10)), "*": lambda hit: Reply(body=os.urandom(500_000))}
+    project.spider(WALK, [site.url()])
+    words = "run", "spider.py", "--job", "j", "--archive", NAME, "-o", "items.jsonl"
+    ran = project.crawl(*words, preexec_fn=limit_files)
+    assert (ran.code, f"cannot write {NAME}" in ran.err) == (1, True)
+    assert 2 < len(records()) < 12
+    assert project.crawl(*words).code == 0
+    assert len({item["url"] for item in project.items()} & {one.url for one in records()}) == 11
+
+
+def test_a_download_that_was_cut_off_is_recorded_whole_and_replays(project, site):
+    data = random.Random(1).randbytes(3 * 2**20)
+    half = len(data) // 2
+
+    def serve(hit):
+        if hit.visit == 1:
+            head = b'HTTP/1.1 200 OK\r\nETag: "1"\r\nContent-Length: %d\r\n\r\n' % len(data)
+            return head + data[:half]
+        extent = f"bytes {half}-{len(data) - 1}/{len(data)}"
+        return Reply(206, data[half:], {"ETag": '"1"', "Content-Range": extent})
+
+    site.routes["/big.bin"] = serve
+    spider = starting_with(Download(site.url("/big.bin")))
+    path = Path(project.run(spider, archive=NAME).items[0]["path"])
+    assert [one.body for one in records()[1:]] == [data[:half], data[half:], data]
+    path.unlink()
+    assert project.run(spider, replay=NAME).items[0]["size"] == len(data)
+    assert (path.read_bytes(), len(site.hits)) == (data, 2)
+
+
+def test_each_run_of_a_job_that_repeats_has_the_archive_that_it_names(project, site):
+    project.run(site.url(), job="j", again=True, archive="{job}-1.warc.gz")
+    project.run(site.url(), job="j", again=True)
+    assert [one.url for one in records(name="j-1.warc.gz")].count(site.url()) == 1
+    assert len(site.hits) == 2
