@@ -231,7 +231,7 @@ def _run_options(given: AnySpider, options: Options) -> RunOptions:
         max_time=max_time,
         again=options.get("again", False),
         changes=outputs(options.get("changes")),
-        archive=next(iter(_paths(options.get("archive"))), None),
+        archive=os.fspath(name) if (name := options.get("archive")) else None,
         replay=_paths(options.get("replay")),
     )
     if is_bridge(spider):

@@ -86,6 +86,9 @@ class Index:
 
     def find(self, key: str, visitor: str = "", route: str = "") -> Answer | None:
         """The last answer. One to another visitor will do only if there is no choice of them."""
+        query = f"SELECT {_COLUMNS} FROM answers WHERE key = ? LIMIT 2"
+        if len(rows := self._db.execute(query, [key]).fetchall()) < 2:  # the usual case
+            return Answer(*rows[0]) if rows else None
         answer = self._first(
             f"key = :key ORDER BY {_BEST_FIRST}", key=key, visitor=visitor, route=route
         )

@@ -84,7 +84,7 @@ class WarcFile:
         return self._files.get(self._path)
 
     def block_at(self, offset: int) -> Read:
-        return next(self._from(offset, 2**14)).reader.read
+        return next(self._from(offset, 2**15)).reader.read
 
     def records(self) -> Iterator[Found]:
         """Raises `Damaged` after the last sound one, or `Unpacked`.

@@ -7,8 +7,9 @@ import logging
 from pathlib import Path
 
 from crawler.engine.extension import Attempt, Ending, Extension, RunOptions, Services
-from crawler.extensions.archive import matching, secrets
+from crawler.extensions.archive import matching
 from crawler.extensions.archive.exchange import Exchange
+from crawler.extensions.archive.passwords import PasswordFields
 from crawler.extensions.archive.writing import ArchiveFile, owner_of, taken
 from crawler.fetch.transport.protocol import RawRequest, RawResponse, Send
 from crawler.model.errors import CrawlError, UsageError
@@ -18,7 +19,6 @@ from crawler.store.facts import Facts, is_finished, note_facts, read_facts
 from crawler.store.protocol import Store
 
 _ENDS = "archive:ends"  # a namespace: where an exchange near the end of each file begins
-_PASSWORDS = "archive:passwords"  # and one of the names of password fields
 
 log = logging.getLogger("crawler")
 
@@ -28,7 +28,6 @@ class Recording(Extension):
         super().__init__(options)
         self._path: Path | None = None
         self._routes = matching.Routes()
-        self._passwords: set[str] = set()
         if not (name := options.archive):
             return
         if options.replay:
@@ -61,6 +60,7 @@ class Recording(Extension):
 
     def start(self, services: Services) -> None:
         super().start(services)
+        self._passwords = PasswordFields(services)
         self._file = self._open_file() if self._path else None
 
     async def close(self) -> None:
@@ -79,8 +79,7 @@ class Recording(Extension):
     ) -> RawResponse | Outcome:
         if not (file := self._file):
             return await send(request)
-        if request.body:  # its form may have come to another process
-            self._passwords.update((await self.services.store.namespaces(_PASSWORDS))[0])
+        passwords = await self._passwords.sent_to(request.url) if request.body else ()
         with contextlib.closing(Exchange(file.path)) as exchange:
             request.via = exchange.connect
             result = await send(request)
@@ -93,13 +92,12 @@ class Recording(Extension):
                 matching.ROUTE: self._routes.of(attempt.task),
             }
             lines = "".join(f"{name}: {mark}\r\n" for name, mark in marks.items() if mark)
-            records = exchange.records(request, answer, lines, self._passwords)
+            records = exchange.records(request, answer, lines, passwords)
             await file.add(records, exchange.is_large)
         self.services.count("archive:written")
         self.services.save(_ENDS, str(file.path), str(file.last_began))
-        for name in secrets.password_fields(answer.body) - self._passwords if answer else ():
-            self._passwords.add(name)
-            self.services.save(_PASSWORDS, name, "")
+        if answer:
+            self._passwords.learn(request.url, answer.body)
         return result
 
     def _open_file(self) -> ArchiveFile:

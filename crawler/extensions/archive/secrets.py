@@ -38,9 +38,6 @@ _GRAPHQL = re.compile(r'(\b(\w{1,200}): ?\\")((?:[^"\\]|\\[^"])++)')
 _XML = re.compile(r"(<(?:\w{1,50}:)?([\w.-]{1,200})(?: [^<>]{0,999})?>)([^<\s][^<]*+)(?=</)")
 _COOKIE = re.compile(r"(^|;\s*)([^=;]*=)?([^;]*)")
 _NO_VALUE = ("", '""', "deleted")
-_INPUT = re.compile(rb"<input\b[^<>]{0,2000}>", re.IGNORECASE)
-_PASSWORD_TYPE = re.compile(rb"""\stype\s*=\s*["']?password""", re.IGNORECASE)
-_NAME = re.compile(rb"""\sname\s*=\s*["']?([^"'\s>]{1,200})""", re.IGNORECASE)
 
 
 @lru_cache(maxsize=1024)
@@ -57,14 +54,6 @@ def may_be_secret(name: str) -> bool:
 
 def is_password(name: str) -> bool:
     return bool(_PASSWORD.search(name))
-
-
-def password_fields(page: bytes) -> set[str]:
-    """A form may give its password any name."""
-    if b"password" not in page:
-        return set()
-    tags = filter(_PASSWORD_TYPE.search, _INPUT.findall(page))
-    return {name[1].decode(errors="replace") for name in map(_NAME.search, tags) if name}
 
 
 def mask_url(url: str, names: Names) -> str:
@@ -96,8 +85,10 @@ def masked_fields(body: bytes) -> set[str]:
     return {unquote_plus(name) for _, name, value in pairs if value == MASK}
 
 
-def mask_header(name: str, value: str, asked: Collection[str] = ()) -> str:
+def mask_header(name: str, value: str, asked: Collection[str]) -> str:
     """`asked` are the secret parameters of the request, which a redirect may repeat."""
+    if "=" not in value and "@" not in value and not may_be_secret(name):
+        return value
     if (name := name.lower()) == "cookie":
         return _COOKIE.sub(_mask_cookie, value)
     if name == "set-cookie":
@@ -108,7 +99,7 @@ def mask_header(name: str, value: str, asked: Collection[str] = ()) -> str:
         return mask_url(value, may_be_secret)
     if asked:
         value = _IN_URL.sub(lambda pair: pair[1] + MASK if pair[0] in asked else pair[0], value)
-    return mask_url(value, is_credential) if "?" in value or "/" in value else value
+    return mask_url(value, is_credential)
 
 
 def secret_parameters(url: str) -> dict[str, str]:

@@ -118,6 +118,21 @@ def test_a_login_replays_with_another_password(both, site, in_on_start):
     assert titles(both(Member, type("Guest", (Member,), {"password": "none"}))) == ["inside"]
 
 
+def test_a_passwords_name_means_nothing_in_another_form(both, site):
+    site.routes["/"] = Reply(
+        body='<form action="/in" method="post"><input type="password" name="p"></form>'
+    )
+    site.routes["/list"] = lambda hit: page(title=hit.body.decode())
+
+    class Paging(Walker):
+        async def start(self):
+            await self.fetch((await self.fetch(site.url())).form({"p": "x"}))
+            for number in 1, 2:
+                yield Request(site.url("/list"), form={"p": number})
+
+    assert titles(both(Paging)) == ["p=1", "p=2"]
+
+
 def test_the_spiders_hooks_run(both, site):
     site.routes |= {"/?lang=en": page("/own", "/wall", "/odd"), "/wall?lang=en": page(title="no")}
     site.routes["/odd?lang=en"] = page(status=418)
