@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from http.client import responses
@@ -9,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from crawler.extensions.archive import matching, secrets
-from crawler.extensions.archive.records import PIECE, WAS_CHUNKED, Payload, Record, new_id
+from crawler.extensions.archive.records import WAS_CHUNKED, Payload, Record, new_id
 from crawler.fetch.download import writing
 from crawler.fetch.transport.protocol import Connect, Connection, Fault, RawRequest, RawResponse
 from crawler.model.spec import SAFE_METHODS
 
 _NO_BODY = (204, 205, 304)
+_TEXT = re.compile(r"^text/|json|xml\b|script", re.IGNORECASE)
 
 
 class Exchange:
@@ -69,8 +71,8 @@ class Exchange:
         return getattr(self._connection, name)
 
     @property
-    def is_large(self) -> bool:
-        return self._body.size + self._file.size > PIECE
+    def size(self) -> int:
+        return self._body.size + self._file.size
 
     def records(
         self, request: RawRequest, taken: RawResponse | None, marks: str, passwords: Collection[str]
@@ -133,7 +135,8 @@ class Exchange:
             "Content-Type: application/http;msgtype=response\r\n",
             _response_head(answer, secrets.secret_parameters(request.url)),
             payload,
-            is_packed="Content-Encoding" in answer.headers,
+            is_packed="Content-Encoding" in answer.headers
+            or not _TEXT.search(answer.headers.get("Content-Type", "")),
         )
         return [asking, answering]
 

@@ -93,7 +93,7 @@ class Recording(Extension):
             }
             lines = "".join(f"{name}: {mark}\r\n" for name, mark in marks.items() if mark)
             records = exchange.records(request, answer, lines, passwords)
-            await file.add(records, exchange.is_large)
+            await file.add(records, exchange.size)
         self.services.count("archive:written")
         self.services.save(_ENDS, str(file.path), str(file.last_began))
         if answer:

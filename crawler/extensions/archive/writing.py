@@ -17,7 +17,7 @@ from pathlib import Path
 
 from filelock import lock_descriptor, unlock_descriptor
 
-from crawler.extensions.archive.records import Record, new_id
+from crawler.extensions.archive.records import PIECE, Record, new_id
 from crawler.fetch.download import writing
 from crawler.model.errors import CrawlError, UsageError
 from crawler.version import __version__
@@ -28,6 +28,7 @@ _MARK = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x0c\0CR\x08\0"
 _SIZE = struct.Struct("<Q")
 _HEADER_SIZE = len(_MARK) + _SIZE.size
 _UNFINISHED = 2**64 - 1
+_AT_ONCE = 2**24  # bytes that are written in one call, which a kill hardly ever interrupts
 _OWNER = re.compile(rb"\r\nisPartOf: (.*)\r\ncrawler-job-id: (\w+)\r\n")
 
 
@@ -70,15 +71,20 @@ class ArchiveFile:
                 self._end = whole_until if self._header_at(whole_until).startswith(_MARK) else 0
                 self._find_end()
                 if not self._end:
-                    self._append([_warcinfo(path, job, job_id)], is_large=False)
+                    self._append(_whole([_warcinfo(path, job, job_id)]))
         except BaseException:
             self._file.close()
             raise
 
-    async def add(self, exchange: Sequence[Record], is_large: bool) -> None:
-        """Its records are all in the file, or none is."""
-        if is_large or not self._add(exchange, is_large, wait=False):
-            await asyncio.wrap_future(self._thread.submit(self._add, exchange, is_large, True))
+    async def add(self, exchange: Sequence[Record], size: int) -> None:
+        """Its records are all in the file, or none is. `size` is that of its bodies."""
+        whole = _whole(exchange) if size <= PIECE else None
+        if not (whole and self._add(whole, wait=False)):
+            await asyncio.wrap_future(
+                self._thread.submit(
+                    lambda: self._add(whole or (exchange if size > _AT_ONCE else _whole(exchange)))
+                )
+            )
 
     async def close(self) -> None:
         def close() -> None:
@@ -89,11 +95,11 @@ class ArchiveFile:
 
         await asyncio.to_thread(close)
 
-    def _add(self, exchange: Sequence[Record], is_large: bool, wait: bool) -> bool:
+    def _add(self, exchange: bytearray | Sequence[Record], wait: bool = True) -> bool:
         with self._locked(wait) as is_ours:
             if is_ours:
                 self._find_end()
-                self._append(exchange, is_large)
+                self._append(exchange)
             return is_ours
 
     @contextlib.contextmanager
@@ -131,22 +137,15 @@ class ArchiveFile:
         self._file.seek(offset)
         return self._file.read(_HEADER_SIZE)
 
-    def _append(self, exchange: Sequence[Record], is_large: bool) -> None:
-        def pieces() -> Iterator[bytes]:
-            yield from exchange[0].member(_MARK + _SIZE.pack(_UNFINISHED))
-            for record in exchange[1:]:
-                yield from record.member()
-
+    def _append(self, exchange: bytearray | Sequence[Record]) -> None:
         start = self._file.seek(self._end)
         try:
-            if is_large:
-                size = sum(map(self._write, pieces()))
+            if isinstance(exchange, bytearray):
+                size = self._write(exchange)
+            else:
+                size = sum(map(self._write, _pieces(exchange)))
                 self._file.seek(start + len(_MARK))
                 self._write(_SIZE.pack(size))
-            else:
-                whole = bytearray().join(pieces())
-                _SIZE.pack_into(whole, len(_MARK), len(whole))
-                size = self._write(whole)
         except BaseException:
             self._file.truncate(start)
             raise
@@ -157,6 +156,18 @@ class ArchiveFile:
         while written < len(data):  # the disk is full, as the next write says
             written += self._file.write(data[written:])
         return written
+
+
+def _pieces(exchange: Sequence[Record]) -> Iterator[bytes]:
+    yield from exchange[0].member(_MARK + _SIZE.pack(_UNFINISHED))
+    for record in exchange[1:]:
+        yield from record.member()
+
+
+def _whole(exchange: Sequence[Record]) -> bytearray:
+    whole = bytearray().join(_pieces(exchange))
+    _SIZE.pack_into(whole, len(_MARK), len(whole))
+    return whole
 
 
 def _is_torn(header: bytes, left: int) -> bool:

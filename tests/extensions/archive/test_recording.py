@@ -214,7 +214,7 @@ def test_a_full_disk_ends_the_run_with_a_sound_file(project, site):
 
 
 def test_a_download_that_was_cut_off_is_recorded_whole_and_replays(project, site):
-    data = random.Random(1).randbytes(3 * 2**20)
+    data = random.Random(1).randbytes(12 * 2**20)
     half = len(data) // 2
 
     def serve(hit):

@@ -215,7 +215,7 @@ def test_a_scrapy_spider(project, site):
             name, start_urls = "theirs", [{site.url()!r}]
 
             def parse(self, response):
-                yield {{"url": response.url, "referer": str(response.request.headers.get("Referer"))}}
+                yield {{"url": response.url, "from": str(response.request.headers.get("Referer"))}}
                 yield from response.follow_all(css="a")
         """,
     )
