@@ -9,6 +9,8 @@ from http.client import responses
 from pathlib import Path
 from typing import Any
 
+from multidict import CIMultiDictProxy
+
 from crawler.extensions.archive import matching, secrets
 from crawler.extensions.archive.records import WAS_CHUNKED, Payload, Record, new_id
 from crawler.fetch.download import writing
@@ -16,6 +18,8 @@ from crawler.fetch.transport.protocol import Connect, Connection, Fault, RawRequ
 from crawler.model.spec import SAFE_METHODS
 
 _NO_BODY = (204, 205, 304)
+# Beside chunks a length means nothing, and without them it would be believed.
+_RENAMED = {"transfer-encoding": WAS_CHUNKED, "content-length": "X-Crawler-Content-Length"}
 _TEXT = re.compile(r"^text/|json|xml\b|script", re.IGNORECASE)
 
 
@@ -86,7 +90,8 @@ class Exchange:
             or answer.headers.get("Content-Length") == "0"
         )
         # A length that was given before compression looks like a cut, to all but the client.
-        if is_bodiless or (cut_by == "disconnect" and taken and (taken.body or taken.path)):
+        is_accepted = taken and taken.status < 300 and (taken.body or taken.path)
+        if is_bodiless or (cut_by == "disconnect" and is_accepted):
             cut_by = None
         marks += f"WARC-Truncated: {cut_by}\r\n" if cut_by else ""
         records = self._pair(request, answer, self._body, marks, passwords)
@@ -95,7 +100,10 @@ class Exchange:
             for name in "Range", "If-Range":
                 request.headers.popall(name, None)
             self._file.take_from(taken.path)
-            records += self._pair(request, taken, self._file, marks, passwords)
+            headers = taken.headers.copy()
+            headers["Content-Length"] = str(self._file.size)
+            whole = RawResponse(200, CIMultiDictProxy(headers))
+            records += self._pair(request, whole, self._file, marks, passwords)
         return records
 
     def close(self) -> None:
@@ -153,7 +161,7 @@ def _request_head(request: RawRequest, url: str, length: int) -> bytes:
 def _response_head(answer: RawResponse, asked: Collection[str]) -> bytes:
     fields: Iterable[tuple[str, str]] = answer.headers.items()
     if "Transfer-Encoding" in answer.headers:
-        fields = [(WAS_CHUNKED if n.lower() == "transfer-encoding" else n, v) for n, v in fields]
+        fields = [(_RENAMED.get(name.lower(), name), value) for name, value in fields]
     return _head(f"HTTP/1.1 {answer.status} {responses.get(answer.status, '')}", fields, asked)
 
 

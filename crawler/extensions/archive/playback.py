@@ -17,6 +17,7 @@ from crawler.fetch.transport.protocol import Fault, RawRequest, RawResponse
 from crawler.scheduler.outcomes import Kind
 
 _PIECE = 2**18
+_CUT = "The archive has its headers, but not all of its body"
 _HEAD_END = re.compile(rb"\r?\n\r?\n")
 _CHUNKED = re.compile(rb"\n(?=transfer-encoding:)", re.IGNORECASE)
 _CHUNK_SIZE = re.compile(rb"[0-9A-Fa-f]{1,16} *(;[^\n]*)?\r?\n")
@@ -70,12 +71,14 @@ class Playback:
             if data := self._next(_PIECE):
                 await asyncio.sleep(0)  # a long download must not hold up the commits
                 parser.feed(data)
-            elif self._is_cut or not parser.ends_at_close:
-                raise missing("The archive has its headers, but not all of its body")
-            else:
+            elif parser.ends_at_close:
                 break
+            else:
+                raise missing(_CUT)
         piece = b"".join(parser.pieces)
         parser.pieces.clear()
+        if self._is_cut and not piece:  # Common Crawl gives such a body a length that fits
+            raise missing(_CUT)
         return piece
 
     def write(self, data: bytes) -> None:

@@ -65,7 +65,8 @@ def test_every_exchange_is_recorded(project, site):
 
 def test_a_body_is_kept_as_it_came_apart_from_its_chunks(project, site):
     packed = gzip.compress(b"<title>packed</title>")
-    head = b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nTransfer-Encoding: chunked\r\n\r\n"
+    head = b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nTransfer-Encoding: chunked\r\n"
+    head += b"Content-Length: 5\r\n\r\n"
     site.routes["/"] = head + b"%x\r\n%s\r\n0\r\n\r\n" % (len(packed), packed)
     project.run(site.url(), archive=NAME)
     record = records()[-1]

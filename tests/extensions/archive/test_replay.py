@@ -288,7 +288,7 @@ def test_the_habits_of_other_writers(project):
         "http://127.0.0.1/", "request", io.BytesIO(b"q=1"), 3, http_headers=head
     )
     writer.write_request_response_pair(post, answer("/", "posted"))
-    writer.write_record(answer("/cut", "cut", Truncated="length"))
+    writer.write_record(answer("/cut", "cut", ("Content-Length", "18"), Truncated="length"))
     digest, date = got.rec_headers["WARC-Payload-Digest"], got.rec_headers["WARC-Date"]
     writer.write_record(
         writer.create_revisit_record("http://127.0.0.1/copy", digest, "http://127.0.0.1/", date)
