@@ -22,7 +22,7 @@ PAGE_BYTES = 4 * 2**20
 
 # What the next run drops, besides the queue, keys, items, events and all but `unsafe` letters.
 OF_ONE_RUN = {
-    "facts": ("started", "stopped", "untracked", "shells:first"),
+    "facts": ("started", "stopped", "untracked", "shells:first", "archive"),
     "namespaces": (
         "diversions",
         "diversions:new",
