@@ -29,6 +29,8 @@ class IgnoredParameters:
 
     def strip(self, url: str) -> str:
         """The URL without them. All else keeps its spelling and its order."""
+        if "#" in url:  # a route has a query of its own
+            return "#".join(map(self.strip, url.split("#")))
         address, mark, query = url.partition("?")
         if ";" in address:
             address = _PATH_PARAMETER.sub(lambda one: "" if self._has(one[1]) else one[0], address)

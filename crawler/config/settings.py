@@ -140,6 +140,12 @@ class Settings:
     def limits(self, domain: str) -> DomainSettings:
         return self.entries.get(domain) or self.config.defaults
 
+    def page_url(self, url: str, render: object) -> str:
+        """A clean URL keeps its route only if a browser will be there to follow it."""
+        if render is None:
+            render = self.limits(self.domain_of(urls.locate(url)[1])).render
+        return url if render else url.partition("#")[0]
+
     def without_ignored(self, url: str) -> str:
         """A URL without its domain's `ignore_params`. Text that is no URL stays as it is."""
         if not self.ignores_params or ("?" not in url and ";" not in url):

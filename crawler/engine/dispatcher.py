@@ -109,6 +109,7 @@ class Dispatcher:
             raise Failure("offsite", "Its host is not in allowed_domains", request, None, None)
         with self._guard.fetching() as call:
             session = call.session if request.session is None else request.session
+            url = self._options.settings.page_url(url, request.render)
             spec = to_spec(request, url, session, self._options.spider)
             mark_safe_post(spec, self._options.settings)
             task = Task(

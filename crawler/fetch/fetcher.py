@@ -56,6 +56,8 @@ class Fetcher:
                     spec.sent("cookies") or {},
                 )
                 outgoing.cookies = {n: v for n, v in changed.cookies.items() if stored.get(n) != v}
+        if "#" in outgoing.url:  # a route is never sent
+            outgoing.url = outgoing.url.partition("#")[0]
         self._prepare(task, outgoing)
         return outgoing
 

@@ -24,6 +24,8 @@ _IS_FILE_NAME = re.compile(r"\w[\w.-]{0,300}", re.ASCII).fullmatch  # which need
 _SHORT = 300
 _REMEMBERED_LINKS = 2048
 _NON_ASCII = re.compile(r"[^\x00-\x7f]+")
+_ROUTE = re.compile(r"#[/!][^#]*")  # a second # names a place within the route's page
+_HOME_ROUTES = ("#/", "#!", "#!/")
 
 
 def parse(url: str) -> can_ada.URL | None:
@@ -39,6 +41,20 @@ def clean(url: str) -> str | None:
     """An absolute URL as it is sent, or None if it cannot be fetched."""
     parsed = parse(url)
     return parsed.href.partition("#")[0] if parsed else None
+
+
+def clean_with_route(url: str) -> str | None:
+    """`clean`, but with its `route`."""
+    cleaned = clean(url)
+    return cleaned + route(url) if cleaned and "#" in url else cleaned
+
+
+def route(link: str) -> str:
+    """A fragment that names a page of an application, as `#/faq` and `#!faq` do, or else ""."""
+    fragment = link.partition("#")[2]
+    parsed = parse(f"http://host/#{fragment}") if fragment.startswith(("/", "!")) else None
+    found = _ROUTE.match(parsed.hash) if parsed else None
+    return found[0] if found and found[0] not in _HOME_ROUTES else ""
 
 
 def resolve(base: can_ada.URL, href: str, encoding: str = "utf-8") -> str | None:
@@ -138,6 +154,8 @@ def duplicate_key(url: str) -> str:
     """One spelling for the URLs that differ only in escapes or in the order of parameters."""
     if "%" in url:
         url = _ESCAPE.sub(_plain_escape, url)
+    if "#" in url:
+        return "#".join(map(duplicate_key, url.split("#")))
     if "?" in url:
         url, _, query = url.partition("?")
         # By name alone: the order of one name's values can carry meaning.

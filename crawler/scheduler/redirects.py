@@ -24,6 +24,8 @@ def next_hop(task: Task, status: int, location: str) -> Hop | None:
     # Raw bytes go back to the server as they came, whatever their encoding.
     escaped = quote(location, safe=_ASCII, errors="surrogateescape")
     url = urls.resolve(can_ada.parse(task.url), escaped)
+    if url and "#" in task.url:  # as in a browser, the route goes along unless it is replaced
+        url += urls.route(escaped if "#" in escaped else task.url)
     method = task.method
     if (status == 303 and method != "HEAD") or (status in (301, 302) and method == "POST"):
         method = "GET"
@@ -97,5 +99,5 @@ def referer(source: str, origin: str) -> str | None:
     """The Referer header that a browser would send from a page to an origin."""
     home, _ = urls.locate(source)
     if home == origin:
-        return f"{home}/{source.split('/', 3)[3]}"
+        return f"{home}/{source.split('/', 3)[3].partition('#')[0]}"
     return None if home.startswith("https:") and origin.startswith("http:") else f"{home}/"

@@ -101,7 +101,8 @@ class CrawlSpider(Spider):
         for rule in self.rules:
             place = rule.css if isinstance(rule.css, str) else ", ".join(rule.css or ())
             anchors = (response.css(place) if place else response).css(_LINKS)
-            for request in response.follow_all(anchors):
+            options: dict[str, Any] = {"render": True} if rule.render else {}  # to keep routes
+            for request in response.follow_all(anchors, **options):
                 url = request.url
                 if type(request) is not DeadLink and url not in taken and rule._takes(url):
                     taken.add(url)

@@ -138,7 +138,7 @@ class Request:
             url, form = f"{url}{'&' if '?' in url else '?'}{urlencode(form_pairs(form))}", None
         if not isinstance(cookies, Mapping | None):
             raise TypeError("cookies must be a dict of names and values")
-        self._valid, self._or_http = urls.clean(url), type(url) is GuessedHttps
+        self._valid, self._or_http = urls.clean_with_route(url), type(url) is GuessedHttps
         self.url = self._valid or url
         self.callback = callback
         self.errback = errback
@@ -193,6 +193,8 @@ class Download(Request):
         **options: Any,
     ) -> None:
         super().__init__(url, callback, **options)
+        if self._valid:  # a file has no routes
+            self.url = self._valid = self._valid.partition("#")[0]
         self.path = _usual_path(self) if path is None else os.fspath(path)
         self.content_disposition = content_disposition
         if content_disposition and self.path != _usual_path(self):
@@ -243,8 +245,8 @@ def link(url: str, callback: Callback | None) -> Request:
 
 
 def clean_url(request: Request) -> str | None:
-    """The URL to send, or None if it cannot be fetched."""
-    return request.url if request.url is request._valid else urls.clean(request.url)
+    """The URL to send, with any route, or None if it cannot be fetched."""
+    return request.url if request.url is request._valid else urls.clean_with_route(request.url)
 
 
 def to_spec(request: Request, url: str, session: str | None, owner: object) -> Spec:

@@ -6,7 +6,7 @@ import contextlib
 import json
 import re
 from codecs import BOM_UTF8
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,7 @@ class Response:
 
     _task: Any = None  # the request, with all that happened to it
     _private = False  # it came from a private address
+    _route_of: Callable[[str, str], str] | None = None  # a link's route, by its URL and its href
     screenshot: bytes | None = None  # a PNG, if `Render` asked for one
 
     def __init__(
@@ -177,7 +178,7 @@ class Response:
             page = self._selector
             # A link within the page is a duplicate of it, if the page was itself a plain request.
             is_plain = not options and self.request.method == "GET" and not self._is_xml
-            may_shorten = is_plain and self._base.href == self.url
+            may_shorten = is_plain and self._base.href == self.url and not self._route_of
             if may_shorten and (targets := link_targets(page._node, css)) is not None:
                 return self._follow(targets, callback, options)
             hrefs = found = page._document.select(page._node, css)
@@ -187,7 +188,9 @@ class Response:
                 hrefs = [_href(Found(node, page._document)) for node in found]
         else:
             hrefs = map(_href, self.xpath(xpath) if xpath is not None else urls or ())
-        if not options.get("dont_filter"):
+        if not options.get("dont_filter") and (self._route_of or options.get("render")):
+            hrefs = dict.fromkeys(map(_with_route_only, hrefs))
+        elif not options.get("dont_filter"):
             # Most of a page's links are repeats, and resolving one costs more than dropping it.
             hrefs = {href and href.partition("#")[0]: None for href in hrefs}
         return self._follow(list(hrefs), callback, options)
@@ -221,6 +224,9 @@ class Response:
         self, hrefs: Collection[str | None], callback: Callback | None, options: dict[str, Any]
     ) -> Iterator[Request]:
         found, new = urls.resolve_all(self._base, hrefs, self._encoding), object.__new__
+        if self._route_of or options.get("render"):
+            route = self._route_of or (lambda _, href: urls.route(href))
+            found = [to and to + route(to, by or "") for by, to in zip(hrefs, found, strict=True)]
         for href, url in zip(hrefs, found, strict=True):
             if url is None:
                 yield DeadLink(href or "", callback, **options)
@@ -307,6 +313,10 @@ def _href(link: Link) -> str | None:
     if isinstance(link, Selector):
         return link._node if isinstance(link._node, str) else link.attrib.get("href")
     return link
+
+
+def _with_route_only(href: str | None) -> str | None:
+    return href and href.partition("#")[0] + urls.route(href)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -63,7 +63,7 @@ def is_url(target: str) -> bool:
 
 
 def checked_url(text: str) -> str:
-    if url := urls.clean(text):
+    if url := urls.clean_with_route(text):
         return url
     hint = ", with any / ? or # in a password as %2F, %3F or %23" if "@" in text else ""
     shown = mask_text(re.sub(r"^(\w+:/+)?.*@", rf"\1{MASK}@", text, flags=re.DOTALL))

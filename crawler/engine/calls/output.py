@@ -128,6 +128,8 @@ class Output:
             return self._add_invalid(request, place)
         if type(request) is SkippedLink:
             return self._journal.count_skip(request.reason, url)
+        if "#" in url:
+            url = self._options.settings.page_url(url, request.render)
         if self._scope.is_fixed and url in self._journal.skipped["offsite"]:
             return None
         session = self._call.session if request.session is None else request.session

@@ -177,7 +177,7 @@ class _Comparison:
         still_on = [page for page in found_on if lineage.hides_items(page)]
         if _UNKNOWN in found_on and lineage.has_doubt:
             # Any failure could have hidden it, unless it names its own page and that is gone.
-            url = urls.clean(str(_decode(old).get("url")))
+            url = urls.clean_with_route(str(_decode(old).get("url")))
             still_on += [] if url and lineage.is_gone(page_id(self._strip(url))) else [_UNKNOWN]
         if still_on:
             self._summary.unconfirmed += 1

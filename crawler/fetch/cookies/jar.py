@@ -171,4 +171,4 @@ def _cookie_domains(host: str) -> list[str]:
 
 
 def _path(url: str) -> str:
-    return "/" + url.split("/", 3)[3].partition("?")[0]
+    return "/" + url.split("/", 3)[3].partition("?")[0].partition("#")[0]

@@ -83,7 +83,7 @@ class RobotsTxt:
 
     def allows(self, url: str) -> bool:
         """`url` is a clean, absolute URL."""
-        path = _normal(url[url.find("/", 8) :])
+        path = _normal(url[url.find("/", 8) :].partition("#")[0])
         if path == "/robots.txt":
             return True
         rule = self._winner(path)
