@@ -62,6 +62,9 @@ class Client:
                 response.private = private
                 if request.relay and (outcome := await self._blame_proxy(request, response.status)):
                     return outcome
+                if request.takes_over and request.takes_over(response, connection):
+                    connection = None
+                    return response
                 await self._read_body(request, response, connection, deadline)
                 reusable = True
                 return response

@@ -46,6 +46,8 @@ class RawRequest(Struct):
     part: Part | None = None  # that a download is written to
     is_first_contact: bool = False
     repeatable: bool = True  # if not, it needs a new connection: a pooled one may just have closed
+    # Asked at the answer's head. After a True the connection is its to read and to release.
+    takes_over: Callable[[RawResponse, Connection], bool] | None = None
 
     @property
     def relay(self) -> Proxy | None:
@@ -81,6 +83,9 @@ class Connection(Protocol):
 
     async def read(self) -> bytes:
         """The next piece of the body, not decoded. It is empty at the end."""
+
+    def write(self, data: bytes) -> None:
+        """More to send, after a 101 to a request that has `takes_over`."""
 
     def release(self, reusable: bool) -> None: ...
 

@@ -6,6 +6,7 @@ and writing, where the token is taken; and it costs a tenth of a crawl's CPU.
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
 from urllib.parse import unquote
 
@@ -13,11 +14,13 @@ import aiohttp
 from aiohttp.connector import Connection
 from multidict import CIMultiDict
 
+from crawler.config.proxy_list import Proxy
 from crawler.fetch.transport.http1.errors import exchange_fault, invalid
 from crawler.fetch.transport.http1.parser import ResponseParser
 from crawler.fetch.transport.http1.receiver import Receiver
 from crawler.fetch.transport.protocol import Fault, RawRequest, RawResponse
 from crawler.model.spec import SAFE_METHODS
+from crawler.scheduler.outcomes import Kind
 
 _CONTROL = bytes([*range(9), *range(10, 32), 127])
 
@@ -46,8 +49,9 @@ class Http1Connection:
         request, handler = self._request, self._connection.protocol
         if handler is None or (transport := handler.transport) is None or transport.is_closing():
             raise exchange_fault(aiohttp.ServerDisconnectedError(), request, sent=False)
+        upgrades = bool(request.takes_over) and "Upgrade" in request.headers
         try:
-            head = _encode(*_head(request))
+            head = _encode(*_head(request, upgrades))
         except ValueError as error:
             raise invalid(error, request) from None
         receiver, may_lack_head = transport.get_protocol(), False
@@ -56,7 +60,9 @@ class Http1Connection:
             # Elsewhere, bytes with no status line are another protocol's, or an earlier answer's.
             may_lack_head = not request.relay and _has_default_port(request.origin)
         self._receiver = receiver
-        self._parser = parser = ResponseParser(request.method == "HEAD", may_lack_head)
+        if upgrades and request.relay:
+            await self._tunnel(transport, request.relay)
+        self._parser = parser = ResponseParser(request.method == "HEAD", may_lack_head, upgrades)
         self.sent = True
         receiver.start(parser)
         transport.write(head + request.body)
@@ -82,6 +88,10 @@ class Http1Connection:
         parser.pieces.clear()
         return piece
 
+    def write(self, data: bytes) -> None:
+        if (transport := self._connection.transport) and not transport.is_closing():
+            transport.write(data)
+
     def release(self, reusable: bool) -> None:
         if self.sent:
             self._receiver.stop()
@@ -91,6 +101,21 @@ class Http1Connection:
             self._give_back(self._connection)
         else:
             self._connection.close()
+
+    async def _tunnel(self, transport: asyncio.Transport, proxy: Proxy) -> None:
+        """A proxy does not pass an upgrade on, so browsers ask for a tunnel even without TLS."""
+        request, receiver, parser = self._request, self._receiver, ResponseParser(head_only=True)
+        target = request.origin.partition("//")[2] + ":80" * _has_default_port(request.origin)
+        headers = CIMultiDict(Host=target)
+        if proxy.user:
+            headers["Proxy-Authorization"] = basic_auth(proxy.user, proxy.password, request)
+        receiver.start(parser)
+        transport.write(_encode(f"CONNECT {target} HTTP/1.1", headers))
+        while parser.head is None and not receiver.error:
+            await receiver.more()
+        receiver.stop()
+        if parser.head is None or parser.head.status != 200:
+            raise Fault(Kind.NO_ROUTE, "no_route: the proxy gives no tunnel to the site")
 
     def _fault(self, error: Exception) -> Fault:
         return error if isinstance(error, Fault) else exchange_fault(error, self._request, True)
@@ -112,7 +137,7 @@ def basic_auth(user: str, password: str, request: RawRequest) -> str:
         raise invalid(error, request) from None
 
 
-def _head(request: RawRequest) -> tuple[str, CIMultiDict[str]]:
+def _head(request: RawRequest, upgrades: bool) -> tuple[str, CIMultiDict[str]]:
     """The request line and the headers. The URL goes byte for byte."""
     _, _, authority, path = request.url.split("/", 3)
     login, _, address = authority.rpartition("@")
@@ -124,9 +149,9 @@ def _head(request: RawRequest) -> tuple[str, CIMultiDict[str]]:
     if login:
         user, _, password = map(unquote, login.partition(":"))
         headers.setdefault("Authorization", basic_auth(user, password, request))
-    if request.rotating:
+    if request.rotating and not upgrades:
         headers["Connection"] = "close"
-    if not (proxy := request.relay):
+    if upgrades or not (proxy := request.relay):
         return f"{request.method} /{path} HTTP/1.1", headers
     if proxy.user:
         headers["Proxy-Authorization"] = basic_auth(proxy.user, proxy.password, request)

@@ -42,6 +42,7 @@ class ResponseParser:
         "_may_lack_head",
         "_state",
         "_unread",
+        "_upgrades",
         "done",
         "ends_at_close",
         "head",
@@ -50,13 +51,16 @@ class ResponseParser:
         "reusable",
     )
 
-    def __init__(self, head_only: bool = False, may_lack_head: bool = False) -> None:
+    def __init__(
+        self, head_only: bool = False, may_lack_head: bool = False, upgrades: bool = False
+    ) -> None:
         self.head: Head | None = None
         self.pieces: list[bytes] = []  # of the body; the reader takes them away
         self.length = 0  # the announced length, if that is what ends the body
         self.ends_at_close = self.done = False
         self.reusable = True  # whether the connection may carry another request after it
         self._head_only, self._may_lack_head = head_only, may_lack_head
+        self._upgrades = upgrades  # what follows a 101 is then read as its body
         self._head_room = MAX_HEAD_SIZE
         self._state: State = ResponseParser._head
         self._unread = b""
@@ -125,7 +129,9 @@ class ResponseParser:
                 self.reusable = False
         length = None if is_chunked else self._announced_length(headers)
         self.head = head
-        if self._head_only or head.status in _NO_BODY:
+        if self._upgrades and head.status == 101:
+            self._expect_close()
+        elif self._head_only or head.status in _NO_BODY:
             # A body that is announced in spite of the status may still come.
             if head.status == 101 or (head.status in (204, 205) and (length or is_chunked)):
                 self.reusable = False

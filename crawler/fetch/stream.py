@@ -1,0 +1,34 @@
+"""An answer that stays open after its exchange has ended and its slot is free."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+
+from crawler.fetch.decoding import Decoder
+from crawler.fetch.transport.protocol import Connection, RawResponse
+
+
+class Stream:
+    """Whoever holds it limits its time and its size, and closes it."""
+
+    def __init__(self, response: RawResponse, connection: Connection) -> None:
+        self.received = bytearray()  # all of a body so far; it stays empty after a 101
+        self._connection: Connection | None = connection
+        self._is_body = response.status != 101
+        self._decoder = Decoder(response.headers.getall("Content-Encoding", ()))
+
+    async def pieces(self) -> AsyncIterator[bytes]:
+        """Raises a Fault if the connection breaks."""
+        while self._connection and (chunk := await self._connection.read()):
+            for piece in self._decoder.feed(chunk) if self._is_body else (chunk,):
+                self.received += piece if self._is_body else b""
+                yield piece
+
+    def write(self, data: bytes) -> None:
+        if self._connection:
+            self._connection.write(data)
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.release(reusable=True)  # which it is only if its answer has ended
