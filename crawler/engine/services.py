@@ -67,6 +67,11 @@ class Services:
     async def committed(self) -> None:
         await self._journal.committed()
 
+    async def record_acted(self, page: Task) -> None:
+        """Commit the page's `acted_in`, so that no crash can have it run again."""
+        self._journal.mark_maybe_sent(page)
+        await self._journal.committed(durable=True)
+
     # Duplicate keys.
 
     def is_recent(self, key: str) -> bool:

@@ -10,7 +10,7 @@ from crawler.model.spec import READ_ROBOTS, READ_SITEMAP, SAFE_METHODS, Spec
 
 Slice = tuple[int, int | None]  # of a callback's items, by their places
 
-ActedIn = Literal["callback", "login", "errback", "start"] | None
+ActedIn = Literal["callback", "login", "errback", "start", "script"] | None
 
 NO_ITEMS: Slice = (0, 0)  # the callback runs for its plain links alone
 

@@ -138,7 +138,8 @@ class Decider:
             if kind in UNREACHED and not permit.origin.state.answered:
                 self._robots.failed(permit.domain, permit.origin, task.attempts[-1], answered=False)
         if not allowed:
-            what = "A request of its callback" if task.acted_in else f"The {task.method}"
+            sender = "script" if task.acted_in == "script" else "callback"
+            what = f"A request of its {sender}" if task.acted_in else f"The {task.method}"
             why = f"{what} may have been acted on ({outcome.words})"
             return Dead("unsafe", f"{why}, so it was not resent")
         if permit and kind is Kind.BLOCKED and not permit.domain.route.rotating:

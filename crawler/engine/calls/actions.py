@@ -60,7 +60,7 @@ class StartActions:
 
 async def _mark_page(call: Call, page: Task, acted_in: ActedIn, journal: Journal) -> None:
     if not call.has_ended:
-        if page.acted_in != "callback" or acted_in == "errback":
+        if page.acted_in not in ("callback", "script") or acted_in == "errback":
             page.acted_in = acted_in
         journal.mark_maybe_sent(page)
         await journal.committed(durable=True)

@@ -39,6 +39,8 @@ _NO_BACKGROUND_TRAFFIC = (
 _DISABLED_FEATURES = (
     # Our client guards private addresses. The browser never learns where an answer came from.
     "LocalNetworkAccessChecks",
+    # In another process, a sandboxed frame that has no URL could not be read with its page.
+    "IsolateSandboxedIframes",
     # These spend CPU on new processes and frames, or on a window that nobody sees.
     "RenderDocument",
     "ProactivelySwapBrowsingInstance",

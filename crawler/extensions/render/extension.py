@@ -5,32 +5,41 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
+import logging
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from crawler.engine.extension import Attempt, Extension, RunOptions, Services
 from crawler.extensions.render.finding import find_browser
+from crawler.extensions.render.lost_text import share_lost
+from crawler.extensions.render.routes import Routes, any_route
 from crawler.fetch.cookies.jar import owner_name
 from crawler.fetch.outgoing import Outgoing
 from crawler.fetch.transport.protocol import RawRequest, RawResponse, Send
 from crawler.model import urls
+from crawler.model.masking import mask_text
 from crawler.model.spec import RenderSpec
 from crawler.model.stored_request import Hop
 from crawler.model.task import Task
-from crawler.scheduler.outcomes import AGAIN, DELIVER, Dead, Decision, Kind, Outcome
+from crawler.scheduler.outcomes import DELIVER, Dead, Decision, Kind, Outcome, Requeue
 from crawler.scheduler.permit import Permit
 from crawler.spider.empty_shell import can_be_rendered, is_empty_shell
 from crawler.spider.response import Response
 
 if TYPE_CHECKING:
-    from crawler.extensions.render.network import Gateway, Resource
+    from crawler.extensions.render.network import Gateway
     from crawler.extensions.render.renderer import Renderer
+    from crawler.extensions.render.resource import Resource
 
 _WAITING_FOR_EACH_TAB = 3  # documents, beyond which no more are fetched
+_MAX_WARNINGS = 20  # of pages that may lack something; further ones are named only under -v
+
+log = logging.getLogger("crawler")
 
 
 class Rendering(Extension):
@@ -45,6 +54,8 @@ class Rendering(Extension):
         self._tabs = asyncio.Semaphore(self._browser.pages)
         self._open = self._unfinished = 0  # pages; the second counts those that wait for a tab too
         self._parts: tuple[Renderer, Gateway] | None = None
+        self._timeouts = WeakKeyDictionary[Task, float]()  # that `on_request` may have set
+        self._warnings = 0
 
     def is_behind(self) -> bool:
         return self._unfinished > self._browser.pages * _WAITING_FOR_EACH_TAB
@@ -56,21 +67,20 @@ class Rendering(Extension):
     def prepare(self, task: Task, outgoing: Outgoing) -> None:
         if resource := self._resource(task):
             outgoing.headers, outgoing.cookies = resource.headers, resource.cookies
+        elif outgoing.timeout and outgoing.timeout != task.spec.timeout:
+            self._timeouts[task] = outgoing.timeout
 
     async def send(
         self, attempt: Attempt, request: RawRequest, send: Send
     ) -> RawResponse | Outcome:
         if not (resource := self._resource(attempt.task)):
             return await send(request)
-        resource.asked.attempt = attempt
-        try:
-            return await send(request)
-        finally:
-            resource.asked.attempt = None
+        return await resource.send(attempt, request, send)
 
     async def transform(self, attempt: Attempt) -> Decision | None:
         task, raw, response = attempt.task, attempt.raw, attempt.response
         assert raw and response
+        response._route_of = any_route
         if task.role.is_raw or not await self._wants(task, response):
             return DELIVER
         return await self._render(attempt, raw, response)
@@ -88,7 +98,8 @@ class Rendering(Extension):
             return bool(task.spec.render)
         mode = self._scheduler.settings.limits(self._scheduler.domain_name(task)).render
         if mode == "auto":
-            return await self.services.call_for(task, "parse_html", False, is_shell)
+            is_route = "#" in task.url  # which only a script can show
+            return is_route or await self.services.call_for(task, "parse_html", False, is_shell)
         return mode
 
     async def _render(
@@ -102,7 +113,8 @@ class Rendering(Extension):
         identity = self._identity(task, attempt.permit)
         limits = settings.limits(self._scheduler.domain_name(task))
         options = task.spec.render if isinstance(task.spec.render, RenderSpec) else RenderSpec()
-        network, owner = PageNetwork(gateway, task, identity, raw.private), task.spec.session
+        timeout, owner = self._timeouts.get(task, task.spec.timeout), task.spec.session
+        network = PageNetwork(gateway, task, identity, raw.private, timeout)
         headers = CIMultiDict(response.headers)
         headers.popall("Set-Cookie", None)  # the jar has them, and may have newer ones by now
         body = response.body if isinstance(response.body, bytes) else raw.body
@@ -110,7 +122,13 @@ class Rendering(Extension):
         sent = raw.request_headers
         agent = (sent and sent.get("User-Agent")) or settings.config.user_agent
         visit = Visit(
-            task.url, document, owner_name(identity, owner), agent, limits.timeout, options, network
+            task.url,
+            document,
+            owner_name(identity, owner),
+            agent,
+            timeout or limits.timeout,
+            options,
+            network,
         )
         if options.act:
             visit.act = functools.partial(
@@ -119,11 +137,12 @@ class Rendering(Extension):
         self._unfinished += 1
         try:
             async with self._tabs:
-                began = time.monotonic()
+                began, page = time.monotonic(), None
                 self._count_open(1)
                 try:
                     page = await renderer.render(visit)
                 finally:
+                    network.close(is_whole=page is not None)
                     self._count_open(-1)
                     services.count("render:pages")
                     services.count("render:ms", int(1000 * (time.monotonic() - began)))
@@ -133,8 +152,9 @@ class Rendering(Extension):
             task.note_failure(now, raw.status, f"render: {mistake}", identity)
             return Dead("render", f"{mistake}; trying again would not help")
         except RenderFailed as failure:
-            if network.is_postponed:
-                return self._scheduler.place(task, AGAIN, self.services.now())
+            if network.postponed_until is not None and network.may_repeat:
+                again = Requeue(network.postponed_until)
+                return self._scheduler.place(task, again, self.services.now())
             return self._failed(task, identity, raw.status, str(failure), network.may_repeat)
         finally:
             self._unfinished -= 1
@@ -144,24 +164,43 @@ class Rendering(Extension):
         raw = replace(
             raw, headers=CIMultiDictProxy(headers), body=page.html.encode(errors="replace")
         )
-        url = urls.clean(page.url) or task.url
+        url = urls.clean_with_route(page.url) or task.url
         raw.private = network.trusted
-        if network.has_navigated and url != task.url and not options.act:
-            # A script's redirect, like a server's, may end on a known page or at a login.
-            task.hops += (Hop(302, url, "GET"),)
         settled = Response(
             url,
             status=response.status,
             headers=raw.headers,
             body=raw.body,
             request=response.request,
-            history=[*response.history, *([visit.url] if url != visit.url else [])],
+            history=response.history,
             depth=task.depth,
         )
-        settled._task = task
+        routes, address = Routes(settled), url.partition("#")[0]
+        settled._task, settled._route_of = task, routes.of_link
+
+        async def inspect_page() -> float:
+            settled.url = address + routes.own
+            return share_lost(response, settled)
+
+        if lost := await services.call_for(task, "parse_html", False, inspect_page):
+            self._warn(url, f"its scripts took away {lost:.0%} of its text; try it unrendered")
+        if page.long_poll:
+            self._warn(url, f"its call to {page.long_poll} was taken for a long poll")
+        if settled.url != task.url:
+            settled.history.append(task.url)
+            is_redirect = network.has_navigated or address == task.url.partition("#")[0]
+            if is_redirect and not options.act:
+                # A script's redirect, like a server's, may end on a known page or at a login.
+                task.hops += (Hop(301 if url == task.url else 302, settled.url, "GET"),)
         settled.calls, settled.screenshot = network.calls, page.screenshot
         attempt.raw, attempt.response = raw, settled
         return DELIVER
+
+    def _warn(self, url: str, why: str) -> None:
+        self._warnings += 1
+        level = logging.WARNING if self._warnings <= _MAX_WARNINGS else logging.DEBUG
+        more = "; -v names further such pages" if self._warnings == _MAX_WARNINGS else ""
+        log.log(level, "%s may be incomplete: %s%s", mask_text(url), mask_text(why), more)
 
     def _set_up(self) -> tuple[Renderer, Gateway]:
         from crawler.extensions.render.network import Gateway

@@ -17,7 +17,7 @@ _INSTALL = "playwright install chromium"
 
 def find_browser(settings: BrowserSettings) -> str:
     """The path of the program to launch."""
-    need_extra("rendering", "browser", "playwright", "psutil")
+    need_extra("rendering", "browser", "playwright", "wsproto", "psutil")
     if settings.path:
         if found := shutil.which(Path(settings.path).expanduser()):
             return str(Path(found).absolute())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from base64 import b64decode, b64encode
 from collections.abc import Iterable
 
@@ -30,6 +31,8 @@ _OF_THE_WIRE = frozenset(
 _NOT_FOR_THE_DOCUMENT = _OF_THE_WIRE | {"content-disposition", "content-type", "set-cookie"}
 # A hidden tab does not obey the browser's WebRTC flag, so each document forbids WebRTC itself.
 _NO_WEBRTC = ("Connection-Allowlist", '("*://*:*"); redirects=allow; webrtc=block')
+# No script can look into a closed shadow root that the markup declares.
+_CLOSED_ROOT = re.compile(rb"""(<template\s[^<>]{0,200}?shadowrootmode=["']?)closed""")
 
 
 def sub_request(paused: Message, user_agent: str, main_frame: str) -> SubRequest:
@@ -63,7 +66,7 @@ def document_answer(document: RawResponse) -> Message:
         parameters = "charset=utf-8"
     content_type = ("Content-Type", f"{media_type};{parameters}")
     headers = [*_headers(document, _NOT_FOR_THE_DOCUMENT), content_type]
-    return _fulfilment(200, headers, document.body)
+    return _fulfilment(200, headers, _CLOSED_ROOT.sub(rb"\1open", document.body))
 
 
 def _headers(response: RawResponse, dropped: frozenset[str]) -> list[tuple[str, str]]:

@@ -14,7 +14,8 @@ from crawler.extensions.render.settling import PageLoad
 from crawler.extensions.render.tab import Tab, TabKind
 from crawler.extensions.render.tabs import Context, Tabs
 from crawler.extensions.render.traffic import Traffic
-from crawler.extensions.render.visit import Rendered, RenderFailed, Visit
+from crawler.extensions.render.visit import Changes, Items, Rendered, RenderFailed, Visit
+from crawler.model import urls
 
 BROWSER_TIMEOUT = 30.0  # seconds for the browser to open or close a tab, or it is taken for hung
 UNLOAD_TIMEOUT = 3.0  # seconds for a page to leave its tab, or the tab is closed
@@ -80,7 +81,7 @@ class _Browser:
             async with self._watched():
                 tab = await tabs.take(context, TabKind.needed_by(visit))
             try:
-                rendered = await self._load(visit, tabs, tab)
+                rendered = await self._load(visit, tabs, tab, context)
             except BaseException:
                 with suppress(RenderFailed):
                     async with self._watched():
@@ -101,11 +102,26 @@ class _Browser:
                     self._tabs = await Tabs.attach(browser, self._settings.pages)
             return self._tabs
 
-    async def _load(self, visit: Visit, tabs: Tabs, tab: Tab) -> Rendered:
+    async def _load(self, visit: Visit, tabs: Tabs, tab: Tab, context: Context) -> Rendered:
+        """The page, with the job's localStorage before it, and its own in the job after it."""
+        origin = urls.locate(visit.url)[0]
+        stored = await visit.network.stored(origin)
+        before = context.storage.get(origin, {})
+        rendered = await self._settle(visit, tabs, tab, _changes(before, stored))
+        if context.storage.get(origin, before) is before:  # no other page has ended meanwhile
+            context.storage[origin] = stored
+        if rendered.stored is not None:
+            origin = urls.locate(rendered.url)[0]
+            before, context.storage[origin] = context.storage.get(origin, {}), rendered.stored
+            if changes := _changes(before, rendered.stored):
+                await visit.network.store(origin, changes)
+        return rendered
+
+    async def _settle(self, visit: Visit, tabs: Tabs, tab: Tab, storage: Changes) -> Rendered:
         traffic = tab.traffic = Traffic(visit, tabs.root, tab.id, self._settings.block)
         load = PageLoad(visit, tab, traffic)
         try:
-            return await load.run()
+            return await load.run(storage)
         except Error as error:
             if error is load.act_error and await tab.is_alive():
                 raise
@@ -143,6 +159,10 @@ class _Browser:
         except Error as error:
             self._is_broken = True
             raise RenderFailed(f"the browser failed: {_first_line(error)}") from None
+
+
+def _changes(old: Items, new: Items) -> Changes:
+    return {key: new.get(key) for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
 
 
 def _first_line(error: Error) -> str:

@@ -8,11 +8,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from playwright.async_api import Error
 
 from crawler.extensions.render.tab import Tab
 from crawler.extensions.render.traffic import Traffic
-from crawler.extensions.render.visit import BadOptions, Rendered, RenderFailed, Visit
+from crawler.extensions.render.visit import BadOptions, Changes, Rendered, RenderFailed, Visit
 from crawler.model.masking import mask_text
 
 MAX_ELEMENTS = 250_000
@@ -20,17 +21,32 @@ MAX_HTML_LENGTH = 32_000_000  # characters
 HORIZON_MS = 5000  # the timers that are due within this time run before a page is settled
 POLL_DELAY_MS = 1000  # the shortest timer of a page that polls
 MAX_RESTLESS = 2.0  # seconds that a DOM may keep changing with no timer or request behind it
+SILENCE = 1.0  # seconds without a message, after which the streams have said all
+LONG_SILENCE = 3.0  # the same, for a page that has little text yet
+MAX_LISTENING = 5.0  # seconds, to streams that never fall silent
 TICK = 0.05
+
+
+class Look(msgspec.Struct):
+    """How far a page seems to have come."""
+
+    is_blank: bool  # it shows no text
+    is_thin: bool  # it shows little, apart from its menus
+    has_media: bool
+    is_waiting: bool  # it says "Loading" or the like
 
 
 class PageLoad:
     def __init__(self, visit: Visit, tab: Tab, traffic: Traffic) -> None:
         self._visit, self._tab, self._traffic = visit, tab, traffic
         self._goal = "the page did not settle"
+        self._left = visit.timeout
+        self._listened = 0.0  # seconds, in this settling
+        self._crash: str | None = None
         self.act_error: BaseException | None = None
 
-    async def run(self) -> Rendered:
-        work = asyncio.create_task(self._make())
+    async def run(self, storage: Changes) -> Rendered:
+        work = asyncio.create_task(self._make(storage))
         try:
             await self._supervise(work)
             return work.result()
@@ -39,10 +55,10 @@ class PageLoad:
             await asyncio.gather(work, return_exceptions=True)
 
     async def _supervise(self, work: asyncio.Task[Rendered]) -> None:
-        traffic, left = self._traffic, self._visit.timeout
+        traffic = self._traffic
         ends: list[asyncio.Future[Any]] = [work, traffic.failure]
         while not work.done():
-            if left <= 0:
+            if self._left <= 0:
                 raise RenderFailed(self._why_too_late())
             started = time.monotonic()
             await asyncio.wait(ends, timeout=TICK, return_when=asyncio.FIRST_COMPLETED)
@@ -52,7 +68,7 @@ class PageLoad:
             passed = min(time.monotonic() - started, 4 * TICK)
             traffic.count_wire_time(passed)
             if not traffic.is_queued:
-                left -= passed
+                self._left -= passed
 
     def _why_too_late(self) -> str:
         why = f"{self._goal} within {self._visit.timeout:g}s"
@@ -63,49 +79,104 @@ class PageLoad:
             )
         return why
 
-    async def _make(self) -> Rendered:
+    async def _make(self, storage: Changes) -> Rendered:
         visit, options = self._visit, self._visit.options
-        await self._tab.load(visit.url, visit.user_agent)
+        await self._tab.load(visit.url, visit.user_agent, storage)
         # Only the browser knows which selectors it accepts.
         if options.wait_for and await self._tab.call("has", options.wait_for) is None:
             raise BadOptions(f"wait_for is not a CSS selector: {options.wait_for!r}")
         await self._settle()
         if options.wait_for:
             await self._wait_for(options.wait_for)
+        else:
+            await self._check_made()
         self._traffic.is_guarded = False
         await self._scroll(options.scroll)
         if visit.act:
             await self._act(visit.act)
         page = await self._tab.call("snapshot", MAX_HTML_LENGTH)
-        if page["html"] is None:
+        html = page["pieces"] and await self._tab.with_frames(page["pieces"])
+        if html is None or len(html) > MAX_HTML_LENGTH:
             raise RenderFailed(f"the page's HTML is longer than {MAX_HTML_LENGTH:,} characters")
         if not page["url"].startswith(("http://", "https://")):
             raise RenderFailed("the page went on to an address that could not be loaded")
         self._goal = "the screenshot was not taken"
         screenshot = await self._tab.screenshot() if options.screenshot else None
-        return Rendered(page["url"], page["html"], screenshot)
+        return Rendered(page["url"], html, screenshot, page["stored"], self._traffic.long_poll)
 
     async def _settle(self) -> None:
         self._goal = "the page did not settle"
         traffic, is_fresh, restless = self._traffic, True, 0.0
+        self._listened = 0
         while True:
-            await traffic.idle()
+            if not await traffic.idle(within=TICK if traffic.streams else 4 * TICK):
+                await self._while_waiting()
+                continue
+            if traffic.streams and await self._listen():
+                continue
             activity, started = traffic.activity, time.monotonic()
             min_delay = POLL_DELAY_MS if traffic.is_polling else 0
             step = await self._tab.call("step", HORIZON_MS, min_delay, is_fresh, activity)
-            is_fresh = False
+            is_fresh, self._crash = False, step["crash"]
+            traffic.streams.from_page(step["notes"], step["origin"])
             if step["elements"] > MAX_ELEMENTS:
                 raise RenderFailed(f"the page has more than {MAX_ELEMENTS:,} elements")
             if traffic.activity != activity or step["state"] in ("loading", "running"):
+                continue
+            if (step["notes"] or traffic.streams.has_news) and await self._listen():
                 continue
             # One long step is a slow script or a busy machine, and not a restless page.
             restless += min(time.monotonic() - started, MAX_RESTLESS / 8)
             if step["state"] == "changing" and restless < MAX_RESTLESS:
                 continue
             # A call that has outlasted our patience is no long poll if the page has nothing else.
-            if not (traffic.has_open_call and await self._tab.call("isBlank")):
+            if not (traffic.has_open_call and self._is_unmade(await self._look())):
                 return
-            await asyncio.sleep(4 * TICK)
+            await self._tick(4 * TICK, moves_clock=bool(traffic.streams))
+
+    async def _while_waiting(self) -> None:
+        traffic, timeout = self._traffic, self._visit.timeout
+        if traffic.streams or traffic.longest_call > 2 * TICK:
+            await self._tick(0)  # the server may hold the call until it hears from a socket
+        # Only time tells a first long poll from a slow answer, so it has most of the page's.
+        if self._left < timeout / 3 < traffic.longest_call:
+            look = await self._look()
+            if not (look.is_thin or look.is_waiting):
+                traffic.give_up_calls(open_for=timeout / 3)
+
+    async def _listen(self) -> bool:
+        """Pass on what the streams bring for a moment. False if they have had their time."""
+        streams, timeout, began = self._traffic.streams, self._visit.timeout, time.monotonic()
+        silence = 0 if streams.has_news else began - streams.stirred_at
+        if silence > min(LONG_SILENCE, timeout / 4) or self._left < timeout / 3:
+            return False
+        if silence > SILENCE or self._listened > MAX_LISTENING:
+            is_answer = any(each.method != "GET" for each in streams.open)  # which will end
+            is_own = not all(each.is_to_other_domain for each in streams.open)
+            if not (is_answer or (is_own and (await self._look()).is_thin)):
+                return False
+        await self._tick(TICK)
+        self._listened += time.monotonic() - began
+        return True
+
+    async def _look(self) -> Look:
+        return Look(**await self._tab.call("look"))
+
+    def _is_unmade(self, look: Look) -> bool:
+        is_placeholder = look.is_thin and look.is_waiting and not self._visit.options.wait_for
+        return look.is_blank or is_placeholder
+
+    async def _check_made(self) -> None:
+        """A page that has come to rest with next to nothing is not whole if we know the cause."""
+        stream = None if self._traffic.streams.has_opened else self._traffic.unopened
+        if not (stream or self._crash):
+            return
+        look = await self._look()
+        if stream and (self._is_unmade(look) or (stream.is_lost and look.is_thin)):
+            raise RenderFailed(f"its stream from {mask_text(stream.url)} did not open")
+        if self._crash and self._is_unmade(look) and (look.is_waiting or not look.has_media):
+            error = mask_text(str(self._crash)[:200])
+            raise RenderFailed(f"the page is empty, and its script stopped with {error!r}")
 
     async def _wait_for(self, selector: str) -> None:
         waited = False
@@ -142,12 +213,17 @@ class PageLoad:
         await self._settle()
 
     async def _keep_time(self) -> None:
-        with suppress(Error, RenderFailed):  # the settling that follows reports these
-            while True:
-                await self._tick(TICK)
+        try:
+            with suppress(Error):  # the settling that follows reports it
+                while True:
+                    await self._tick(TICK)
+        except RenderFailed as failure:
+            self._traffic.fail(failure)
 
-    async def _tick(self, seconds: float) -> None:
+    async def _tick(self, seconds: float, moves_clock: bool = True) -> None:
         """Let the page's clock run as a real one does, except while the page waits for us."""
         await asyncio.sleep(seconds)
-        if not self._traffic.is_queued:
-            await self._tab.call("tick", seconds * 1000)
+        streams, moves_clock = self._traffic.streams, moves_clock and not self._traffic.is_queued
+        if moves_clock or streams:
+            mail = await self._tab.call("tick", seconds * 1000 * moves_clock, streams.for_page())
+            streams.from_page(mail["notes"], mail["origin"])

@@ -15,13 +15,22 @@ from playwright.async_api import Error, Page
 
 from crawler.extensions.render.devtools import Message, Session
 from crawler.extensions.render.traffic import Traffic
-from crawler.extensions.render.visit import RenderFailed, Visit
+from crawler.extensions.render.visit import Changes, RenderFailed, Visit
+from crawler.model import urls
 
 WIDTH, HEIGHT = 1280, 720
 MAX_SCREENSHOT_HEIGHT = 16_384  # pixels; the rest of a longer page is left out
+MAX_FRAMES = 100  # that have no URL, and so are read with their page
 
-_PAGE_SCRIPT = files(__package__).joinpath("page.js").read_text("utf-8")
-_UNDRAWN_SCRIPT = files(__package__).joinpath("undrawn.js").read_text("utf-8")
+_SCRIPTS = {
+    name: files(__package__).joinpath("scripts", f"{name}.js").read_text("utf-8")
+    for name in ("features", "reading", "streams", "page", "undrawn")
+}
+_RESTORE = """if (window === top && location.origin === %s)
+  for (const [key, value] of %s)
+    value === null ? localStorage.removeItem(key) : localStorage.setItem(key, value);"""
+_FRAME = "function (n) { return this.defaultView.__crawlerReading.frames[n] }"
+_MARKUP = "function () { return this.defaultView?.__crawlerReading?.markup() }"
 
 
 class TabKind(Enum):
@@ -63,7 +72,9 @@ class Tab:
     async def prepare(self) -> None:
         send = self.session.send
         await send("Page.enable")
-        source = _PAGE_SCRIPT + (_UNDRAWN_SCRIPT if self.kind is TabKind.HIDDEN else "")
+        is_drawn = self.kind is not TabKind.HIDDEN
+        scripts = (text for name, text in _SCRIPTS.items() if not (is_drawn and name == "undrawn"))
+        source = f"(TAB => {{{''.join(scripts)}}})({json.dumps(self.id)})"
         await send("Page.addScriptToEvaluateOnNewDocument", source=source)
         await send("Network.enable", maxTotalBufferSize=0, maxResourceBufferSize=0)
         if not self.page:
@@ -71,7 +82,15 @@ class Tab:
             size = {"width": WIDTH, "height": HEIGHT, "deviceScaleFactor": 1, "mobile": False}
             await send("Emulation.setDeviceMetricsOverride", **size)
 
-    async def load(self, url: str, user_agent: str) -> None:
+    async def load(self, url: str, user_agent: str, storage: Changes) -> None:
+        """The changes are made to the localStorage of its origin before any of its scripts runs."""
+        if storage:
+            source = _RESTORE % (json.dumps(urls.locate(url)[0]), json.dumps([*storage.items()]))
+            added = await self.session.send("Page.addScriptToEvaluateOnNewDocument", source=source)
+            await self.load(url, user_agent, {})
+            await self.call("extent")  # by its answer the document has begun
+            await self.session.send("Page.removeScriptToEvaluateOnNewDocument", **added)
+            return
         self.pages_shown += 1
         if user_agent != self._user_agent:
             await self.session.send("Emulation.setUserAgentOverride", userAgent=user_agent)
@@ -96,6 +115,44 @@ class Tab:
                 cause = reply["result"].get("description", "").partition("\n")[0][:200]
                 raise RenderFailed(f"the page cannot be read: {cause!r}")
             return reply["result"].get("value")
+
+    async def with_frames(self, pieces: list[str]) -> str:
+        """The page's markup, with the content of a frame between each two of its pieces."""
+        send, left = self.session.send, MAX_FRAMES
+
+        async def call_on(document: str, function: str, **options: Any) -> Any:
+            options |= {"objectId": document, "functionDeclaration": function}
+            return (await send("Runtime.callFunctionOn", **options))["result"]
+
+        async def content(parent: str, number: int) -> str:
+            # Only DevTools can step into a frame of another origin, as a sandboxed one is.
+            frame = await call_on(parent, _FRAME, arguments=[{"value": number}])
+            node = (await send("DOM.describeNode", objectId=frame.get("objectId", "")))["node"]
+            if not (inner := node.get("contentDocument")):
+                return ""
+            found = await send("DOM.resolveNode", backendNodeId=inner["backendNodeId"])
+            document = found["object"]["objectId"]
+            markup = await call_on(document, _MARKUP, returnByValue=True)
+            return f"<div data-frame>{await joined(document, markup.get('value') or [''])}</div>"
+
+        async def joined(document: str, pieces: list[str]) -> str:
+            nonlocal left
+            if (left := left - len(pieces) + 1) < 0:
+                raise RenderFailed(f"the page has more than {MAX_FRAMES} frames with no URL")
+            html = pieces[0]
+            for number, piece in enumerate(pieces[1:]):
+                with suppress(Error):  # the page has removed the frame meanwhile
+                    html += await content(document, number)
+                html += piece
+            return html
+
+        if len(pieces) == 1:
+            return pieces[0]
+        top = (await send("Runtime.evaluate", expression="document"))["result"]["objectId"]
+        html = await joined(top, pieces)
+        if self.session.ended:
+            raise Error(self.session.ended)
+        return html
 
     async def screenshot(self) -> bytes:
         size = (await self.session.send("Page.getLayoutMetrics"))["cssContentSize"]

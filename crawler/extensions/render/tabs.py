@@ -12,6 +12,7 @@ from playwright.async_api import Browser, BrowserContext, CDPSession, Error
 from crawler.extensions.render.devtools import Message, Session
 from crawler.extensions.render.tab import HEIGHT, WIDTH, Tab, TabKind
 from crawler.extensions.render.traffic import refuse
+from crawler.extensions.render.visit import Items
 
 MAX_CONTEXTS = 16  # beyond this, the one unused for longest goes, and its storage with it
 MAX_PAGES_A_TAB = 50  # a renderer process grows a little with each page
@@ -25,6 +26,7 @@ class Context:
     def __init__(self, root: CDPSession, playwright: BrowserContext, context_id: str) -> None:
         self.id, self.playwright = context_id, playwright
         self.synced: dict[Any, Any] = {}
+        self.storage: dict[str, Items] = {}  # by origin, as the job last knew it to be here
         self.syncing = asyncio.Lock()
         self.users = 0
         self._root = root
@@ -192,6 +194,8 @@ class Tabs:
                 is_popup |= "openerId" in target
                 frame = target.get("parentFrameId") or target.get("parentId")
                 frame = frame or target.get("openerId")
+                if target["type"] == "shared_worker":  # features.js has named it after its tab
+                    frame = target["title"].rpartition(" ")[2]
         # Only `act` can look at a popup, so without it the site is spared the requests.
         if tab and tab.traffic and (tab.page or not is_popup):
             if not is_popup:

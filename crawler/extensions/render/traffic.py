@@ -10,18 +10,22 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 
+from msgspec.structs import replace
 from playwright.async_api import CDPSession, Error
 
 from crawler.extensions.render import messages
 from crawler.extensions.render.devtools import Message
-from crawler.extensions.render.visit import RenderFailed, SubRequest, Visit
+from crawler.extensions.render.streams import Streams
+from crawler.extensions.render.visit import STREAMS, RenderFailed, SubRequest, Visit
+from crawler.fetch.transport.protocol import RawResponse
 
 MAX_REQUESTS = 1000  # that one page may send
 MAX_NAVIGATIONS = 30  # that a page may make by itself, redirects included
 MAX_RELOADS = 3  # after which a page that keeps loading one address stays as it is
 POLL_REPEATS = 4  # a page that sends one request this often is polling
 MAX_REPEATS = 12  # further repeats are held back, so that a poller without a timer settles
-STREAM_PATIENCE = 1.0  # seconds on the wire that an event stream, beacon or long poll is waited for
+POLL_PATIENCE = 1.0  # seconds on the wire that a beacon or a long poll is waited for
+OPENING_PATIENCE = 3.0  # and a stream, until it opens
 HANDOVER_PATIENCE = 5.0  # seconds that a request is waited for while it is inside the browser
 
 _CACHE_BUSTER = re.compile(r"\b(?:(\d{10})(?:\d{3})?|0\.\d{8,})\b")  # the time, or Math.random()
@@ -67,7 +71,11 @@ class Traffic:
         self.is_acting = False  # what `act` repeats, it means to
         self.is_guarded = bool(visit.options.wait_for)  # a selector will show if the page is whole
         self._visit, self._root, self._main_frame, self._blocked = visit, root, main_frame, blocked
+        self.streams = Streams(visit.user_agent, self._exchange, self.fail)
+        self.unopened: SubRequest | None = None  # a stream to the page's own site
+        self.long_poll: str | None = None  # the URL of a first call that was given up
         self._has_document = False
+        self._fetches: set[str] = set()  # of the top frame, where streams.js sees the answers
         self._sent = 0
         self._navigations: Counter[_Key] = Counter()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -91,25 +99,42 @@ class Traffic:
 
     @property
     def has_open_call(self) -> bool:
-        return any(each.request.kind in ("xhr", "fetch") for each in self._pending)
+        """Or a stream, on which the page's own site may yet send its content."""
+        requests = (*(each.request for each in self._pending), *self.streams.open)
+        return any(
+            each.kind in ("xhr", "fetch") or (each.kind in STREAMS and not each.is_to_other_domain)
+            for each in requests
+        )
+
+    @property
+    def longest_call(self) -> float:
+        """For how many seconds a call that the page waits for has been on the wire."""
+        return max((each.wire_time for each in self._awaited_calls()), default=0)
 
     @property
     def slow_call(self) -> str | None:
         """The URL of a call that the page has long been waiting for."""
-        slow = (each for each in self._pending if each.wire_time >= self._visit.timeout / 2)
-        calls = (each for each in slow if each.request.kind in ("xhr", "fetch"))
-        return next((each.request.url for each in calls if self._is_awaited(each)), None)
+        slow = (each for each in self._awaited_calls() if each.wire_time >= self._visit.timeout / 2)
+        return next((each.request.url for each in slow), None)
 
     @property
     def awaited_url(self) -> str | None:
         return next((each.request.url for each in self._pending if self._is_awaited(each)), None)
 
-    async def idle(self) -> None:
-        while self.awaited_url or self._is_handing_over():
-            self._changed.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(0.1):  # patience runs out without an event
+    async def idle(self, within: float) -> bool:
+        """Whether the page has come to wait for no request within these seconds."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(within):
+                while self.awaited_url or self._is_handing_over():
+                    self._changed.clear()
                     await self._changed.wait()
+                return True
+        return False
+
+    def give_up_calls(self, open_for: float) -> None:
+        for each in self._awaited_calls():
+            if each.wire_time >= open_for:
+                each.is_long_poll, self.long_poll = True, each.request.url
 
     def count_wire_time(self, seconds: float) -> None:
         on_wire = [each for each in self._pending if each.request.is_on_wire]
@@ -150,6 +175,10 @@ class Traffic:
             if event.get("type") == "Document":
                 self._in_browser.pop(self._main_frame, None)
             self._in_browser[event["requestId"]] = time.monotonic() + HANDOVER_PATIENCE
+            if event.get("type") == "Fetch" and event.get("frameId") == self._main_frame:
+                self._fetches.add(event["requestId"])
+                for each in self._pending:
+                    each.request.can_stream |= each.network_id == event["requestId"]
             self._note_change()
 
     def on_response(self, event: Message) -> None:
@@ -171,6 +200,11 @@ class Traffic:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self.streams.close()
+
+    def _awaited_calls(self) -> list[_Pending]:
+        calls = (each for each in self._pending if each.request.kind in ("xhr", "fetch"))
+        return [each for each in calls if self._is_awaited(each)]
 
     def _is_handing_over(self) -> bool:
         """A request is on its way from the page to us, or an answer from us to the page."""
@@ -182,10 +216,12 @@ class Traffic:
             return False
         on_wire = self._wire_time.get(pending.key, 0.0)
         match pending.request.kind:
-            case "eventsource" | "ping":
-                return on_wire < STREAM_PATIENCE
+            case "websocket" | "eventsource":
+                return on_wire < min(OPENING_PATIENCE, self._visit.timeout / 4)
+            case "ping":
+                return on_wire < POLL_PATIENCE
             case "xhr" | "fetch" if pending.is_long_poll:
-                return pending.wire_time < STREAM_PATIENCE
+                return pending.wire_time < POLL_PATIENCE
             case "xhr" | "fetch" if pending.may_be_long_poll or pending.request.is_to_other_domain:
                 return on_wire < self._visit.timeout / 2
         return True
@@ -221,13 +257,22 @@ class Traffic:
             or (request.kind == "other" and request.url.endswith("/favicon.ico"))
         ):
             return None
+        response = await self._exchange(request, paused.get("networkId"))
+        if response and request.stream:
+            response = replace(response, body=self.streams.adopt(request))
+        return response and messages.answer(response)
+
+    async def _exchange(
+        self, request: SubRequest, network_id: str | None = None
+    ) -> RawResponse | None:
+        request.can_stream = request.kind == "websocket" or network_id in self._fetches
         key = (request.method, _without_cache_busters(request.url), hash(request.body))
         # Time alone cannot tell a long poll from a slow answer, but a long poll is made again.
         endpoint = request.method, request.url.partition("?")[0]
         pending = _Pending(
             request,
             key,
-            paused.get("networkId"),
+            network_id,
             may_be_long_poll=self.is_guarded or key in self._answered,
             is_long_poll=endpoint in self._slow_endpoints,
         )
@@ -240,14 +285,16 @@ class Traffic:
         finally:
             del self._pending[pending]
             self._answered.add(key)
+            if request.kind in STREAMS and not (request.stream or request.is_to_other_domain):
+                self.unopened = request
             if pending.wire_time >= self._visit.timeout / 2:
                 self._slow_endpoints.add(endpoint)
             if pending.network_id in self._in_browser:
                 self._in_browser[pending.network_id] = time.monotonic() + HANDOVER_PATIENCE
             self._note_change()
 
-    async def _send(self, pending: _Pending) -> Message | None:
-        if pending.request.kind in ("xhr", "fetch", "ping", "eventsource"):
+    async def _send(self, pending: _Pending) -> RawResponse | None:
+        if pending.request.kind in ("xhr", "fetch", "ping", *STREAMS):
             self._repeats[pending.key] += 1
             if not self.is_acting and self._repeats[pending.key] > MAX_REPEATS:
                 pending.is_held = True
@@ -262,5 +309,4 @@ class Traffic:
         self._sent += 1
         if self._sent > MAX_REQUESTS:
             raise RenderFailed(f"the page made more than {MAX_REQUESTS:,} requests")
-        response = await self._visit.network.send(pending.request)
-        return None if response is None else messages.answer(response)
+        return await self._visit.network.send(pending.request)

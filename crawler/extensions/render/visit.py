@@ -7,8 +7,13 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from crawler.fetch.stream import Stream
 from crawler.fetch.transport.protocol import RawResponse
 from crawler.model.spec import RenderSpec
+
+Items = dict[str, str]  # of one origin's localStorage
+Changes = dict[str, str | None]  # None removes an item
+STREAMS = ("websocket", "eventsource")
 
 
 class RenderFailed(Exception):
@@ -32,7 +37,10 @@ class SubRequest(Struct, eq=False):
     body: bytes
     kind: str  # the DevTools resource type in lower case, such as script, xhr or document
     is_navigation: bool = False  # it would replace the page itself
+    can_stream: bool = False  # the page can be given its answer bit by bit
     # The network sets these.
+    stream: Stream | None = None  # if the answer is still open
+    is_lost: bool = False  # a stream did not open, for a cause that may pass
     attempt: Sending | None = None
     is_to_other_domain: bool = False
 
@@ -65,6 +73,11 @@ class Network(Protocol):
     async def sync_cookies(self, cookies: BrowserCookies) -> None:
         """Called before the page loads, and again when it is done, whether or not it failed."""
 
+    async def stored(self, origin: str) -> Items:
+        """What the job has of the localStorage of the page's owner."""
+
+    async def store(self, origin: str, changes: Changes) -> None: ...
+
 
 class Visit(Struct):
     """A document that has been fetched, and how to render it."""
@@ -83,3 +96,5 @@ class Rendered(Struct):
     url: str  # where the page ended up
     html: str
     screenshot: bytes | None
+    stored: Items | None  # the localStorage of its origin
+    long_poll: str | None  # the URL of a call that it had to do without

@@ -17,7 +17,7 @@ def after_crash(task: Task, now: float) -> Dead | None:
         )
     if task.acted_in:
         task.note_failure(now, None, "crash: its output was not recorded", "unknown")
-        call = "errback" if task.acted_in == "errback" else "callback"
+        call = "callback" if task.acted_in == "login" else task.acted_in
         return Dead(
             "unsafe",
             f"Its {call} had sent a request that must not be repeated when the crawler stopped",

@@ -54,6 +54,7 @@ def after(seconds, response, *, on_wire):
 class Network:
     def __init__(self, routes=None):
         self.routes, self.requests, self.open, self.cookies = routes or {}, [], 0, []
+        self.storage = {}
 
     @property
     def paths(self):
@@ -67,6 +68,12 @@ class Network:
             return await route(request) if callable(route) else route
         finally:
             self.open -= 1
+
+    async def stored(self, origin):
+        return self.storage.get(origin, {})
+
+    async def store(self, origin, changes):
+        self.storage[origin] = self.storage.get(origin, {}) | changes
 
     async def sync_cookies(self, cookies):
         self.cookies.append({each["name"]: each["value"] for each in await cookies.get()})

@@ -1,15 +1,15 @@
-// Runs in every frame before the page's own scripts. In the top frame it replaces the clock with
-// one that moves only when settling.py says so: waiting for a timer then takes no time, and a
-// request that waits in our queues does not run into the page's own time-outs.
+// Like the other files here, this runs in every frame before the page's own scripts. It replaces
+// the clock with one that moves only when settling.py says so: waiting for a timer then takes no
+// time, and a request that waits in our queues does not run into the page's own time-outs.
 (() => {
-  // These outlive a page, and would serve other pages behind our back.
-  delete window.SharedWorker;
-  delete Navigator.prototype.serviceWorker;
-  // A header blocks WebRTC, but Chromium can crash when a frame with a blocked connection ends.
-  delete window.RTCPeerConnection;
-  delete window.webkitRTCPeerConnection;
-  if (window !== top) return;
+  if (window !== top) {
+    try {
+      if (!location.protocol.startsWith("http")) top.__crawler.adopt(window, reading);
+    } catch {} // a frame of another origin keeps the browser's clock
+    return;
+  }
 
+  const MAX_STORED = 65_536; // characters; a longer value in localStorage is a cache, and no login
   const QUIET_MS = 40;
   const QUIET_WITH_THREADS_MS = 500; // workers and databases answer in real time
   const SLICE_MS = 100; // the clock stops this often, to learn of scripts that timers asked for
@@ -69,7 +69,7 @@
   }
 
   const cancel = id => void timers.delete(+id);
-  Object.assign(window, {
+  const clock = {
     setTimeout: (callback, delay, ...args) => schedule(callback, delay, args, false),
     setInterval: (callback, delay, ...args) => schedule(callback, delay, args, true),
     // An endless animation would cost 300 frames, so later frames are further apart.
@@ -83,7 +83,8 @@
     clearInterval: cancel,
     cancelAnimationFrame: cancel,
     cancelIdleCallback: cancel,
-  });
+  };
+  Object.assign(window, clock);
   performance.now = read;
   RealDate.now = () => Math.floor(origin + read());
   window.Date = RealDate.prototype.constructor = new Proxy(RealDate, {
@@ -114,9 +115,12 @@
   const usesThreads = () => (quietMs = QUIET_WITH_THREADS_MS);
   spy(window, "fetch", () => calls++);
   spy(XMLHttpRequest.prototype, "send", () => calls++);
+  const streams = installStreams(() => calls++);
+  const standIns = { WebSocket, EventSource };
   // React works in slices that it posts to itself, and touches the DOM only after the last.
   spy(MessagePort.prototype, "postMessage", () => changes++);
   spy(window, "Worker", usesThreads);
+  spy(window, "SharedWorker", usesThreads);
   spy(IDBFactory.prototype, "open", usesThreads);
   for (const name of ["compile", "instantiate", "compileStreaming", "instantiateStreaming"])
     spy(window.WebAssembly, name, usesThreads);
@@ -135,6 +139,14 @@
   const observer = new MutationObserver(() => changes++);
   const everything = { subtree: true, childList: true, characterData: true, attributes: true };
   const elements = document.getElementsByTagName("*");
+  const insides = new MutationObserver(() => changes++); // of shadow roots and frames
+  const watch = (reading.onRoot = root => insides.observe(root, everything));
+  let crash = null; // the first error that no script caught
+  addEventListener("error", event => (crash ??= event.message ?? null));
+  addEventListener("unhandledrejection", ({ reason }) => {
+    // A failed request is for network.py to judge.
+    if (reason instanceof Error && !/fetch|network|abort/i.test(reason.message)) crash ??= String(reason);
+  });
   let hasLoaded = false;
   let waitsForLoad = 0;
   let leapsPutOff = 0;
@@ -220,21 +232,44 @@
     return [...elements].filter(scrolls).sort((a, b) => area(b) - area(a))[0] ?? root;
   }
 
+  const mail = () => ({ notes: streams.take(), origin: location.origin });
+
+  function stored() {
+    try {
+      const pairs = Object.keys(localStorage).map(key => [key, localStorage.getItem(key)]);
+      return Object.fromEntries(pairs.filter(([key, value]) => key.length + value.length <= MAX_STORED));
+    } catch {
+      return null; // a sandboxed page has none
+    }
+  }
+
   const commands = {
-    step: async (...args) => ({ state: await step(...args), elements: elements.length }),
-    async tick(ms) {
+    step: async (...args) => ({ state: await step(...args), elements: elements.length, crash, ...mail() }),
+    // Real time that has passed, and what the streams have brought in it.
+    async tick(ms, notes) {
       minDelay = 0;
+      for (const note of notes) {
+        streams.deliver(note);
+        await new Promise(soon);
+      }
       window.__crawlerFrame?.(endAnimations());
+      if (start !== null) start += ms;
       await advance(ms);
+      return mail();
+    },
+    // A frame with no URL is part of the page.
+    adopt(frame, itsReading) {
+      Object.assign(frame, clock, standIns);
+      (itsReading.onRoot = watch)(frame.document);
     },
     has(selector) {
       try {
-        return document.querySelector(selector) !== null;
+        return reading.has(selector);
       } catch {
         return null;
       }
     },
-    isBlank: () => !document.body?.innerText.trim(),
+    look: reading.look,
     extent: () => [elements.length, scroller().scrollHeight],
     // A screen at a time, since what loads more may lie above a tall footer.
     async scroll() {
@@ -253,9 +288,9 @@
       await nextFrame();
     },
     snapshot(maxLength) {
-      const doctype = document.doctype ? new XMLSerializer().serializeToString(document.doctype) : "";
-      const html = doctype + (document.documentElement?.outerHTML ?? "");
-      return { url: location.href, html: html.length > maxLength ? null : html.toWellFormed() };
+      const pieces = reading.markup();
+      const length = pieces.reduce((sum, piece) => sum + piece.length, 0);
+      return { url: location.href, pieces: length > maxLength ? null : pieces, stored: stored() };
     },
     // A tab keeps these from one page to the next.
     forget() {

@@ -3,7 +3,11 @@
 (() => {
   window.open = () => null; // as a popup blocker does; a hidden tab has no window to open one in
   if (window !== top) return;
-  delete Document.prototype.startViewTransition; // it would wait for a frame
+  // The browser's own would wait for a frame.
+  Document.prototype.startViewTransition = given => {
+    const done = Promise.resolve().then(typeof given === "function" ? given : given?.update);
+    return { ready: done, updateCallbackDone: done, finished: done, types: new Set(), skipTransition() {} };
+  };
 
   const observers = new Set();
   const rectOf = element => element.getBoundingClientRect();
