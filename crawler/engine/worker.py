@@ -10,10 +10,9 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from crawler.config.units import format_duration
 from crawler.engine.attempt import Attempt
 from crawler.engine.calls.callbacks import Callbacks
-from crawler.engine.calls.guard import Call, Guard, Raised, StopInFetch
+from crawler.engine.calls.guard import Guard, Raised, StopInFetch
 from crawler.engine.calls.output import Output
 from crawler.engine.completions import DUPLICATE, Completions
 from crawler.engine.downloads import Downloads
@@ -22,7 +21,6 @@ from crawler.engine.hints import Hints
 from crawler.engine.journal.journal import Journal
 from crawler.engine.leases import Leases
 from crawler.engine.memory import LARGE_BODY, MemoryBudget
-from crawler.engine.parsing import PARSE_TIMEOUT, Parsers
 from crawler.engine.time_slices import TimeSlices
 from crawler.engine.wakeup import Wakeup
 from crawler.engine.walls.challenges import may_be_challenge
@@ -31,7 +29,7 @@ from crawler.engine.walls.walls import Walls
 from crawler.fetch.client import Client
 from crawler.fetch.fetcher import Fetcher
 from crawler.fetch.transport.protocol import RawResponse, Send
-from crawler.model.errors import Retry, Stop, one_line, user_traceback
+from crawler.model.errors import Retry, Stop, TooLarge, one_line, user_traceback
 from crawler.model.masking import mask_text
 from crawler.model.task import ROBOTS, Task
 from crawler.scheduler.outcomes import (
@@ -52,7 +50,6 @@ from crawler.scheduler.redirects import history
 from crawler.scheduler.retry.backoff import retry_settings
 from crawler.scheduler.scheduler import Scheduler
 from crawler.spider.base import Spider
-from crawler.spider.large_pages import is_large_page
 from crawler.spider.request import Request, from_spec
 from crawler.spider.response import Response
 from crawler.store.protocol import Store
@@ -88,8 +85,8 @@ class Worker:
         self._guard, self._callbacks, self._completions = guard, callbacks, completions
         self._downloads, self._dispatch = downloads, dispatch
         self._client = Client(scheduler.settings.config.concurrency)
-        self._parsers, self._walls = Parsers(), Walls(guard)
-        self._memory = MemoryBudget(self._parsers.is_parsing)
+        self._walls = Walls(guard)
+        self._memory = MemoryBudget()
         self._slices = TimeSlices()
         self._transforming: set[Any] = set()  # asyncio tasks
 
@@ -108,7 +105,6 @@ class Worker:
                 self._guard.cancel(running)
 
     async def close(self) -> None:
-        self._parsers.close()
         await self._client.close()
 
     async def work(self, task: Task, permit: Permit | None) -> None:
@@ -257,11 +253,6 @@ class Worker:
     async def _deliver(self, attempt: Attempt) -> Output | Decision:
         task, raw, response = attempt.task, attempt.raw, attempt.response
         assert raw and response
-        if not task.role.is_raw and is_large_page(raw.body, raw.headers):
-            parsing = self._parsers.parse(response, PARSE_TIMEOUT)
-            if not await self._guard.run(Call("parse_html", task.url), parsing):
-                limit = format_duration(PARSE_TIMEOUT)
-                return Dead("too_large", f"The page is too deeply nested to parse in {limit}")
         # Whoever awaits an inline fetch may be about to log in. No file is a form.
         wall = (
             await self._walls.login(attempt)
@@ -379,6 +370,8 @@ class Worker:
             path=raw.path,
         )
         response._private, response._task = raw.private, task
+        if len(raw.body) > LARGE_BODY:
+            response._max_body = attempt.settings.limits(self._scheduler.domain_name(task)).max_body
 
     async def _look_for_block(self, task: Task, response: Response, outcome: Outcome) -> None:
         if await self._callbacks.is_blocked(task, response):
@@ -401,6 +394,8 @@ class Worker:
             self._downloads.take_back(attempt)
         if isinstance(error, Stop):
             return self._after_stop(error, task, was_sent=raw is not None)
+        if isinstance(error, TooLarge):
+            return Dead("too_large", str(error))
         identity, status = attempt.identity, raw.status if raw else None
         if isinstance(error, Diverted):
             task.note_failure(now, task.hops[-1].status, None, identity)
