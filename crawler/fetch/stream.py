@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 
-from crawler.fetch.decoding import Decoder
+from crawler.fetch.decoding import Decoder, codings
 from crawler.fetch.transport.protocol import Connection, RawResponse
 
 
@@ -15,7 +15,7 @@ class Stream:
         self.received = bytearray()  # all of a body so far; it stays empty after a 101
         self._connection: Connection | None = connection
         self._is_body = response.status != 101
-        self._decoder = Decoder(response.headers.getall("Content-Encoding", ()))
+        self._decoder = Decoder(codings(response.headers))
 
     async def pieces(self) -> AsyncIterator[bytes]:
         """Raises a Fault if the connection breaks."""

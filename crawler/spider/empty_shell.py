@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from selectolax.lexbor import LexborNode
@@ -27,7 +27,19 @@ _NOT_CONTENT = frozenset(
     title""".split()  # noqa: SIM905
 )
 _EMBEDDED = frozenset({"audio", "embed", "iframe", "img", "object", "textarea", "video"})
-_HEADINGS = frozenset({"h1", "h2", "h3"})
+_BESIDE_A_LIST = frozenset({"h1", "h2", "h3", "input"})  # its title, and its search box
+_DECORATION = re.compile(r"(?<![a-z])(logo|brand|load|preload|spin|splash|progress|throb)", re.I)
+# Places that stay empty on a finished page.
+_OVERLAY = re.compile(
+    r"(?<![a-z])(modal|portal|overlay|popup|popover|tooltip|toast|snackbar|notif|alert|flash|chat"
+    r"|fb-|ads?(?![a-z]))",
+    re.IGNORECASE,
+)
+# A server that streams its page sends the slow parts last, and a script moves them into place.
+# These are the marks of React and Solid. Astro's parts are fetched by their scripts.
+_STREAMED = re.compile(
+    rb'<(?:template id="(?:[\w-]*B:[0-9a-f]+"|pl-)|!--\[if astro\]>server-island)'
+)
 _BANNER = re.compile(
     r"cookie|consent|gdpr|dialog|(?<![a-z])(banner|footer|header|menu|nav|navbar|navigation|skip"
     r"|loader|loading|preloader|skeleton|spinner|splash)(?![a-z])",
@@ -54,9 +66,11 @@ def can_be_rendered(request: StoredRequest, response: Response) -> bool:
 
 
 def is_empty_shell(response: Response) -> bool:
-    """Whether it is an HTML page with scripts, and next to no content of its own."""
+    """Whether it is an HTML page with scripts, and next to no content of its own, or is streamed."""
     if response._media_type not in HTML_TYPES or is_large_page(response.body, response.headers):
         return False
+    if _STREAMED.search(response.body):
+        return True
     try:
         return _lacks_content(response)
     except TooLarge:
@@ -72,10 +86,11 @@ def _lacks_content(response: Response) -> bool:
     content = _content(body)
     if content is None or not any(map(_may_fill_the_page, page.css("script"))):
         return False
-    if not content or _has_empty(body, _MOUNTS):
+    # One picture is what many applications show until they have started.
+    if not content or _has_empty(body, _MOUNTS, but_for=["img"]):
         return True
     # Any page can have an empty element, so it counts only where there is a heading at most.
-    return _HEADINGS.issuperset(content) and _has_empty(body, _CONTAINERS)
+    return _BESIDE_A_LIST.issuperset(content) and _has_empty(body, _CONTAINERS)
 
 
 def _body(page: LexborNode) -> LexborNode:
@@ -90,17 +105,21 @@ def _may_fill_the_page(script: LexborNode) -> bool:
     return bool(code) and (len(code) > 2000 or not _ANALYTICS.search(code))
 
 
-def _has_empty(body: LexborNode, css: str) -> bool:
-    places = (place for place in body.css(css)[:20] if "hidden" not in place.attrs)
-    return any(not _is_named_as_banner(place) and _content(place) == [] for place in places)
+def _has_empty(body: LexborNode, css: str, but_for: Sequence[str] = ()) -> bool:
+    return any(
+        not (_is_named_as_banner(place) or _OVERLAY.search(place.attrs.get("id") or ""))
+        and _content(place) in ([], but_for)
+        for place in body.css(css)[:20]
+        if "hidden" not in place.attrs
+    )
 
 
 def _content(root: LexborNode) -> list[str] | None:
     """The tag of each piece of an element's own content, or None if that is more than a little."""
     tags, length = [], 0
     for count, node in enumerate(_own_nodes(root)):
-        if node.tag in _EMBEDDED:
-            tags.append(node.tag)
+        if (node.tag in _EMBEDDED and not _is_decoration(node)) or _is_field(node):
+            tags.append(node.tag or "")
         elif node.is_text_node and (text := (node.text_content or "").strip()):
             if len(text) <= _MAX_TEXT and _PLEA.search(text):
                 continue
@@ -132,6 +151,15 @@ def _own_nodes(root: LexborNode) -> Iterator[LexborNode]:
 def _is_named_as_banner(element: LexborNode) -> bool:
     names = " ".join(element.attrs.get(name) or "" for name in ("id", "class", "role"))
     return bool(_BANNER.search(names))
+
+
+def _is_decoration(node: LexborNode) -> bool:
+    names = (node.attrs.get(name) or "" for name in ("id", "class", "alt", "src"))
+    return node.tag == "img" and any(_DECORATION.search(name[:200]) for name in names)
+
+
+def _is_field(node: LexborNode) -> bool:
+    return node.tag == "input" and node.attrs.get("type") != "hidden"
 
 
 def _is_small(element: LexborNode) -> bool:

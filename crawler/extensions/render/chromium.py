@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import os
+import socket
+import subprocess
 import sys
 import time
+from typing import Any
 
 import psutil
-from playwright.async_api import Browser, Error, Playwright, async_playwright
 
 from crawler.config.models import BrowserSettings
+from crawler.extensions.render import nobody
+from crawler.extensions.render.devtools import BrowserError, Connection
 from crawler.extensions.render.finding import find_browser
 from crawler.extensions.render.profiles import Profile, remove_abandoned_profiles
 from crawler.model.errors import CrawlError
 
-# The browser has grown once its processes, and Playwright's, hold this much unshared memory.
+# The browser has grown once its processes hold this much unshared memory.
 BASE_MEMORY = 512 * 2**20
 MEMORY_PER_PAGE = 256 * 2**20  # for each of `browser.pages`
 _MEASURE_EVERY = 5.0
@@ -35,6 +40,12 @@ _NO_BACKGROUND_TRAFFIC = (
     "--disable-component-update",
     "--disable-sync",
     "--no-first-run",
+    "--disable-breakpad",
+    "--disable-component-extensions-with-background-pages",
+    "--disable-default-apps",
+    "--disable-extensions",
+    "--disable-field-trial-config",
+    "--metrics-recording-only",
 )
 _DISABLED_FEATURES = (
     # Our client guards private addresses. The browser never learns where an answer came from.
@@ -51,7 +62,7 @@ _DISABLED_FEATURES = (
     "InitialWebUI",
     "WebUIReloadButton",
     "Translate",
-    # Chromium reads only the last --disable-features, so this repeats what Playwright turns off.
+    # These call home, change URLs or get in the way of DevTools.
     "AimEnabled",
     "AvoidCorsURLLoaderRestartOnRedirect",
     "AvoidUnnecessaryBeforeUnloadCheckSync",
@@ -67,118 +78,147 @@ _DISABLED_FEATURES = (
     "ThirdPartyStoragePartitioning",
 )
 QUIET_FLAGS = (*_NO_BACKGROUND_TRAFFIC, f"--disable-features={','.join(_DISABLED_FEATURES)}")
+_UNATTENDED = (
+    "--headless",
+    "--remote-debugging-pipe",
+    "--no-startup-window",
+    # No tab is in front, and none may be slowed down for that.
+    "--disable-background-timer-throttling",
+    "--disable-backgrounding-occluded-windows",
+    "--disable-renderer-backgrounding",
+    "--disable-ipc-flooding-protection",
+    # Nobody is there to answer.
+    "--disable-hang-monitor",
+    "--disable-popup-blocking",
+    "--disable-prompt-on-repost",
+    "--disable-search-engine-choice-screen",
+    "--no-default-browser-check",
+    "--password-store=basic",
+    "--use-mock-keychain",
+    "--mute-audio",
+    # A desktop with a mouse, and with WebGL, on any machine.
+    "--blink-settings=primaryHoverType=2,availableHoverTypes=2,"
+    "primaryPointerType=4,availablePointerTypes=4",
+    "--allow-pre-commit-input",
+    "--enable-unsafe-swiftshader",
+    "--force-color-profile=srgb",
+    "--hide-scrollbars",
+    "--disable-dev-shm-usage",  # Docker's is tiny
+)
+# The browser reads commands from descriptor 3, and answers on 4.
+_WITH_PIPE = ("/bin/sh", "-c", 'exec "$@" 3<&0 4>&0 </dev/null', "sh")
+_NO_SANDBOX = (
+    "sandboxing failed",
+    "No usable sandbox",
+    "Failed to move to new namespace",
+    "SUID sandbox",
+)
+
+log = logging.getLogger("crawler")
 
 
 class Chromium:
-    """If the crawl is killed, Playwright's driver sees its pipe close and ends the browser."""
+    """One launch. If the crawl is killed, the browser sees its pipe close and ends."""
 
     def __init__(self, settings: BrowserSettings) -> None:
         self._settings = settings
-        self._changing = asyncio.Lock()
         self._profile: Profile | None = None
-        self._playwright: Playwright | None = None
-        self._browser: Browser | None = None
-        self._driver: psutil.Process | None = None
+        self._process: subprocess.Popen[bytes] | None = None
+        self._connection: Connection | None = None
         self._memory, self._measured_at = 0, 0.0
 
-    async def browser(self) -> Browser:
-        """The running browser, or a new one. Raises CrawlError if none can be started."""
-        if self._changing.locked() or not (browser := self._running()):
-            # Shielded, because a launch that is cut short leaves a driver that nobody can stop.
-            return await asyncio.shield(self._replace())
-        return browser
+    async def start(self) -> Connection:
+        """Raises CrawlError if it does not start. In any case it must be closed."""
+        path = await asyncio.to_thread(find_browser, self._settings)
+        try:
+            if sys.platform == "win32":
+                raise OSError("on Windows, crawl under WSL")
+            return await self._start(path)
+        except (BrowserError, OSError) as error:
+            raise CrawlError(f"the browser {path} did not start: {self._cause(error)}") from None
 
     def has_grown(self) -> bool:
-        if self._driver and (now := time.monotonic()) >= self._measured_at + _MEASURE_EVERY:
-            self._memory, self._measured_at = _unshared_memory(self._driver), now
+        if self._process and (now := time.monotonic()) >= self._measured_at + _MEASURE_EVERY:
+            self._memory, self._measured_at = _unshared_memory(self._process.pid), now
         return self._memory > BASE_MEMORY + MEMORY_PER_PAGE * self._settings.pages
 
     async def close(self) -> None:
-        async def in_turn() -> None:
-            async with self._changing:
-                await self._stop()
-
-        await asyncio.shield(in_turn())
-
-    def _running(self) -> Browser | None:
-        if self._browser and self._browser.is_connected():
-            # Playwright does not call a browser disconnected when its own driver has died.
-            return None if self._driver and not self._driver.is_running() else self._browser
-        return None
-
-    async def _replace(self) -> Browser:
-        async with self._changing:
-            if browser := self._running():
-                return browser
-            await self._stop()
-            path = await asyncio.to_thread(find_browser, self._settings)
-            try:
-                return await self._launch(path)
-            except (Error, OSError, NotImplementedError) as error:
-                await self._stop()
-                raise CrawlError(f"the browser {path} did not start: {_cause(error)}") from None
-
-    async def _launch(self, path: str) -> Browser:
-        await asyncio.to_thread(remove_abandoned_profiles)
-        profile = self._profile = Profile.create()
-        self._playwright = await async_playwright().start()
-        # Only a persistent context lets us say where the profile is. No page is rendered in it.
-        context = await self._playwright.chromium.launch_persistent_context(
-            profile.user_data,
-            executable_path=path,
-            args=[*_NO_NETWORK, *QUIET_FLAGS],
-            artifacts_dir=profile.folder / "artifacts",
-            env={**os.environ, "BREAKPAD_DUMP_LOCATION": str(profile.folder / "crashes")},
-            # Chromium cannot make its sandbox as root.
-            chromium_sandbox=sys.platform == "win32" or os.geteuid() != 0,
-            handle_sigint=False,
-        )
-        assert context.browser
-        profile.note_socket()
-        self._driver = await asyncio.to_thread(_driver_of, profile)
-        self._browser = context.browser
-        return self._browser
-
-    async def _stop(self) -> None:
-        playwright, profile, driver = self._playwright, self._profile, self._driver
-        self._playwright = self._profile = self._driver = self._browser = None
-        self._memory = 0
-        if playwright:
-            # The driver closes its browser as it ends.
-            stopping = asyncio.ensure_future(playwright.stop())
-            await asyncio.wait([stopping], timeout=_TIME_TO_CLOSE)
-            if driver and not stopping.done():
-                with contextlib.suppress(psutil.Error):
-                    driver.kill()
+        await self._end()
+        profile, self._profile = self._profile, None
         if profile:
             await asyncio.to_thread(profile.remove)
 
+    async def _start(self, path: str) -> Connection:
+        await asyncio.to_thread(remove_abandoned_profiles)
+        profile = self._profile = Profile.create()
+        options: dict[str, Any] = {"env": dict(os.environ)}
+        if is_root := os.geteuid() == 0:
+            options = nobody.hand_over(profile.folder, profile.user_data)
+            path = await asyncio.to_thread(nobody.reachable_program, path, profile.folder)
+        options["env"]["BREAKPAD_DUMP_LOCATION"] = str(profile.folder / "home" / "crashes")
+        command = [path, *_UNATTENDED, *_NO_NETWORK, *QUIET_FLAGS]
+        try:
+            return await self._launch(profile, command, options)
+        except BrowserError:
+            await self._end()
+            # A user's own files would lie open to the pages. `nobody` has none.
+            if not (is_root and self._lacks_sandbox()):
+                raise
+        log.warning("this system allows the browser no sandbox, so pages run without, as `nobody`")
+        return await self._launch(profile, [*command, "--no-sandbox"], options)
 
-def _driver_of(profile: Profile) -> psutil.Process | None:
-    """The child of ours that the browser descends from."""
-    for process in profile.processes():
-        with contextlib.suppress(psutil.Error):
-            for parent in process.parents():
-                if parent.ppid() == os.getpid():
-                    return parent
-    return None
+    async def _launch(
+        self, profile: Profile, command: list[str], options: dict[str, Any]
+    ) -> Connection:
+        ours, its = socket.socketpair()
+        with its, profile.log.open("wb") as output:
+            _, self._connection = await asyncio.get_running_loop().create_unix_connection(
+                Connection, sock=ours
+            )
+            self._process = subprocess.Popen(
+                [*_WITH_PIPE, *command, f"--user-data-dir={profile.user_data}"],
+                stdin=its.fileno(),
+                stdout=output,
+                stderr=output,
+                start_new_session=True,  # Ctrl-C is for us, who let it finish its pages
+                **options,
+            )
+        await self._connection.root.send("Browser.getVersion")
+        profile.note_socket()
+        return self._connection
+
+    async def _end(self) -> None:
+        connection, process = self._connection, self._process
+        self._connection, self._process, self._memory = None, None, 0
+        if connection:
+            connection.close()
+        if process:
+            try:
+                await asyncio.to_thread(process.wait, _TIME_TO_CLOSE)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                await asyncio.to_thread(process.wait)
+
+    def _output(self) -> str:
+        has_log = self._profile and self._profile.log.exists()
+        return self._profile.log.read_text(errors="replace") if self._profile and has_log else ""
+
+    def _lacks_sandbox(self) -> bool:
+        return any(sign in self._output() for sign in _NO_SANDBOX)
+
+    def _cause(self, error: Exception) -> str:
+        if self._lacks_sandbox():
+            return (
+                "it cannot make its sandbox; allow it user namespaces, or install chromium-sandbox"
+            )
+        return (self._output().strip().rpartition("\n")[2] or str(error))[:300]
 
 
-def _unshared_memory(driver: psutil.Process) -> int:
+def _unshared_memory(pid: int) -> int:
     total = 0
     with contextlib.suppress(psutil.Error):
-        for process in driver, *driver.children(recursive=True):
+        for process in (browser := psutil.Process(pid)), *browser.children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 memory = process.memory_info()
                 total += memory.rss - getattr(memory, "shared", 0)
     return total
-
-
-def _cause(error: Exception) -> str:
-    """Playwright's message holds the whole command line and log. This keeps what explains it."""
-    if isinstance(error, NotImplementedError):  # the selector loop, on Windows
-        return "this event loop cannot start programs; on Windows, crawl under WSL"
-    if "sandboxing failed" in (text := str(error)) or "No usable sandbox" in text:
-        return "it cannot make its sandbox; allow it user namespaces, or install chromium-sandbox"
-    complaints = [line.partition("[err] ")[2] for line in text.splitlines() if "[err] " in line]
-    return (complaints[-1] if complaints else text.partition("\n")[0])[:300]

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from msgspec.structs import replace
-from playwright.async_api import Error as BrowserError
 
+from crawler.extensions.render.devtools import BrowserError
 from crawler.extensions.render.visit import BrowserCookies
 from crawler.fetch.cookies.jar import Jar
 from crawler.fetch.cookies.rfc6265 import Cookie, parse_set_cookie

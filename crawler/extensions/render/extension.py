@@ -77,6 +77,10 @@ class Rendering(Extension):
             return await send(request)
         return await resource.send(attempt, request, send)
 
+    def on_exchange(self, attempt: Attempt, outcome: Outcome) -> None:
+        if outcome.status == 101 and self._resource(attempt.task):  # a WebSocket has opened
+            outcome.kind = Kind.OK
+
     async def transform(self, attempt: Attempt) -> Decision | None:
         task, raw, response = attempt.task, attempt.raw, attempt.response
         assert raw and response

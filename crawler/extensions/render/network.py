@@ -158,6 +158,8 @@ class PageNetwork:
     def _task(self, request: SubRequest, url: str) -> Task:
         page, sent = self._page, {name.lower(): value for name, value in request.headers.items()}
         headers = {n: v for n, v in request.headers.items() if n.lower() not in _NOT_PASSED_ON}
+        if request.kind == "websocket":
+            headers["Connection"] = "Upgrade"
         pairs = (pair.partition("=") for pair in sent.get("cookie", "").split("; ") if "=" in pair)
         resource = Resource(
             request,

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import sys
 import tempfile
 from pathlib import Path
 
 import psutil
 
+from crawler.extensions.render import nobody
 from crawler.model.locks import folder_lock
 
 _PREFIX = "crawler-profile-"
@@ -22,12 +22,13 @@ class Profile:
         """Raises OSError if another crawl, in any process, holds the folder."""
         self.folder = folder
         self.user_data = folder / "profile"
+        self.log = folder / "log"  # what the browser prints
         self._lock = folder_lock(folder)
         self._lock.acquire()
 
     @classmethod
     def create(cls) -> Profile:
-        profile = cls(Path(tempfile.mkdtemp(prefix=_PREFIX)))
+        profile = cls(Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_temporary_folder())))
         profile.user_data.mkdir()
         return profile
 
@@ -66,9 +67,14 @@ class Profile:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
+def _temporary_folder() -> Path:
+    folder = Path(tempfile.gettempdir())
+    return folder if os.geteuid() or nobody.can_reach(folder) else Path("/tmp")
+
+
 def remove_abandoned_profiles() -> None:
     # A folder gets its `profile` only once it is locked, so one that is being made is not seen.
-    for user_data in list(Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/profile")):
+    for user_data in list(_temporary_folder().glob(f"{_PREFIX}*/profile")):
         with contextlib.suppress(OSError):
-            if sys.platform == "win32" or user_data.parent.lstat().st_uid == os.geteuid():
+            if user_data.parent.lstat().st_uid == os.geteuid():
                 Profile(user_data.parent).remove()

@@ -6,17 +6,18 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from playwright.async_api import Error
-
 from crawler.config.models import BrowserSettings
 from crawler.extensions.render.chromium import Chromium
+from crawler.extensions.render.devtools import BrowserError
 from crawler.extensions.render.settling import PageLoad
 from crawler.extensions.render.tab import Tab, TabKind
 from crawler.extensions.render.tabs import Context, Tabs
 from crawler.extensions.render.traffic import Traffic
 from crawler.extensions.render.visit import Changes, Items, Rendered, RenderFailed, Visit
 from crawler.model import urls
+from crawler.model.errors import CrawlError
 
+LAUNCH_TIMEOUT = 120.0
 BROWSER_TIMEOUT = 30.0  # seconds for the browser to open or close a tab, or it is taken for hung
 UNLOAD_TIMEOUT = 3.0  # seconds for a page to leave its tab, or the tab is closed
 
@@ -61,19 +62,27 @@ class _Browser:
         self._settings = settings
         self._chromium = Chromium(settings)
         self._tabs: Tabs | None = None
-        self._launching = asyncio.Lock()
+        self._launching: asyncio.Task[Tabs] | None = None
         self._is_broken = False
 
     def is_spent(self) -> bool:
         if self._is_broken or not self._tabs:
             return self._is_broken
-        return not self._tabs.browser.is_connected() or self._chromium.has_grown()
+        return bool(self._tabs.root.ended) or self._chromium.has_grown()
 
     async def close(self) -> None:
+        await asyncio.shield(self._close())
+
+    async def _close(self) -> None:
+        if self._launching:
+            await asyncio.gather(self._launching, return_exceptions=True)
         await self._chromium.close()
+        if self._tabs:
+            await self._tabs.close()
 
     async def render(self, visit: Visit) -> Rendered:
-        tabs = await self._launch()
+        self._launching = self._launching or asyncio.create_task(self._launch())
+        tabs = await asyncio.shield(self._launching)  # other pages may be waiting for it too
         async with self._watched():
             context = await tabs.enter(visit.owner)
         try:
@@ -95,12 +104,14 @@ class _Browser:
             tabs.leave(context)
 
     async def _launch(self) -> Tabs:
-        async with self._launching:
-            browser = await self._chromium.browser()
-            if not self._tabs or self._tabs.browser is not browser:
-                async with self._watched():
-                    self._tabs = await Tabs.attach(browser, self._settings.pages)
-            return self._tabs
+        try:
+            async with asyncio.timeout(LAUNCH_TIMEOUT):
+                connection = await self._chromium.start()
+        except TimeoutError:
+            raise CrawlError(f"the browser did not start within {LAUNCH_TIMEOUT:g}s") from None
+        async with self._watched():
+            self._tabs = await Tabs.attach(connection, self._settings.pages)
+        return self._tabs
 
     async def _load(self, visit: Visit, tabs: Tabs, tab: Tab, context: Context) -> Rendered:
         """The page, with the job's localStorage before it, and its own in the job after it."""
@@ -122,8 +133,9 @@ class _Browser:
         load = PageLoad(visit, tab, traffic)
         try:
             return await load.run(storage)
-        except Error as error:
-            if error is load.act_error and await tab.is_alive():
+        except Exception as error:
+            is_of_act = error is load.act_error
+            if await tab.is_alive() if is_of_act else not isinstance(error, BrowserError):
                 raise
             reason = tab.session.ended or f"the browser failed: {_first_line(error)}"
             raise RenderFailed(reason) from None
@@ -134,7 +146,7 @@ class _Browser:
     async def _put_back(self, tabs: Tabs, tab: Tab, context: Context) -> None:
         is_kept = False
         try:
-            with suppress(Error, RenderFailed, TimeoutError):
+            with suppress(BrowserError, RenderFailed, TimeoutError):
                 async with asyncio.timeout(UNLOAD_TIMEOUT):
                     await tabs.keep(tab, context)
                 is_kept = True
@@ -156,7 +168,7 @@ class _Browser:
         except TimeoutError:
             self._is_broken = True
             raise RenderFailed("the browser stopped answering") from None
-        except Error as error:
+        except BrowserError as error:
             self._is_broken = True
             raise RenderFailed(f"the browser failed: {_first_line(error)}") from None
 
@@ -165,5 +177,5 @@ def _changes(old: Items, new: Items) -> Changes:
     return {key: new.get(key) for key in old.keys() | new.keys() if old.get(key) != new.get(key)}
 
 
-def _first_line(error: Error) -> str:
-    return error.message.partition("\n")[0].rstrip(".")
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".")

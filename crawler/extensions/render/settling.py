@@ -9,8 +9,8 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
-from playwright.async_api import Error
 
+from crawler.extensions.render.devtools import BrowserError
 from crawler.extensions.render.tab import Tab
 from crawler.extensions.render.traffic import Traffic
 from crawler.extensions.render.visit import BadOptions, Changes, Rendered, RenderFailed, Visit
@@ -148,7 +148,7 @@ class PageLoad:
         """Pass on what the streams bring for a moment. False if they have had their time."""
         streams, timeout, began = self._traffic.streams, self._visit.timeout, time.monotonic()
         silence = 0 if streams.has_news else began - streams.stirred_at
-        if silence > min(LONG_SILENCE, timeout / 4) or self._left < timeout / 3:
+        if silence > min(LONG_SILENCE, timeout / 4) or self._listened > timeout / 3:
             return False
         if silence > SILENCE or self._listened > MAX_LISTENING:
             is_answer = any(each.method != "GET" for each in streams.open)  # which will end
@@ -214,7 +214,7 @@ class PageLoad:
 
     async def _keep_time(self) -> None:
         try:
-            with suppress(Error):  # the settling that follows reports it
+            with suppress(BrowserError):  # the settling that follows reports it
                 while True:
                     await self._tick(TICK)
         except RenderFailed as failure:

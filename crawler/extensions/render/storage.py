@@ -28,7 +28,8 @@ class Storage:
         key = f"{origin} {owner}"
         text = (await self._services.store.look_up(_NAMESPACE, [key])).get(key)
         is_known = key in self._kept
-        kept = self._kept[key] = self._kept.pop(key, None) or _Kept()
+        kept = self._kept.setdefault(key, _Kept())
+        self._kept.move_to_end(key)
         if text and text != kept.read_as:
             kept.read_as, (writer, items) = text, json.loads(text)
             # What we wrote ourselves may be older than what we have yet to commit.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import secrets
 import time
 from base64 import b64decode, b64encode
@@ -22,6 +23,8 @@ MAX_STREAMS = 32  # open at once
 MAX_RECEIVED = 20_000  # messages, on all of a page's streams
 MAX_SENT = 1000
 MAX_BYTES = 64 * 2**20  # in both directions
+
+_COMMENTS = re.compile(rb"(?::[^\r\n]*+|[\r\n])*+")
 
 
 class Note(Struct, omit_defaults=True):
@@ -53,6 +56,7 @@ class Streams:
         self.has_opened = False  # one to the page's own site
         self._user_agent, self._send, self._fail = user_agent, send, fail
         self._lines: dict[str, _Line] = {}
+        self._told_at = 0.0
         self._inbox: list[Note] = []
         self._received = self._sent = self._bytes = 0
 
@@ -61,14 +65,15 @@ class Streams:
 
     @property
     def has_news(self) -> bool:
-        return bool(self._inbox)
+        """Something has happened since the page was last told."""
+        return self.stirred_at > self._told_at
 
     @property
     def open(self) -> list[SubRequest]:
         return [line.request for line in self._lines.values() if line.request.stream]
 
     def for_page(self) -> Any:
-        notes, self._inbox = self._inbox, []
+        notes, self._inbox, self._told_at = self._inbox, [], time.monotonic()
         return msgspec.to_builtins(notes)
 
     def from_page(self, notes: Any, origin: str) -> None:
@@ -143,8 +148,11 @@ class Streams:
         await line.is_read.wait()
         try:
             async for piece in request.stream.pieces():
+                stirred_at = self.stirred_at
                 if not self._take(id, request, len(piece), piece):
                     break
+                if _COMMENTS.fullmatch(piece):  # they only keep the connection alive
+                    self.stirred_at = stirred_at
         except Fault:
             code = ABNORMAL
         self._tell(Note(id, "close", code=code))

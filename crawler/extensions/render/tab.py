@@ -9,14 +9,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from playwright.async_api import Error, Page
-
-from crawler.extensions.render.devtools import Message, Session
+from crawler.extensions.render.devtools import BrowserError, Message, Session
 from crawler.extensions.render.traffic import Traffic
 from crawler.extensions.render.visit import Changes, RenderFailed, Visit
 from crawler.model import urls
+
+if TYPE_CHECKING:
+    from playwright.async_api import Page
 
 WIDTH, HEIGHT = 1280, 720
 MAX_SCREENSHOT_HEIGHT = 16_384  # pixels; the rest of a longer page is left out
@@ -36,9 +37,14 @@ _MARKUP = "function () { return this.defaultView?.__crawlerReading?.markup() }"
 class TabKind(Enum):
     """From the cheapest to the dearest."""
 
-    HIDDEN = auto()  # it has no window, and Playwright does not follow it
+    HIDDEN = auto()  # it has no window
     DRAWN = auto()  # for scrolling and screenshots
     PLAYWRIGHT = auto()  # it has a Page, for `act`
+
+    @property
+    def place(self) -> Message:
+        """For `Target.createTarget`. Only the front tab of a window is drawn."""
+        return {"hidden" if self is TabKind.HIDDEN else "newWindow": True}
 
     @classmethod
     def needed_by(cls, visit: Visit) -> TabKind:
@@ -57,8 +63,9 @@ class Tab:
         self.pages_shown = 0
         self._user_agent: str | None = None
         self._dismissal: asyncio.Task[None] | None = None
+        session.on_end = self._on_end
         session.handlers = {
-            "Inspector.targetCrashed": lambda _: self.end("the page crashed"),
+            "Inspector.targetCrashed": lambda _: session.end("the page crashed"),
             "Page.frameAttached": lambda event: self.frames.add(event["frameId"]),
             "Page.javascriptDialogOpening": self._on_dialog,
             "Page.frameRequestedNavigation": self._to_traffic(Traffic.on_navigating),
@@ -74,7 +81,9 @@ class Tab:
         await send("Page.enable")
         is_drawn = self.kind is not TabKind.HIDDEN
         scripts = (text for name, text in _SCRIPTS.items() if not (is_drawn and name == "undrawn"))
-        source = f"(TAB => {{{''.join(scripts)}}})({json.dumps(self.id)})"
+        source = (
+            f"((TAB, ACTS) => {{{''.join(scripts)}}})(...{json.dumps([self.id, bool(self.page)])})"
+        )
         await send("Page.addScriptToEvaluateOnNewDocument", source=source)
         await send("Network.enable", maxTotalBufferSize=0, maxResourceBufferSize=0)
         if not self.page:
@@ -88,7 +97,7 @@ class Tab:
             source = _RESTORE % (json.dumps(urls.locate(url)[0]), json.dumps([*storage.items()]))
             added = await self.session.send("Page.addScriptToEvaluateOnNewDocument", source=source)
             await self.load(url, user_agent, {})
-            await self.call("extent")  # by its answer the document has begun
+            await self.call("has", "*")  # by its answer the document has begun
             await self.session.send("Page.removeScriptToEvaluateOnNewDocument", **added)
             return
         self.pages_shown += 1
@@ -106,7 +115,7 @@ class Tab:
                 reply = await self.session.send(
                     "Runtime.evaluate", expression=expression, awaitPromise=True, returnByValue=True
                 )
-            except Error:
+            except BrowserError:
                 if self.session.ended:
                     raise
                 await asyncio.sleep(0.02)
@@ -141,7 +150,7 @@ class Tab:
                 raise RenderFailed(f"the page has more than {MAX_FRAMES} frames with no URL")
             html = pieces[0]
             for number, piece in enumerate(pieces[1:]):
-                with suppress(Error):  # the page has removed the frame meanwhile
+                with suppress(BrowserError):  # the page has removed the frame meanwhile
                     html += await content(document, number)
                 html += piece
             return html
@@ -151,7 +160,7 @@ class Tab:
         top = (await send("Runtime.evaluate", expression="document"))["result"]["objectId"]
         html = await joined(top, pieces)
         if self.session.ended:
-            raise Error(self.session.ended)
+            raise BrowserError(self.session.ended)
         return html
 
     async def screenshot(self) -> bytes:
@@ -171,13 +180,12 @@ class Tab:
         self.frames = {self.id}
 
     async def is_alive(self) -> bool:
-        with suppress(Error, TimeoutError):
+        with suppress(BrowserError, TimeoutError):
             async with asyncio.timeout(1):  # the news of a crash may still be on its way
                 await self.session.send("Runtime.evaluate", expression="0")
         return not self.session.ended
 
-    def end(self, reason: str) -> None:
-        self.session.end(reason)
+    def _on_end(self, reason: str) -> None:
         if self.traffic:
             self.traffic.fail(RenderFailed(reason))
 
@@ -188,9 +196,9 @@ class Tab:
         self.has_popups = True
 
     def _on_dialog(self, event: Message) -> None:
-        if self.kind is TabKind.HIDDEN:  # Playwright dismisses the others, unless `act` listens
+        if not self.page:  # Playwright dismisses those of its own, unless `act` listens
             self._dismissal = asyncio.create_task(self._dismiss(event["type"]))
 
     async def _dismiss(self, kind: str) -> None:
-        with suppress(Error):
+        with suppress(BrowserError):
             await self.session.send("Page.handleJavaScriptDialog", accept=kind == "beforeunload")

@@ -11,10 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from msgspec.structs import replace
-from playwright.async_api import CDPSession, Error
 
 from crawler.extensions.render import messages
-from crawler.extensions.render.devtools import Message
+from crawler.extensions.render.devtools import BrowserError, Message, Session
 from crawler.extensions.render.streams import Streams
 from crawler.extensions.render.visit import STREAMS, RenderFailed, SubRequest, Visit
 from crawler.fetch.transport.protocol import RawResponse
@@ -44,13 +43,11 @@ class _Pending:
     wire_time: float = 0.0
 
 
-async def refuse(root: CDPSession, paused: Message) -> None:
+async def refuse(root: Session, paused: Message) -> None:
     # An aborted navigation leaves the page as it is; any other failure shows an error page.
     reason = "Aborted" if paused["resourceType"] == "Document" else "BlockedByClient"
-    with suppress(Error):  # the page has withdrawn it, or is gone
-        await root.send(
-            "Fetch.failRequest", {"requestId": paused["requestId"], "errorReason": reason}
-        )
+    with suppress(BrowserError):  # the page has withdrawn it, or is gone
+        await root.send("Fetch.failRequest", requestId=paused["requestId"], errorReason=reason)
 
 
 def _without_cache_busters(url: str) -> str:
@@ -64,7 +61,7 @@ def _without_cache_busters(url: str) -> str:
 
 class Traffic:
     def __init__(
-        self, visit: Visit, root: CDPSession, main_frame: str, blocked: Collection[str]
+        self, visit: Visit, root: Session, main_frame: str, blocked: Collection[str]
     ) -> None:
         self.failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
         self.activity = 0  # rises whenever a request starts or ends
@@ -240,10 +237,8 @@ class Traffic:
             await refuse(self._root, paused)
             return
         try:
-            await self._root.send(
-                "Fetch.fulfillRequest", {"requestId": paused["requestId"], **answer}
-            )
-        except Error:  # it was withdrawn, or the browser does not accept the answer
+            await self._root.send("Fetch.fulfillRequest", requestId=paused["requestId"], **answer)
+        except BrowserError:  # it was withdrawn, or the browser does not accept the answer
             await refuse(self._root, paused)
 
     async def _find_answer(self, paused: Message) -> Message | None:
@@ -260,7 +255,7 @@ class Traffic:
         response = await self._exchange(request, paused.get("networkId"))
         if response and request.stream:
             response = replace(response, body=self.streams.adopt(request))
-        return response and messages.answer(response)
+        return None if response is None else messages.answer(response)
 
     async def _exchange(
         self, request: SubRequest, network_id: str | None = None

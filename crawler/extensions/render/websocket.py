@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from wsproto.connection import Connection, ConnectionState, ConnectionType
-from wsproto.events import CloseConnection, Event, Message, Ping
+from wsproto.events import BytesMessage, CloseConnection, Event, Message, Ping, TextMessage
 from wsproto.utilities import generate_accept_token, generate_nonce
 
 from crawler.extensions.render.visit import SubRequest
@@ -29,7 +29,6 @@ class WebSocket:
         headers = {
             "User-Agent": user_agent,
             "Origin": origin,
-            "Connection": "Upgrade",
             "Upgrade": "websocket",
             "Sec-WebSocket-Version": "13",
             "Sec-WebSocket-Key": self._key.decode(),
@@ -46,7 +45,7 @@ class WebSocket:
         return protocol if is_open and protocol in ("", *self._protocols) else None
 
     def send(self, message: str | bytes) -> None:
-        self._write(Message(message))
+        self._write(TextMessage(message) if isinstance(message, str) else BytesMessage(message))
 
     def close(self) -> None:
         self._write(CloseConnection(GOING_AWAY))

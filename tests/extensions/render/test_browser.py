@@ -16,15 +16,15 @@ from pathlib import Path
 
 import psutil
 import pytest
-from playwright.async_api import Error
 from programs import need
 from project import CRAWL, environment
 from sites import HANG, Reply, page, wait_until
 
 from crawler.config.models import BrowserSettings
-from crawler.extensions.render import chromium, tabs
+from crawler.extensions.render import chromium, messages, probe
 from crawler.extensions.render.finding import find_browser
 from crawler.extensions.render.profiles import Profile, remove_abandoned_profiles
+from crawler.extensions.render.tab import TabKind
 from crawler.model.errors import CrawlError, UsageError
 
 RUN = ("run", "spider.py", "--job", "j", "-o", "items.jsonl")
@@ -48,6 +48,7 @@ PRODUCT = Reply(
 def temp(monkeypatch):
     """The crawls' folder for temporary files. Chromium's socket needs a short path."""
     folder = tempfile.mkdtemp()
+    Path(folder).chmod(0o755)  # under root, the browser is another user
     monkeypatch.setenv("TMPDIR", folder)
     monkeypatch.setattr(tempfile, "tempdir", folder)
     yield Path(folder)
@@ -97,9 +98,9 @@ def test_killing_the_renderer_the_browser_and_the_crawl_loses_and_leaves_nothing
     wait_for_try(2)
     send(signal.SIGKILL, processes_in(temp, "--remote-debugging-pipe"))
     wait_for_try(3)
-    # The worst case: the driver dies too, and the browser is too stuck to notice.
+    # The worst case: the browser is too stuck to notice.
     send(signal.SIGSTOP, processes_in(temp))
-    send(signal.SIGKILL, [psutil.Process(crawl.pid), *psutil.Process(crawl.pid).children()])
+    send(signal.SIGKILL, [psutil.Process(crawl.pid)])
     crawl.wait()
     assert processes_in(temp) and list(temp.iterdir())
 
@@ -151,7 +152,7 @@ if (window.SharedWorker) new SharedWorker(script(`${socket}; ${report("shared")}
 navigator.serviceWorker?.register("/service.js").catch(() => {});
 Promise.allSettled([
     fetch("$FILE").then(answer => answer.text()).then(text => window.stolen = text),
-    ended(eval(socket)),
+    ended(new WebSocket("/socket")),
     ended(new Worker(script(`${socket}; ${report("worker")}.finally(() => postMessage(1))`))),
     new WebTransport("https://127.0.0.1:$UDP/").ready,
     fetch("/redirect"),
@@ -183,7 +184,7 @@ def test_a_page_reaches_no_file_and_no_socket_but_through_our_client(project, si
         ran = project.crawl(*RUN)
         assert select.select([tcp, udp], [], [], 0)[0] == []
     assert project.items() == [{"name": "nothing"}], ran.err
-    assert {"/worker", "/hop"} <= set(site.paths)
+    assert {"/worker", "/hop", "/socket", "/shared"} <= set(site.paths)
     assert [hit.path for hit in site.hits if "X-Client" not in hit.headers] == []
 
 
@@ -200,10 +201,8 @@ CALL = """<script>
 </script>"""
 
 
-@pytest.mark.parametrize(
-    "hidden_from", [tabs.MIN_VERSION_FOR_HIDDEN_TABS, 10_000], ids=["hidden", "older browser"]
-)
-def test_no_frame_sends_a_packet_by_webrtc(project, new_site, browser, hidden_from):
+@pytest.mark.parametrize("is_drawn", [False, True])
+def test_no_frame_sends_a_packet_by_webrtc(project, new_site, browser, is_drawn):
     site, other = new_site(), new_site("127.0.0.2")
     with (
         socket.create_server(("127.0.0.1", 0)) as tcp,
@@ -222,16 +221,12 @@ def test_no_frame_sends_a_packet_by_webrtc(project, new_site, browser, hidden_fr
             <iframe sandbox="allow-scripts" srcdoc="{html.escape(sandboxed)}"></iframe>
             <script>fetch("/slow").then(() => document.body.innerHTML = "<h1>over</h1>")</script>"""
         )
-        setting = f"""
-    from crawler.extensions.render import tabs
-    tabs.MIN_VERSION_FOR_HIDDEN_TABS = {hidden_from}
-"""
         project.configure(defaults={"rate": "unlimited"})
-        project.spider(setting + SPIDER, [site.url()])
+        project.spider(SPIDER.replace('"h1")', f'"h1", screenshot={is_drawn})'), [site.url()])
         ran = project.crawl(*RUN)
         assert project.items() == [{"name": "over"}], ran.err
         # Our script does not reach a frame in another process, so the browser must stop that one.
-        assert {"/absent/top", "/absent/inline", "/tried/other"} <= set(site.paths)
+        assert {"/tried/top", "/tried/inline", "/tried/other"} <= set(site.paths)
         assert any(path.endswith("/sandbox") for path in site.paths)
         assert select.select([tcp, udp], [], [], 0)[0] == []
 
@@ -265,36 +260,75 @@ def test_a_crawl_that_does_not_render_imports_nothing_for_it(project, site):
     assert not [name for name in modules if name.startswith("crawler.extensions.render")]
 
 
-async def test_one_browser_serves_all_until_its_driver_dies(browser, temp, monkeypatch):
+async def test_a_browser_is_measured_and_leaves_nothing(browser, temp, monkeypatch):
     owner = chromium.Chromium(BrowserSettings())
-    first, second = await asyncio.gather(owner.browser(), owner.browser())
-    assert first is second and not owner.has_grown()
+    await owner.start()
+    assert not owner.has_grown()
     monkeypatch.setattr(chromium, "BASE_MEMORY", 0)
     monkeypatch.setattr(chromium, "MEMORY_PER_PAGE", 2**20)
     assert owner.has_grown()
-
-    driver = min(processes_in(temp, "--remote-debugging-pipe"), key=psutil.Process.create_time)
-    (driver := driver.parent()).kill()
-    await asyncio.to_thread(wait_until, lambda: not driver.is_running())
-    assert await owner.browser() is not first
     await owner.close()
     assert (processes_in(temp), list(temp.iterdir()), owner.has_grown()) == ([], [], False)
 
 
-async def test_a_request_that_nobody_intercepts_goes_nowhere(site, browser):
-    owner = chromium.Chromium(BrowserSettings())
-    tab = await (await owner.browser()).new_page()
-    with pytest.raises(Error, match="ERR_PROXY_CONNECTION_FAILED"):
-        await tab.goto(site.url())
+async def test_a_browser_that_has_a_way_out_is_refused_or_given_drawn_tabs(browser, monkeypatch):
+    async def cheapest():
+        owner = chromium.Chromium(BrowserSettings())
+        try:
+            return await probe.cheapest_safe_tab(await owner.start())
+        finally:
+            await owner.close()
+
+    monkeypatch.setattr(messages, "_NO_WEBRTC", ("X-Unknown", "as to an older browser"))
+    assert await cheapest() is TabKind.DRAWN
+    # Only loopback is opened, where the probe's own ports are.
+    rules = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+    monkeypatch.setattr(chromium, "_NO_NETWORK", (rules, *chromium._NO_NETWORK[1::2]))
+    with pytest.raises(CrawlError, match="can reach the network"):
+        await cheapest()
+
+
+def test_no_page_runs_as_root_or_outside_the_sandbox(project, site, browser, temp):
+    seen = []
+
+    def look(hit):
+        seen.extend((one.uids().real, " ".join(one.cmdline())) for one in processes_in(temp))
+        return Reply(body="seen")
+
+    site.routes |= {"/a": PRODUCT, "/api/a": look}
+    project.spider(SPIDER, [site.url("/a")])
+    ran = project.crawl(*RUN)
+    assert any("--type=renderer" in line for _, line in seen)
+    assert all(user for user, _ in seen)
+    assert any("--no-sandbox" in line for _, line in seen) == ("no sandbox" in ran.err)
+
+
+async def test_only_root_goes_on_where_the_system_allows_no_sandbox(project, browser, caplog):
+    program = project.write(
+        "confined",
+        f"""\
+        #!/bin/sh
+        case "$*" in *--no-sandbox*) exec {browser} "$@";; esac
+        echo No usable sandbox! >&2""",
+    )
+    program.chmod(0o755)
+    owner = chromium.Chromium(BrowserSettings(path=str(program)))
+    if os.geteuid() == 0:
+        await owner.start()
+        assert "pages run without" in caplog.text
+    else:
+        with pytest.raises(CrawlError, match="cannot make its sandbox"):
+            await owner.start()
     await owner.close()
-    assert site.log == []
 
 
 async def test_a_browser_that_cannot_start_says_why(project, temp):
     program = project.write("broken", "#!/bin/sh\necho libnss3.so is missing >&2; exit 1")
     program.chmod(0o755)
+    owner = chromium.Chromium(BrowserSettings(path=str(program)))
     with pytest.raises(CrawlError, match=r"did not start: libnss3\.so is missing"):
-        await chromium.Chromium(BrowserSettings(path=str(program))).browser()
+        await owner.start()
+    await owner.close()
     assert list(temp.iterdir()) == []
 
 
@@ -307,7 +341,7 @@ def test_a_profile_in_use_by_this_process_is_not_abandoned(temp):
 
 async def test_a_browser_that_is_killed_as_it_ends_leaves_no_folder(browser, temp):
     owner = chromium.Chromium(BrowserSettings())
-    await owner.browser()
+    await owner.start()
     (link,) = temp.glob("*/profile/SingletonSocket")
     link.unlink()
     send(signal.SIGKILL, processes_in(temp))

@@ -4,7 +4,7 @@ import pytest
 from multidict import CIMultiDict
 from programs import need_browser
 from project import paths_of, starting_with
-from sites import HANG, Reply, page
+from sites import HANG, Reply, page, wait_until
 
 from crawler import CrawlError, Render, Request, Response, Spider
 from crawler.extensions.render import network
@@ -46,6 +46,99 @@ def test_a_page_is_whole_or_kept_whatever_its_requests_meet(project, new_site, m
     assert site.paths.count("/missing") == 1
     assert ("/closed" in site.paths, private.log) == (False, [])
     assert {hit.headers.get("X-Token") for hit in other.log} == {None}
+
+
+def test_a_sites_other_hosts_are_its_own(project, site):
+    need_browser()
+    calls = "fetch('http://%s/api', {mode: 'no-cors'})"
+    site.routes |= {  # it is the proxy, and answers for every host
+        "http://www.shop.test/": page("/own", "/foreign"),
+        "http://www.shop.test/own": scripted(calls % "api.shop.test"),
+        "http://www.shop.test/foreign": scripted(calls % "api.other.test"),
+        "*": lambda hit: Reply(500 if hit.path.endswith("/api") else 404),
+    }
+    defaults = {"render": True, "retry": {"max_attempts": 1}}
+    config = {"defaults": defaults, "proxies": {"urls": [site.url("")]}}
+    result = project.run("http://www.shop.test/", config)
+    assert (paths_of(result.items), result.dead_letters) == (["/", "/foreign"], {"render": 1})
+
+
+def test_a_page_that_has_posted_is_tried_again_only_if_that_is_safe(project, site):
+    need_browser()
+    posts = "fetch(location + '/post', {method: 'POST'}).then(() => fetch(location + '/data'))"
+    site.routes |= {
+        "/order": scripted(posts),
+        "/query": scripted(posts),
+        "/counted": scripted("navigator.sendBeacon('/counted/post'); fetch('/counted/data')"),
+        "*": lambda hit: Reply(500 if hit.path.endswith("/data") and hit.visit <= 2 else 200),
+    }
+    spider = starting_with(
+        site.url("/order"), site.url("/counted"), Request(site.url("/query"), idempotent=True)
+    )
+    retry = {"max_attempts": 2}
+    result = project.run(spider, {"defaults": {"render": True, "retry": retry, "breaker": False}})
+    assert (paths_of(result.items), result.dead_letters) == (["/counted", "/query"], {"unsafe": 1})
+    assert [site.paths.count(f"/{name}/post") for name in ("order", "counted", "query")] == [
+        1,
+        1,
+        2,
+    ]
+
+
+def test_a_kill_repeats_no_post_and_loses_no_stored_login(project, site):
+    need_browser()
+    show = "document.title = localStorage.token + ' ' + localStorage.gone"
+    site.routes |= {
+        "/": scripted("localStorage.token = 'ann'; localStorage.gone = 1", "/next"),
+        "/next": scripted("delete localStorage.gone", "/order"),
+        "/order": scripted("fetch('/post', {method: 'POST'})"),
+        "/post": HANG,
+        "/later": scripted(show),
+    }
+    project.configure(defaults={"render": True})
+    body = """
+    def parse(self, response):
+        yield {"title": response.css("title::text").get()}
+        yield from response.follow_all(css="a")
+
+    async def on_finish(self, reason):
+        for session in None, "other":
+            page = await self.fetch(Request(self.start_urls[0] + "later", session=session))
+            print(page.css("title::text").get())
+    """
+    project.spider(body, [site.url()])
+    words = "run", "spider.py", "--job", "j", "-o", "items.jsonl"
+    crawl = project.start(*words)
+    wait_until(lambda: "/post" in site.paths or crawl.poll() is not None)
+    crawl.kill()
+    crawl.wait()
+    assert project.crawl(*words).out.splitlines() == ["ann undefined", "undefined undefined"]
+    assert [one["reason"] for one in project.letters()] == ["unsafe"]
+    assert site.paths.count("/post") == 1
+
+
+def test_a_requests_own_timeout_limits_its_rendering(project, site):
+    need_browser()
+    request = Request(
+        site.url(), render=Render(wait_for="h1"), timeout=2, retry={"max_attempts": 1}
+    )
+    with pytest.raises(CrawlError, match="within 2s"):
+        project.run(starting_with(request))
+
+
+def test_the_log_names_a_page_whose_scripts_take_its_text_away(project, site, caplog):
+    need_browser()
+    rows = "".join(f"<p>person-{number}</p>" for number in range(60))
+    for path, kept in ("/paged", 10), ("/trimmed", 55):
+        code = f"[...document.querySelectorAll('p')].slice({kept}).forEach(row => row.remove())"
+        site.routes[path] = Reply(body=f"{rows}<script>{code}</script>")
+    project.run(
+        starting_with(site.url("/paged"), site.url("/trimmed")), {"defaults": {"render": True}}
+    )
+    assert (f"{site.url('/paged')} may be" in caplog.text, "/trimmed" in caplog.text) == (
+        True,
+        False,
+    )
 
 
 def test_a_selector_that_the_browser_cannot_read_costs_one_try(project, site):

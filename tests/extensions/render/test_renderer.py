@@ -11,6 +11,7 @@ import pytest
 import pytest_asyncio
 from multidict import CIMultiDict, CIMultiDictProxy
 
+from crawler import Response
 from crawler.config.models import BrowserSettings
 from crawler.fetch.transport.protocol import RawResponse
 from crawler.model.spec import RenderSpec
@@ -142,6 +143,88 @@ async def test_a_page_gets_its_scripts_and_calls_from_our_network_alone(renderer
 async def test_a_page_is_read_when_its_work_is_done(text, code):
     module = script("clearTimeout(late); if (!/late/.test(document.all[3].innerText)) show('done')")
     assert await text(code, Network({"/module.js": after(0.2, module, on_wire=False)})) == "done"
+
+
+HOST = """customElements.define("x-card", class extends HTMLElement {
+  connectedCallback() { this.attachShadow({mode: this.getAttribute("mode")}).innerHTML =
+    "<style>b{}</style>1 <slot name=a></slot> <slot>fallback</slot> <a href=/in>&lt;4&gt;</a>" }
+});"""
+
+
+@pytest.mark.parametrize(
+    ("html", "code", "expected"),
+    [
+        ("<x-card mode=open>3<b slot=a>2</b><i slot=none>no</i></x-card>", HOST, "1 2 3 <4>"),
+        ("<x-card mode=closed></x-card>", HOST, "1 fallback <4>"),
+        ("<div><template shadowrootmode=closed>1 <slot></slot></template>2</div>", "", "1 2"),
+        (
+            "<x-a style=display:block></x-a><x-a></x-a>",
+            "for (const each of document.querySelectorAll('x-a')) {"
+            "const root = each.attachShadow({mode: 'open'}); setTimeout(() => root.append(1), 900)}",
+            "1 1",
+        ),
+        ("""<iframe srcdoc="1<iframe srcdoc=2></iframe>"></iframe>3""", "", "1 2 3"),
+        ("<iframe sandbox srcdoc=1></iframe><iframe src='data:text/html,2'></iframe>", "", "1 2"),
+        (
+            """<iframe srcdoc="<script>setTimeout(() => document.body.append(1), 3000)</script>">
+            </iframe>""",
+            "",
+            "1",
+        ),
+        ("<iframe hidden srcdoc=no></iframe><iframe src=/page></iframe>1", "", "1"),
+    ],
+)
+async def test_the_page_is_what_a_reader_sees(renderer, html, code, expected):
+    rendered = await renderer.render(visit(f"show(''); {code}", html=html))
+    assert Response.from_html(rendered.html).visible_text() == expected
+
+
+async def test_wait_for_and_links_reach_into_shadow_roots_and_frames(renderer):
+    html = """<x-card mode=closed><script type=application/ld+json slot=no>{"a": "<"}</script>
+        </x-card><iframe srcdoc="<base href=/docs/><a href=one>one</a>"></iframe>"""
+    rendered = await renderer.render(visit(HOST, html=html, wait_for="a[href='/in']"))
+    page = Response.from_html(rendered.html, SITE)
+    assert [one.url for one in page.follow_all(css="a")] == [f"{SITE}/in", f"{SITE}/docs/one"]
+    assert page.json_ld() == [{"a": "<"}]
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "new SharedWorker('/shared.js').port.onmessage = event => show(event.data)",
+        "navigator.serviceWorker.register('/sw.js').then(() => show('data'))",
+        "show('serviceWorker' in navigator ? 'asked in vain' : 'data')",
+        "const peer = new RTCPeerConnection(); peer.createDataChannel('').send(1);"
+        "peer.onicecandidate = () => (peer.close(), show('data')); peer.setLocalDescription()",
+        "document.startViewTransition(() => {}).finished.then(() => show('data'))",
+    ],
+)
+async def test_a_feature_that_is_turned_off_stops_no_script(renderer, code):
+    shared = script(
+        f"{GET} onconnect = ({{ports: [port]}}) => get('/a').then(t => port.postMessage(t))"
+    )
+    secure = visit(code, Network({"https://shop.test/shared.js": shared}))
+    secure.url = "https://shop.test/"
+    assert shown(await renderer.render(secure)) == "data"
+
+
+async def test_a_page_that_an_error_has_left_empty_fails(text):
+    with pytest.raises(RenderFailed, match="its script stopped with .*missing is not defined"):
+        await text("missing(); show('done')")
+    assert await text("show('done'); missing()") == "done"
+    assert await text("show('')") == ""
+
+
+async def test_a_first_long_poll_fails_only_a_page_that_waits_for_it(renderer):
+    def article(code):
+        network = Network({"/poll": after(60, None, on_wire=True)})
+        return visit(f"{code}; get('/poll')", network, html="word " * 50, timeout=5)
+
+    whole, waiting = await asyncio.gather(
+        *map(renderer.render, map(article, ["show('done')", ""])), return_exceptions=True
+    )
+    assert (shown(whole), whole.long_poll) == ("done", f"{SITE}/poll")
+    assert "/poll is still open" in str(waiting)
 
 
 async def test_a_hang_costs_only_its_own_page(text):
@@ -423,8 +506,8 @@ async def test_cancelling_a_page_withdraws_its_requests(text):
 @pytest.mark.parametrize("victim", ["--type=renderer", "--remote-debugging-pipe"])
 async def test_a_killed_process_costs_only_the_page_that_was_open(renderer, text, victim):
     async def kill(request):
-        driver = renderer._browsers[-1]._chromium._driver
-        for process in [driver, *driver.children(recursive=True)]:
+        browser = psutil.Process(renderer._browsers[-1]._chromium._process.pid)
+        for process in [browser, *browser.children(recursive=True)]:
             with suppress(psutil.Error):
                 if victim in " ".join(process.cmdline()):
                     process.kill()

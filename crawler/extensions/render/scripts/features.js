@@ -4,6 +4,8 @@
   const never = () => new Promise(() => {});
   const inert = (members = {}) => Object.assign(new EventTarget(), members);
 
+  if (!ACTS) window.open = () => null; // as a popup blocker does; only `act` can look at one
+
   // A shared worker would outlive its page and serve others. Under a name of its own it does
   // neither, and tabs.py can tell by that name whose its requests are.
   const suffix = ` ${Math.random()} ${TAB}`;

@@ -1,7 +1,6 @@
 // A hidden tab costs less than half the CPU of one in a window, but the browser draws no frames
 // for it. This does the part of a frame that scripts can notice, when page.js asks for one.
 (() => {
-  window.open = () => null; // as a popup blocker does; a hidden tab has no window to open one in
   if (window !== top) return;
   // The browser's own would wait for a frame.
   Document.prototype.startViewTransition = given => {

@@ -1,0 +1,75 @@
+"""Fragments that name the pages of an application."""
+
+import pytest
+from programs import need_browser
+from project import paths_of, starting_with
+from sites import Reply, page, redirect
+
+from crawler import Download, Request, Response
+from crawler.config.parameters import IgnoredParameters
+from crawler.extensions.render.routes import Routes
+from crawler.model import urls
+
+URL = "https://shop.example/"
+
+
+@pytest.mark.parametrize(
+    ("fragment", "kept"),
+    [
+        ("#/faq", "#/faq"),
+        ("#!faq?a=1", "#!faq?a=1"),
+        ("#/caf é", "#/caf%20%C3%A9"),
+        ("#/faq#shipping", "#/faq"),
+        *((fragment, "") for fragment in ("#shipping", "#", "#/", "#!", "#!/", "#a#/b")),
+    ],
+)
+def test_a_route_is_told_from_a_place_in_the_page(fragment, kept):
+    assert Request(URL + fragment).url == URL + kept
+    assert Response(URL).follow(fragment, render=True).url == URL + kept
+    assert Response(URL).follow(fragment).url == Download(URL + fragment).url == URL
+
+
+def test_a_route_and_its_url_each_have_their_own_query():
+    assert urls.duplicate_key(f"{URL}?b&a#/p?d&c") == f"{URL}?a&b#/p?c&d"
+    assert IgnoredParameters(["utm"]).strip(f"{URL}?utm=1#/p?id=2&utm=3") == f"{URL}#/p?id=2"
+
+
+def test_a_link_to_a_heading_of_the_same_route_is_no_page():
+    html = '<h1 id="usage">Usage</h1><h2 id="more"><a href="#/usage?id=more">More</a></h2>'
+    routes = Routes(Response.from_html(html, f"{URL}#/usage"))
+    links = ["#/usage?id=more", "#/usage?id=7", "#/other?id=more"]
+    assert [routes.of_link(URL, link) for link in links] == ["#/usage", *links[1:]]
+    assert Routes(Response.from_html(html, f"{URL}#/usage?id=usage")).own == "#/usage"
+    post = Response.from_html(
+        '<h1 id="hello">Hello</h1><a href="#/post?id=bye">', f"{URL}#/post?id=hello"
+    )
+    assert Routes(post).own == "#/post?id=hello"
+
+
+def test_a_request_that_is_not_rendered_has_no_route(project, site):
+    result = project.run(starting_with(site.url("/#/one"), site.url("/#/two")))
+    assert (paths_of(result.items), site.paths) == (["/"], ["/"])
+
+
+ROUTER = """<title></title><a href="#/home">.</a><a href="#/a">.</a><a href="#/old">.</a>
+<a href="#/a#part">.</a><a href="/plain#part">.</a><a href="/moved#/b">.</a><script>
+if (["", "#/old"].includes(location.hash)) location.hash = "#/home";
+document.title = location.hash + document.cookie.length;
+</script>"""
+
+
+@pytest.mark.parametrize("mode", [True, "auto"])
+def test_each_route_is_a_page_once_and_is_never_sent(project, site, mode):
+    need_browser()
+    site.routes |= {
+        "/robots.txt": Reply(body="User-agent: *\nDisallow: /*/a$"),
+        "/": Reply(body=f'<div id="app"></div>{ROUTER}'),
+        "/moved": redirect("/", 301),
+        "/plain": page(),
+    }
+    result = project.run(site.url(), {"defaults": {"render": mode}})
+    assert paths_of(result.items) == ["/#/a", "/#/b", "/#/home", "/plain"]
+    assert all(
+        one["title"] == "page" or one["url"].endswith(one["title"][:-1]) for one in result.items
+    )
+    assert not [hit for hit in site.log if "#" in hit.path + hit.headers.get("Referer", "")]
