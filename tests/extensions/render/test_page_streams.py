@@ -14,7 +14,7 @@ from crawler.extensions.render import streams
 
 PROSE = "<article>" + "A sentence of a real page. " * 10 + "</article>"
 PAGES = {
-    "talk": """document.cookie = "user=ann";
+    "talk": """document.cookie = "user=ann; path=/";
         const socket = new WebSocket("/talk", ["v2", "v1"]), heard = [];
         socket.binaryType = "arraybuffer";
         socket.onopen = () => ["é", new Blob(["b"]), new Uint8Array([0, 255])].map(m => socket.send(m));
@@ -152,7 +152,7 @@ def test_streams_end_with_their_page_and_are_no_failure_of_the_site(project, ser
             yield {str(len(server.seen)): response.css("p::text").get()}
 
     config = {
-        "defaults": {"timeout": 8, "breaker": {"consecutive_failures": 1}},
+        "defaults": {"timeout": 8, "breaker": {"consecutive": 1}},
         "browser": {"pages": 1},
     }
     result, _ = crawl(project, server, ["optional", "events"], config, Watching)

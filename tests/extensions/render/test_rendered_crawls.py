@@ -76,7 +76,7 @@ def test_a_page_that_has_posted_is_tried_again_only_if_that_is_safe(project, sit
         site.url("/order"), site.url("/counted"), Request(site.url("/query"), idempotent=True)
     )
     retry = {"max_attempts": 2}
-    result = project.run(spider, {"defaults": {"render": True, "retry": retry, "breaker": False}})
+    result = project.run(spider, {"defaults": {"render": True, "retry": retry, "breaker": {"consecutive": 99}}})
     assert (paths_of(result.items), result.dead_letters) == (["/counted", "/query"], {"unsafe": 1})
     assert [site.paths.count(f"/{name}/post") for name in ("order", "counted", "query")] == [
         1,
@@ -101,7 +101,7 @@ def test_a_kill_repeats_no_post_and_loses_no_stored_login(project, site):
         yield {"title": response.css("title::text").get()}
         yield from response.follow_all(css="a")
 
-    async def on_finish(self, reason):
+    async def on_finish(self):
         for session in None, "other":
             page = await self.fetch(Request(self.start_urls[0] + "later", session=session))
             print(page.css("title::text").get())

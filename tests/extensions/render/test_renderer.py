@@ -420,10 +420,10 @@ async def test_only_pages_of_one_owner_share_cookies_and_storage(text, monkeypat
     await text("localStorage.user = 'ann'; get('/login')", network, owner="ann")
     assert network.cookies == [{}, {"a": "1", "b": "2"}]
     code = "show(localStorage.user + ' ' + document.cookie)"
-    assert await text(code, owner="ann") == "ann a=1; b=2"
+    assert await text(code, network, owner="ann") == "ann a=1; b=2"
     monkeypatch.setattr(tabs, "MAX_CONTEXTS", 1)
     assert await text(code, owner="bob") == "undefined "
-    assert await text(code, owner="ann") == "undefined "
+    assert await text(code, network, owner="ann") == "ann ", "the job has kept her storage"
 
 
 async def test_wait_for_outlasts_settling_and_fails_the_page_if_unmet(text):
