@@ -37,6 +37,10 @@ class TooLarge(ValueError):
     """A page costs more to parse than the limits allow. Its dead letter is `too_large`."""
 
 
+class Unreadable(ValueError):
+    """A file cannot be converted whole. Unless the spider catches this, it is a dead letter."""
+
+
 class Retry(Exception):
     """Raise from a callback or `on_response` to call an answer bad and ask again.
 
