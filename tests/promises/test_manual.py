@@ -89,12 +89,15 @@ def test_every_flag_and_reason_is_documented():
 
 def test_the_limits_of_rendering_are_documented_with_their_values():
     need_browser()
-    from crawler.extensions.render import chromium, network, settling, tab, tabs, traffic
+    from crawler.extensions.render import chromium, network, settling, streams, tab, tabs, traffic
 
     for phrase in (
         f"| Requests of a page | {traffic.MAX_REQUESTS:,} |",
         f"redirects included | {traffic.MAX_NAVIGATIONS} |",
         f"| All that a page loads | {network.MAX_PAGE_BYTES >> 20} MB",
+        f"| Streams that a page has open | {streams.MAX_STREAMS} |",
+        f"| {streams.MAX_RECEIVED:,} received, {streams.MAX_SENT:,} sent",
+        f"| Frames with no URL | {tab.MAX_FRAMES} |",
         f"| Elements in the DOM | {settling.MAX_ELEMENTS:,} |",
         f"| {settling.MAX_HTML_LENGTH:,} characters |",
         f"| {network.OTHER_DOMAIN_WAIT:g} s for a request",

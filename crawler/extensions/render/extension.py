@@ -188,8 +188,8 @@ class Rendering(Extension):
 
         if lost := await services.call_for(task, "parse_html", False, inspect_page):
             self._warn(url, f"its scripts took away {lost:.0%} of its text; try it unrendered")
-        if page.long_poll:
-            self._warn(url, f"its call to {page.long_poll} was taken for a long poll")
+        if page.doubt:
+            self._warn(url, page.doubt)
         if settled.url != task.url:
             settled.history.append(task.url)
             is_redirect = network.has_navigated or address == task.url.partition("#")[0]

@@ -33,7 +33,7 @@ class Look(msgspec.Struct):
     is_blank: bool  # it shows no text
     is_thin: bool  # it shows little, apart from its menus
     has_media: bool
-    is_waiting: bool  # it says "Loading" or the like
+    is_waiting: bool  # it says "Loading" or the like, to a reader or to a screen reader
 
 
 class PageLoad:
@@ -42,6 +42,7 @@ class PageLoad:
         self._goal = "the page did not settle"
         self._left = visit.timeout
         self._listened = 0.0  # seconds, in this settling
+        self._is_cut_short = False  # it was still waiting for a stream
         self._crash: str | None = None
         self.act_error: BaseException | None = None
 
@@ -102,7 +103,14 @@ class PageLoad:
             raise RenderFailed("the page went on to an address that could not be loaded")
         self._goal = "the screenshot was not taken"
         screenshot = await self._tab.screenshot() if options.screenshot else None
-        return Rendered(page["url"], html, screenshot, page["stored"], self._traffic.long_poll)
+        return Rendered(page["url"], html, screenshot, page["stored"], self._doubt())
+
+    def _doubt(self) -> str | None:
+        if url := self._traffic.long_poll:
+            return f"its call to {url} was taken for a long poll"
+        if self._is_cut_short and self._traffic.streams.open and not self._visit.options.wait_for:
+            return "it still seemed to wait for its stream; name what it needs in wait_for"
+        return None
 
     async def _settle(self) -> None:
         self._goal = "the page did not settle"
@@ -146,18 +154,28 @@ class PageLoad:
 
     async def _listen(self) -> bool:
         """Pass on what the streams bring for a moment. False if they have had their time."""
-        streams, timeout, began = self._traffic.streams, self._visit.timeout, time.monotonic()
-        silence = 0 if streams.has_news else began - streams.stirred_at
-        if silence > min(LONG_SILENCE, timeout / 4) or self._listened > timeout / 3:
+        began = time.monotonic()
+        if not await self._may_bring_more(began):
             return False
-        if silence > SILENCE or self._listened > MAX_LISTENING:
-            is_answer = any(each.method != "GET" for each in streams.open)  # which will end
-            is_own = not all(each.is_to_other_domain for each in streams.open)
-            if not (is_answer or (is_own and (await self._look()).is_thin)):
-                return False
         await self._tick(TICK)
         self._listened += time.monotonic() - began
         return True
+
+    async def _may_bring_more(self, now: float) -> bool:
+        streams, most = self._traffic.streams, self._visit.timeout / 3
+        silence = 0 if streams.has_news else now - streams.stirred_at
+        is_early = self._listened < min(MAX_LISTENING, most)
+        if is_early and silence < SILENCE:
+            return True
+        if not (own := [each for each in streams.open if not each.is_to_other_domain]):
+            return False
+        look = await self._look()
+        is_answering = any(each.method != "GET" for each in own)  # such a stream will end
+        if look.is_waiting or is_answering:
+            self._is_cut_short = self._listened >= most
+            return not self._is_cut_short
+        self._is_cut_short = False
+        return is_early and look.is_thin and silence < LONG_SILENCE
 
     async def _look(self) -> Look:
         return Look(**await self._tab.call("look"))

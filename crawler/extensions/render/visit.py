@@ -97,4 +97,4 @@ class Rendered(Struct):
     html: str
     screenshot: bytes | None
     stored: Items | None  # the localStorage of its origin
-    long_poll: str | None  # the URL of a call that it had to do without
+    doubt: str | None  # why it may be incomplete

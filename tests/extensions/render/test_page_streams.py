@@ -28,6 +28,8 @@ PAGES = {
             if ((all += piece).includes("nil")) show("streamed") })""",
     "foreign": """new EventSource(location.origin.replace("0.1", "0.2") + "/events")
         .onerror = () => show("refused by CORS")""",
+    "busy": """show("partly"); document.body.ariaBusy = true;
+        new EventSource("/late").onmessage = ({data}) => (show(data), document.body.ariaBusy = false)""",
     "down": 'new WebSocket("/down")',
     "flood": 'new WebSocket("/flood")',
     "optional": 'show("whole"); new WebSocket("/down"); new EventSource("/silent")',
@@ -84,6 +86,14 @@ class Server:
             await asyncio.sleep(0.1)
         await asyncio.sleep(600)
 
+    async def late(self, request):
+        await (answer := web.StreamResponse(headers={"Content-Type": "text/event-stream"})).prepare(
+            request
+        )
+        await asyncio.sleep(4)
+        await answer.write(b"data: at last\n\n")
+        await asyncio.sleep(600)
+
     async def silent(self, request):
         await asyncio.sleep(600)
 
@@ -124,12 +134,13 @@ def crawl(project, server, names, config, base=Shown):
 
 
 def test_streams_feed_their_pages_through_the_proxy(project, server, new_proxy):
-    proxy, names = new_proxy(), ["talk", "events", "fetched", "foreign"]
+    proxy, names = new_proxy(), ["talk", "events", "fetched", "foreign", "busy"]
     _, shown = crawl(project, server, names, {"proxies": {"urls": [proxy.url]}})
     assert shown == {
         "talk": "v1,annTrue,é,98,0+255,4000,bye",
         "events": "one\nnil,7",
         "fetched": "streamed",
+        "busy": "at last",
         "foreign": "refused by CORS",
     }
     assert {source for _, source in server.seen} == {proxy.source}

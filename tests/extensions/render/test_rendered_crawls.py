@@ -76,7 +76,9 @@ def test_a_page_that_has_posted_is_tried_again_only_if_that_is_safe(project, sit
         site.url("/order"), site.url("/counted"), Request(site.url("/query"), idempotent=True)
     )
     retry = {"max_attempts": 2}
-    result = project.run(spider, {"defaults": {"render": True, "retry": retry, "breaker": {"consecutive": 99}}})
+    result = project.run(
+        spider, {"defaults": {"render": True, "retry": retry, "breaker": {"consecutive": 99}}}
+    )
     assert (paths_of(result.items), result.dead_letters) == (["/counted", "/query"], {"unsafe": 1})
     assert [site.paths.count(f"/{name}/post") for name in ("order", "counted", "query")] == [
         1,

@@ -223,7 +223,7 @@ async def test_a_first_long_poll_fails_only_a_page_that_waits_for_it(renderer):
     whole, waiting = await asyncio.gather(
         *map(renderer.render, map(article, ["show('done')", ""])), return_exceptions=True
     )
-    assert (shown(whole), whole.long_poll) == ("done", f"{SITE}/poll")
+    assert shown(whole) == "done" and "/poll was taken for a long poll" in whole.doubt
     assert "/poll is still open" in str(waiting)
 
 

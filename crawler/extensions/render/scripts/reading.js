@@ -6,7 +6,7 @@ const reading = (() => {
   const DATA = /^(script|template|meta)$/; // never shown, so they are kept even without a slot
   const SURROUNDINGS = /^(nav|header|footer|aside|dialog)$/;
   const MEDIA = /^(img|canvas|video|audio|iframe|frame|embed|object|svg|input|textarea)$/;
-  const WAITING = /^\W*(loading|(re)?connecting|please wait)(\W*|\b.{0,40}(\.\.\.|…))$/i;
+  const WAITING = /^\W*(loading|(re)?connecting|please wait)(\W*|\b.{0,40}(\.\.\.|…))$|^running(\.\.\.|…)$/i;
   const MAX_THIN = 200; // characters, as in empty_shell.py
 
   const attached = new WeakMap(); // it has the closed roots too
@@ -101,6 +101,9 @@ const reading = (() => {
     return false;
   };
 
+  const SEEN = { opacityProperty: true, visibilityProperty: true };
+  const isSeen = text => (text.parentElement ?? text.parentNode.host).checkVisibility(SEEN);
+
   // How far the page seems to have come.
   self.look = () => {
     let [all, own, hasMedia, isWaiting] = [0, 0, false, false];
@@ -109,9 +112,11 @@ const reading = (() => {
         const text = node.data.trim();
         all += text.length;
         own += isOwn ? text.length : 0;
-        isWaiting ||= isOwn && text.length < 80 && WAITING.test(text);
+        isWaiting ||= isOwn && text.length < 80 && WAITING.test(text) && isSeen(node);
       } else if (node.nodeType === Node.ELEMENT_NODE && getComputedStyle(node).display !== "none") {
         hasMedia ||= MEDIA.test(node.localName);
+        const isBusy = node.ariaBusy === "true" || WAITING.test(node.ariaLabel ?? node.alt ?? "");
+        isWaiting ||= isBusy && node.checkVisibility(SEEN);
         const body = isPartOfPage(node) && node.contentDocument?.body;
         if (body) visit(body, isOwn);
         if (RAW.test(node.localName)) return;
