@@ -118,6 +118,7 @@ class Dispatcher:
                 referer=call.referer,
                 trusted=call.trusted,
                 role=call.role,
+                caller=call.task if call.source == "callback" else None,
             )
             task.action = await record_of(request, spec, call, self._journal)
             if call.fetched is not None:

@@ -191,8 +191,10 @@ class PageNetwork:
             return
         self._actions.add(task)
         self._page.acted_in = "script"
-        if not self._page.is_transient:
-            await self._gateway.record_acted(self._page)
+        # A callback that runs again would fetch its page again.
+        if stored := self._page.caller if self._page.is_transient else self._page:
+            stored.acted_in = "script"
+            await self._gateway.record_acted(stored)
 
     def _is_own(self, task: Task, request: SubRequest) -> bool:
         """Of the page's domain, or what a page cannot do without from another host of its site."""

@@ -6,7 +6,7 @@ from programs import need_browser
 from project import paths_of, starting_with
 from sites import HANG, Reply, page, wait_until
 
-from crawler import CrawlError, Render, Request, Response, Spider
+from crawler import CrawlError, Render, Request, Response, Retry, Spider
 from crawler.extensions.render import network
 from crawler.extensions.render.http_cache import HttpCache
 from crawler.extensions.render.visit import SubRequest
@@ -85,6 +85,19 @@ def test_a_page_that_has_posted_is_tried_again_only_if_that_is_safe(project, sit
         1,
         2,
     ]
+
+
+def test_a_callback_is_not_run_again_once_a_page_that_it_fetched_has_posted(project, site):
+    class Impatient(Spider):
+        async def parse(self, response):
+            await self.fetch(Request(site.url("/order"), render=True))
+            raise Retry("once more")
+
+    need_browser()
+    site.routes["/order"] = scripted("fetch('/post', {method: 'POST'})")
+    with pytest.raises(CrawlError, match="A request of its script may have been acted on"):
+        project.run(starting_with(site.url(), base=Impatient))
+    assert site.paths.count("/post") == 1
 
 
 def test_a_kill_repeats_no_post_and_loses_no_stored_login(project, site):
