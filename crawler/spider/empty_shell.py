@@ -66,7 +66,7 @@ def can_be_rendered(request: StoredRequest, response: Response) -> bool:
 
 
 def is_empty_shell(response: Response) -> bool:
-    """Whether it is an HTML page with scripts, and next to no content of its own, or is streamed."""
+    """Whether it is an HTML page that has scripts and next to no content, or is streamed."""
     if response._media_type not in HTML_TYPES or is_large_page(response.body, response.headers):
         return False
     if _STREAMED.search(response.body):

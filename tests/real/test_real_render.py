@@ -115,7 +115,8 @@ def test_docsify_gives_each_page_of_a_manual_once(project, app):
 def test_vue_routers_pages_may_differ_in_their_query(project, app):
     app.routes["/"] = Reply(
         body="""<div id="app"><router-link to="/item?id=1">one</router-link>
-        <router-link to="/item?id=2#price">two</router-link> <router-link to="/old">old</router-link>
+        <router-link to="/item?id=2#price">two</router-link>
+        <router-link to="/old">old</router-link>
         <router-view></router-view></div>
         <script src="/vue/dist/vue.global.prod.js"></script>
         <script src="/vue-router/dist/vue-router.global.prod.js"></script><script>
@@ -147,7 +148,8 @@ def test_shoelaces_components_show_their_text(project, app):
 def test_rapidoc_shows_its_api(project, app):
     app.routes["/api.json"] = Reply(
         body="""{"openapi": "3.0.0", "info": {"title": "Kettles", "version": "1"}, "paths":
-        {"/boil": {"get": {"summary": "Boil the water", "responses": {"200": {"description": "Hot"}}}}}}"""
+        {"/boil": {"get": {"summary": "Boil the water",
+        "responses": {"200": {"description": "Hot"}}}}}}"""
     )
     app.routes["/"] = Reply(
         body="""<script type="module" src="/rapidoc/dist/rapidoc-min.js"></script>

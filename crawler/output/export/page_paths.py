@@ -9,6 +9,8 @@ from urllib.parse import unquote
 
 import can_ada
 
+from crawler.model import urls
+
 _MAX_NAME = 100  # bytes; file systems allow 255
 _MAX_FOLDERS = 300  # bytes; macOS allows 1,024 for a whole path
 
@@ -19,7 +21,10 @@ _WINDOWS_DEVICE = re.compile(r"^(con(in\$|out\$)?|prn|aux|nul|(com|lpt)[\d¹²³
 
 def candidate_paths(url: can_ada.URL, under_host: bool) -> list[str]:
     """Relative paths, the plainest first. The last needs no folder, and fits no other page."""
-    *folders, name = (unquote(part) for part in url.pathname.split("/"))
+    path = url.pathname
+    if route := urls.route(url.hash):
+        path = f"{_PAGE_SUFFIX.sub('', path).rstrip('/')}/{route.lstrip('#!/')}"
+    *folders, name = (unquote(part) for part in path.split("/"))
     name = _PAGE_SUFFIX.sub("", name) or "index"
     name = _safe(f"{name}_{unquote(url.search[1:])}" if url.search else name)
     parent = ""

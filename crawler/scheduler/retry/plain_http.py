@@ -27,7 +27,7 @@ def lacks_https(task: Task, decision: Decision) -> bool:
 
 def by_http(task: Task) -> Task:
     """The same request, with all of its attempts before it."""
-    url = urls.clean(task.spec.url.replace("https:", "http:", 1))
+    url = urls.clean_with_route(task.spec.url.replace("https:", "http:", 1))
     return Task(
         id=task.id,
         spec=replace(task.spec, url=url, or_http=False),

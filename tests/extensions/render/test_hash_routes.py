@@ -9,6 +9,7 @@ from crawler import Download, Request, Response
 from crawler.config.parameters import IgnoredParameters
 from crawler.extensions.render.routes import Routes
 from crawler.model import urls
+from crawler.output.export.page_paths import candidate_paths
 
 URL = "https://shop.example/"
 
@@ -32,6 +33,19 @@ def test_a_route_is_told_from_a_place_in_the_page(fragment, kept):
 def test_a_route_and_its_url_each_have_their_own_query():
     assert urls.duplicate_key(f"{URL}?b&a#/p?d&c") == f"{URL}?a&b#/p?c&d"
     assert IgnoredParameters(["utm"]).strip(f"{URL}?utm=1#/p?id=2&utm=3") == f"{URL}#/p?id=2"
+
+
+@pytest.mark.parametrize(
+    ("rest", "path"),
+    [
+        ("#/guide/usage", "guide/usage.md"),
+        ("app.html#!faq", "app/faq.md"),
+        ("#/../../up", "__/__/up.md"),
+        ("page#part", "page.md"),
+    ],
+)
+def test_a_route_names_its_file_in_a_folder(rest, path):
+    assert candidate_paths(urls.parse(URL + rest), False)[0] == path
 
 
 def test_a_link_to_a_heading_of_the_same_route_is_no_page():

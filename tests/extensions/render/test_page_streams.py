@@ -17,8 +17,10 @@ PAGES = {
     "talk": """document.cookie = "user=ann; path=/";
         const socket = new WebSocket("/talk", ["v2", "v1"]), heard = [];
         socket.binaryType = "arraybuffer";
-        socket.onopen = () => ["é", new Blob(["b"]), new Uint8Array([0, 255])].map(m => socket.send(m));
-        socket.onmessage = ({data}) => heard.push(data.byteLength ? new Uint8Array(data).join("+") : data);
+        socket.onopen = () =>
+            ["é", new Blob(["b"]), new Uint8Array([0, 255])].map(m => socket.send(m));
+        socket.onmessage = ({data}) =>
+            heard.push(data.byteLength ? new Uint8Array(data).join("+") : data);
         socket.onclose = ({code, reason}) => show([socket.protocol, ...heard, code, reason])""",
     "events": """const source = new EventSource("/events");
         source.onerror = () => show("error");
@@ -29,7 +31,8 @@ PAGES = {
     "foreign": """new EventSource(location.origin.replace("0.1", "0.2") + "/events")
         .onerror = () => show("refused by CORS")""",
     "busy": """show("partly"); document.body.ariaBusy = true;
-        new EventSource("/late").onmessage = ({data}) => (show(data), document.body.ariaBusy = false)""",
+        new EventSource("/late").onmessage = ({data}) =>
+            (show(data), document.body.ariaBusy = false)""",
     "down": 'new WebSocket("/down")',
     "flood": 'new WebSocket("/flood")',
     "optional": 'show("whole"); new WebSocket("/down"); new EventSource("/silent")',

@@ -107,7 +107,7 @@ WHOLE = {
     "short, with analytics": f'<h1>Thanks</h1><p>It is on its way.</p><div id="ad"></div>{GTAG}',
     "short, with a script": f'<h1>Dune</h1><p>£9</p><div id="modal"></div>{APP}',
     "short, with a portal": f'<h1>Dune</h1><p>£9</p><div id="modal-root"></div>{APP}',
-    "a heading and toasts": f'<h1>Sold out</h1><div id="toasts"></div><div id="fb-root"></div>{APP}',
+    "a heading and toasts": f'<h1>Sold</h1><div id="toasts"></div><div id="fb-root"></div>{APP}',
     "a form": f'<form><input name="q" placeholder="Title"><button>Find</button></form>{APP}',
     "a picture with a caption": f'<div id="app"><img src="1.png"><p>Dune</p></div>{APP}',
     "about streaming": f'{PROSE}<code>&lt;template id="B:0"&gt;</code>{APP}',

@@ -160,7 +160,8 @@ HOST = """customElements.define("x-card", class extends HTMLElement {
         (
             "<x-a style=display:block></x-a><x-a></x-a>",
             "for (const each of document.querySelectorAll('x-a')) {"
-            "const root = each.attachShadow({mode: 'open'}); setTimeout(() => root.append(1), 900)}",
+            "const root = each.attachShadow({mode: 'open'});"
+            "setTimeout(() => root.append(1), 900)}",
             "1 1",
         ),
         ("""<iframe srcdoc="1<iframe srcdoc=2></iframe>"></iframe>3""", "", "1 2 3"),
@@ -209,7 +210,7 @@ async def test_a_feature_that_is_turned_off_stops_no_script(renderer, code):
 
 
 async def test_a_page_that_an_error_has_left_empty_fails(text):
-    with pytest.raises(RenderFailed, match="its script stopped with .*missing is not defined"):
+    with pytest.raises(RenderFailed, match=r"its script stopped with .*missing is not defined"):
         await text("missing(); show('done')")
     assert await text("show('done'); missing()") == "done"
     assert await text("show('')") == ""
