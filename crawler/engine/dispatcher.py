@@ -109,6 +109,7 @@ class Dispatcher:
             raise Failure("offsite", "Its host is not in allowed_domains", request, None, None)
         with self._guard.fetching() as call:
             session = call.session if request.session is None else request.session
+            url = self._options.settings.page_url(url, request.render)
             spec = to_spec(request, url, session, self._options.spider)
             mark_safe_post(spec, self._options.settings)
             task = Task(
@@ -117,6 +118,7 @@ class Dispatcher:
                 referer=call.referer,
                 trusted=call.trusted,
                 role=call.role,
+                caller=call.task if call.source == "callback" else None,
             )
             task.action = await record_of(request, spec, call, self._journal)
             if call.fetched is not None:

@@ -43,7 +43,7 @@ class Recording(Extension):
         """A resume goes on with the job's archive, whether or not it names that again."""
         options, facts = self.options, await read_facts(store)
         if options.archive:
-            await note_run_date(store, facts, options.settings.config.changes.keep)
+            await note_run_date(store, facts, options.settings.config.changes.keep, options.changes)
             name = Placeholders.of(store.name, facts).fill(options.archive)
         elif facts.archive and (Path(facts.archive).exists() or not await is_finished(store)):
             name = facts.archive

@@ -307,7 +307,7 @@ class Lineage:
         return bool(self._one("SELECT is_gone FROM states WHERE page = ?", page))
 
     def _page_named(self, url: object) -> str | None:
-        clean = urls.clean(url) if isinstance(url, str) else None
+        clean = urls.clean_with_route(url) if isinstance(url, str) else None
         return clean and page_id(self._strip(clean))
 
     def _one(self, query: str, *values: str) -> Any:

@@ -9,27 +9,42 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum, auto
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from playwright.async_api import Error, Page
-
-from crawler.extensions.render.devtools import Message, Session
+from crawler.extensions.render.devtools import BrowserError, Message, Session
 from crawler.extensions.render.traffic import Traffic
-from crawler.extensions.render.visit import RenderFailed, Visit
+from crawler.extensions.render.visit import Changes, RenderFailed, Visit
+from crawler.model import urls
+
+if TYPE_CHECKING:
+    from playwright.async_api import Page
 
 WIDTH, HEIGHT = 1280, 720
 MAX_SCREENSHOT_HEIGHT = 16_384  # pixels; the rest of a longer page is left out
+MAX_FRAMES = 100  # that have no URL, and so are read with their page
 
-_PAGE_SCRIPT = files(__package__).joinpath("page.js").read_text("utf-8")
-_UNDRAWN_SCRIPT = files(__package__).joinpath("undrawn.js").read_text("utf-8")
+_SCRIPTS = {
+    name: files(__package__).joinpath("scripts", f"{name}.js").read_text("utf-8")
+    for name in ("features", "reading", "streams", "page", "undrawn")
+}
+_RESTORE = """if (window === top && location.origin === %s)
+  for (const [key, value] of %s)
+    value === null ? localStorage.removeItem(key) : localStorage.setItem(key, value);"""
+_FRAME = "function (n) { return this.defaultView.__crawlerReading.frames[n] }"
+_MARKUP = "function () { return this.defaultView?.__crawlerReading?.markup() }"
 
 
 class TabKind(Enum):
     """From the cheapest to the dearest."""
 
-    HIDDEN = auto()  # it has no window, and Playwright does not follow it
+    HIDDEN = auto()  # it has no window
     DRAWN = auto()  # for scrolling and screenshots
     PLAYWRIGHT = auto()  # it has a Page, for `act`
+
+    @property
+    def place(self) -> Message:
+        """For `Target.createTarget`. Only the front tab of a window is drawn."""
+        return {"hidden" if self is TabKind.HIDDEN else "newWindow": True}
 
     @classmethod
     def needed_by(cls, visit: Visit) -> TabKind:
@@ -48,8 +63,9 @@ class Tab:
         self.pages_shown = 0
         self._user_agent: str | None = None
         self._dismissal: asyncio.Task[None] | None = None
+        session.on_end = self._on_end
         session.handlers = {
-            "Inspector.targetCrashed": lambda _: self.end("the page crashed"),
+            "Inspector.targetCrashed": lambda _: session.end("the page crashed"),
             "Page.frameAttached": lambda event: self.frames.add(event["frameId"]),
             "Page.javascriptDialogOpening": self._on_dialog,
             "Page.frameRequestedNavigation": self._to_traffic(Traffic.on_navigating),
@@ -63,7 +79,11 @@ class Tab:
     async def prepare(self) -> None:
         send = self.session.send
         await send("Page.enable")
-        source = _PAGE_SCRIPT + (_UNDRAWN_SCRIPT if self.kind is TabKind.HIDDEN else "")
+        is_drawn = self.kind is not TabKind.HIDDEN
+        scripts = (text for name, text in _SCRIPTS.items() if not (is_drawn and name == "undrawn"))
+        source = (
+            f"((TAB, ACTS) => {{{''.join(scripts)}}})(...{json.dumps([self.id, bool(self.page)])})"
+        )
         await send("Page.addScriptToEvaluateOnNewDocument", source=source)
         await send("Network.enable", maxTotalBufferSize=0, maxResourceBufferSize=0)
         if not self.page:
@@ -71,7 +91,15 @@ class Tab:
             size = {"width": WIDTH, "height": HEIGHT, "deviceScaleFactor": 1, "mobile": False}
             await send("Emulation.setDeviceMetricsOverride", **size)
 
-    async def load(self, url: str, user_agent: str) -> None:
+    async def load(self, url: str, user_agent: str, storage: Changes) -> None:
+        """The changes are made to the localStorage of its origin before any of its scripts runs."""
+        if storage:
+            source = _RESTORE % (json.dumps(urls.locate(url)[0]), json.dumps([*storage.items()]))
+            added = await self.session.send("Page.addScriptToEvaluateOnNewDocument", source=source)
+            await self.load(url, user_agent, {})
+            await self.call("has", "*")  # by its answer the document has begun
+            await self.session.send("Page.removeScriptToEvaluateOnNewDocument", **added)
+            return
         self.pages_shown += 1
         if user_agent != self._user_agent:
             await self.session.send("Emulation.setUserAgentOverride", userAgent=user_agent)
@@ -87,7 +115,7 @@ class Tab:
                 reply = await self.session.send(
                     "Runtime.evaluate", expression=expression, awaitPromise=True, returnByValue=True
                 )
-            except Error:
+            except BrowserError:
                 if self.session.ended:
                     raise
                 await asyncio.sleep(0.02)
@@ -96,6 +124,44 @@ class Tab:
                 cause = reply["result"].get("description", "").partition("\n")[0][:200]
                 raise RenderFailed(f"the page cannot be read: {cause!r}")
             return reply["result"].get("value")
+
+    async def with_frames(self, pieces: list[str]) -> str:
+        """The page's markup, with the content of a frame between each two of its pieces."""
+        send, left = self.session.send, MAX_FRAMES
+
+        async def call_on(document: str, function: str, **options: Any) -> Any:
+            options |= {"objectId": document, "functionDeclaration": function}
+            return (await send("Runtime.callFunctionOn", **options))["result"]
+
+        async def content(parent: str, number: int) -> str:
+            # Only DevTools can step into a frame of another origin, as a sandboxed one is.
+            frame = await call_on(parent, _FRAME, arguments=[{"value": number}])
+            node = (await send("DOM.describeNode", objectId=frame.get("objectId", "")))["node"]
+            if not (inner := node.get("contentDocument")):
+                return ""
+            found = await send("DOM.resolveNode", backendNodeId=inner["backendNodeId"])
+            document = found["object"]["objectId"]
+            markup = await call_on(document, _MARKUP, returnByValue=True)
+            return f"<div data-frame>{await joined(document, markup.get('value') or [''])}</div>"
+
+        async def joined(document: str, pieces: list[str]) -> str:
+            nonlocal left
+            if (left := left - len(pieces) + 1) < 0:
+                raise RenderFailed(f"the page has more than {MAX_FRAMES} frames with no URL")
+            html = pieces[0]
+            for number, piece in enumerate(pieces[1:]):
+                with suppress(BrowserError):  # the page has removed the frame meanwhile
+                    html += await content(document, number)
+                html += piece
+            return html
+
+        if len(pieces) == 1:
+            return pieces[0]
+        top = (await send("Runtime.evaluate", expression="document"))["result"]["objectId"]
+        html = await joined(top, pieces)
+        if self.session.ended:
+            raise BrowserError(self.session.ended)
+        return html
 
     async def screenshot(self) -> bytes:
         size = (await self.session.send("Page.getLayoutMetrics"))["cssContentSize"]
@@ -114,13 +180,12 @@ class Tab:
         self.frames = {self.id}
 
     async def is_alive(self) -> bool:
-        with suppress(Error, TimeoutError):
+        with suppress(BrowserError, TimeoutError):
             async with asyncio.timeout(1):  # the news of a crash may still be on its way
                 await self.session.send("Runtime.evaluate", expression="0")
         return not self.session.ended
 
-    def end(self, reason: str) -> None:
-        self.session.end(reason)
+    def _on_end(self, reason: str) -> None:
         if self.traffic:
             self.traffic.fail(RenderFailed(reason))
 
@@ -131,9 +196,9 @@ class Tab:
         self.has_popups = True
 
     def _on_dialog(self, event: Message) -> None:
-        if self.kind is TabKind.HIDDEN:  # Playwright dismisses the others, unless `act` listens
+        if not self.page:  # Playwright dismisses those of its own, unless `act` listens
             self._dismissal = asyncio.create_task(self._dismiss(event["type"]))
 
     async def _dismiss(self, kind: str) -> None:
-        with suppress(Error):
+        with suppress(BrowserError):
             await self.session.send("Page.handleJavaScriptDialog", accept=kind == "beforeunload")

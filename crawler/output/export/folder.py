@@ -66,7 +66,7 @@ class _Folder:
         async for page in pages(store.items, _PAGE):
             for _, text in page:
                 item = msgspec.json.decode(text)
-                if (url := _page_url(item.get("url"))) and isinstance(item.get("markdown"), str):
+                if (url := page_url(item.get("url"))) and isinstance(item.get("markdown"), str):
                     usable += 1
                     clashing += not self._add_page(url, item)
                 elif item.keys() != _SAVED_FILE:
@@ -89,7 +89,7 @@ class _Folder:
         for entry in _walk(self._root):
             path = Path(entry.path)
             url = url_of(path) if entry.name.endswith(".md") else None
-            if parsed := _page_url(url):
+            if parsed := page_url(url):
                 self._note_host(parsed)
             self._add_file(path.relative_to(self._root).as_posix(), url, _is_real_folder(entry))
             await asyncio.sleep(0)
@@ -124,7 +124,7 @@ class _Folder:
 
     def _target(self, link: str) -> str | None:
         """The file of a link's page, also under the site's other scheme or name."""
-        if not (url := _page_url(link)):
+        if not (url := page_url(link)):
             return None
         key = urls.duplicate_key(url.href)
         bare = key.partition("://")[2].removeprefix("www.")
@@ -139,7 +139,7 @@ class _Folder:
         """False if the page already has other content. Then the longer of the two is kept."""
         self._note_host(url)
         head, text = front_matter(url.href, item), item["markdown"].removesuffix("\n")
-        new, canonical = head + text, _page_url(item.get("canonical"))
+        new, canonical = head + text, page_url(item.get("canonical"))
         found = self._db.execute(
             "SELECT head, text FROM pages WHERE url = ?", [url.href]
         ).fetchone()
@@ -191,7 +191,7 @@ class _Folder:
             publish(self._draft, place)
 
 
-def _page_url(value: object) -> can_ada.URL | None:
+def page_url(value: object) -> can_ada.URL | None:
     url = urls.parse(value) if isinstance(value, str) else None
     if url and (url.username or url.password):
         return urls.parse(f"{url.protocol}//{url.href.partition('@')[2]}")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import can_ada
 
-from crawler.output.export.folder import _page_url
+from crawler.output.export.folder import page_url
 from crawler.output.export.front_matter import url_of
 from crawler.output.export.page_paths import candidate_paths
 
@@ -21,10 +21,10 @@ async def drop_pages(
     with closing(sqlite3.connect("")) as db:  # a temporary file, so that memory stays flat
         db.execute("CREATE TABLE removed (url PRIMARY KEY) WITHOUT ROWID")
         async for value in removed:
-            if url := _page_url(value):
+            if url := page_url(value):
                 db.execute("INSERT OR IGNORE INTO removed VALUES (?)", [url.href])
         async for value in kept:
-            if url := _page_url(value):
+            if url := page_url(value):
                 db.execute("DELETE FROM removed WHERE url = ?", [url.href])
         for (href,) in db.execute("SELECT url FROM removed"):
             for file in _files_of(can_ada.parse(href), root):
