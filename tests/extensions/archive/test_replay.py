@@ -334,7 +334,9 @@ def test_a_file_that_was_compressed_as_a_whole(project, site):
     assert len(project.run(site.url(), replay=NAME).items) == 4
 
 
-@pytest.mark.parametrize("data", [b"", b"<html>", gzip.compress(b"<html>"), b"\x1f\x8bno", None])
+@pytest.mark.parametrize(
+    "data", [b"", b"<html>", gzip.compress(b"<html>", mtime=0), b"\x1f\x8bno", None]
+)
 def test_a_file_that_is_not_warc_is_refused(project, site, data):
     if data is not None:
         Path(NAME).write_bytes(data)
