@@ -62,8 +62,9 @@ def checked_name(name: str) -> str:
 
 
 def new_name(spider: str) -> str:
+    """A name that is taken would resume that job, so many in one second must still differ."""
     stem = re.sub(r"\W+", "-", spider).strip("-")[:40] or "job"
-    return f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    return f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(5)}"
 
 
 async def pages(

@@ -26,7 +26,7 @@ PYTHON_MANUAL = Path("/usr/share/doc/python3.11/html")
         (["books", "-o", "out.xlsx"], 2, "cannot tell the format"),
         (["books", "-o", "config.yaml/out.csv"], 1, "cannot write config.yaml/out.csv"),
         (["books", "-s", "defaults.rte=1"], 2, 'did you mean "rate"?'),
-        (["books", "-c", "missing.yaml"], 2, "cannot read missing.yaml"),
+        (["books", "-c", "missing.yaml"], 2, "cannot read the config missing.yaml"),
         (["books", "-a", "oops"], 2, "name=value"),
         (["books", "--job", "../up"], 2, "cannot name a job"),
         (["books", "-a", "password=***"], 2, "type the real one"),

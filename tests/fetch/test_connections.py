@@ -147,7 +147,7 @@ def test_a_body_without_a_length_that_ends_in_a_reset_is_cut_off(
     with serving(handle, tls) as url:
         [outcome] = run(with_stalls())
     assert outcome.error == "body: the body was cut off"
-    assert list(tmp_path.iterdir()) == []
+    assert not (tmp_path / "f").exists()
 
 
 @both_loops

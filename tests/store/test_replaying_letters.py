@@ -104,7 +104,14 @@ class Job:
 def test_every_reason_in_the_manual_is_replayed_here():
     section = (ROOT / "docs/failures.md").read_text(encoding="utf-8").split("## Dead letters")[1]
     documented = set(re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE))
-    assert documented == {*FAILURES, "diverted", "host_down", "poison", "render"}
+    with_their_feature = {"not_archived"}  # in extensions/archive/test_replay.py
+    assert documented - with_their_feature == {
+        *FAILURES,
+        "diverted",
+        "host_down",
+        "poison",
+        "render",
+    }
 
 
 def test_requests_that_failed_at_the_site_or_in_the_spider(job, site):
