@@ -112,6 +112,8 @@ class _Question:
         if listed:
             return _answer_for(listed[0])
         words = "No page that the job has handled led to it"
+        if "#" in url and await store.seen(url_key(self._strip(url.partition("#")[0]))):
+            words += ". The job has its URL without the route, which counts only under --render"
         return Answer(
             url, "unknown", None, f"{words}, or it was skipped. {_bound(full)}" if full else words
         )

@@ -9,6 +9,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from crawler.config.parameters import SESSIONS_AND_TRACKERS, IgnoredParameters
 from crawler.extensions.site.logins import login_of
+from crawler.extensions.site.shapes import place_of, split_query
 from crawler.model import urls
 from crawler.model.masking import is_secret
 from crawler.spider.base import Spider
@@ -39,6 +40,8 @@ _SUBJECT = re.compile(
     r"|cat(egory)?|query|search|term|keywords?|commit|sha|rev(ision)?|v(ersion)?|filter|sort|ns",
     re.I,
 )
+_FILTER = re.compile(r"status|state|type|kind|tab|show|filter|label|level|sort.*|order.?by|dir|q")
+_IN_NAMESPACE = re.compile(r"[^\W\d][\w -]*(?::[^\W\d][\w -]*)+")
 _FILLS_CART = re.compile(r"[?&=]add.?to.?(cart|basket|bag|wishlist)", re.I)  # needs no login
 _NO_TOKENS = IgnoredParameters(SESSIONS_AND_TRACKERS)
 
@@ -103,7 +106,9 @@ def find_actions(response: Response, is_logged_in: bool) -> tuple[set[str], set[
     acting, sent = set(), set()
     for anchor in response.css(_ANCHORS if is_logged_in else _MARKED):
         marks = anchor.attrib
-        if not (href := marks["href"].partition("#")[0].strip()):
+        href = marks["href"].strip()
+        route = urls.route(href) if response._route_of else ""
+        if not (href := href.partition("#")[0] + route):
             continue
         relations = marks.get("rel", "").lower().split()
         is_paging = "next" in relations or "prev" in relations
@@ -114,7 +119,9 @@ def find_actions(response: Response, is_logged_in: bool) -> tuple[set[str], set[
         elif is_sent:
             sent.add(href)
         elif any(name in marks for name in _CONFIRMS) or (
-            is_logged_in and says_action(response.urljoin(href), _labels(anchor))
+            is_logged_in
+            and says_action(url := response.urljoin(href), _labels(anchor))
+            and not _is_filter(url, response)
         ):
             acting.add(href)
     scripted = _resolved(response, sent)
@@ -128,8 +135,10 @@ def find_actions(response: Response, is_logged_in: bool) -> tuple[set[str], set[
 def says_action(url: str, labels: tuple[str, ...] = ()) -> bool:
     """Whether a link is a command, and no mere mention of one, by its URL or by what it shows."""
     try:
-        parts = urlsplit(url)
+        parts = urlsplit("?".join(split_query(url)), allow_fragments=False)
     except ValueError:
+        return False
+    if _names_article(url, labels):
         return False
     pairs = [(name, _words(value)) for name, value in _pairs(parts.query)]
     for name, value in pairs:
@@ -152,6 +161,38 @@ def says_action(url: str, labels: tuple[str, ...] = ()) -> bool:
         commands = [label for label in commands if label != pairs[0][1]]
     is_titled = any(label.count(" ") > 1 and not _IN_URL.match(label) for label in labels)
     return bool(commands or (verbs and not is_titled))
+
+
+def _names_article(url: str, labels: tuple[str, ...]) -> bool:
+    """Whether it leads to a wiki's page such as `guide:restore`, and shows only that name."""
+    address, query = split_query(url)
+    pairs = _pairs(query) or [("id", unquote(address.rpartition("/")[2]))]
+    if len(pairs) > 1 or not _SUBJECT.fullmatch(pairs[0][0]):
+        return False
+    if not _IN_NAMESPACE.fullmatch(name := pairs[0][1]) or (query and says_action(address)):
+        return False
+    whole, last = _words(name), _words(name.rpartition(":")[2])
+    if _LEAVES.search(last) and not (whole in labels and last in labels):
+        return False  # wikis keep their own way out in a namespace too
+    others = set(labels) - {whole, last}
+    return others != set(labels) and not any(map(_COMMAND.fullmatch, others))
+
+
+def _is_filter(url: str, response: Response) -> bool:
+    """Whether it chooses what a list shows, as `?status=cancel` does beside `?status=open`."""
+    if not urls.parse(url) or any(map(str.isdigit, "".join((link := place_of(url)).steps))):
+        return False  # a record's own status may be set that way
+    names = {name for name, _ in link.extras | link.subject}
+    if not all(map(_FILTER.fullmatch, names)) or says_action(split_query(url)[0]):
+        return False
+    said = {name for name, value in link.extras | link.subject if _IN_URL.fullmatch(_words(value))}
+    others = (place_of(one.url) for one in response.follow_all(css=_ANCHORS) if urls.parse(one.url))
+    return any(
+        name in said and not _IN_URL.fullmatch(_words(value))
+        for other in others
+        if other[:2] == link[:2]
+        for name, value in other.extras | other.subject
+    )
 
 
 def _is_sent(marks: dict[str, str]) -> bool:

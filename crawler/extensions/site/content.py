@@ -49,13 +49,14 @@ class Content:
         self.blocks = {" ".join(block.split()) for block in set(text.split("\0"))}
         self.blocks.update(image.attrs.get("src") or "" for image in tree.tags("img"))
         self.blocks.discard("")
+        self.sentences = [one for one in self.blocks if len(one) > 14 and is_sentence(one)]
         words = set(text.replace("\0", " ").encode().split())
         self.summary = Summary(
             response.url,
             response.request.url,
             crc32(text.partition("\0")[0].encode()),
             digest_of(self.blocks),
-            digest_of(block for block in self.blocks if len(block) > 14 and is_sentence(block)),
+            digest_of(self.sentences),
             heapq.nsmallest(_SKETCH, map(crc32, words)),
         )
 
@@ -75,6 +76,25 @@ class Novelty:
             text
             for text in texts
             if young.setdefault(key := hash(text), old.get(key, page)) == page
+        ]
+
+
+class Sentences:
+    """Knows those of the pages that link to their own views. What it forgets costs no page."""
+
+    def __init__(self) -> None:
+        self._texts = Novelty()
+
+    def note(self, content: Content) -> None:
+        self._texts.new_among((f"{content.summary.url} {one}" for one in content.sentences), "")
+
+    def apart_from(self, source: str, pattern: str, content: Content) -> list[str]:
+        """A page's sentences that neither its source has, nor another page of its pattern."""
+        url, new_among = content.summary.url, self._texts.new_among
+        return [
+            one
+            for one in content.sentences
+            if new_among([f"{source} {one}"], url) and new_among([f"{pattern} {one}"], url)
         ]
 
 

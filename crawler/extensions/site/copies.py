@@ -22,6 +22,7 @@ _KEPT = "site:pages"  # a namespace: by address, the page there, or one that nam
 _REMEMBERED = 2000  # far more than can be on their way into the job
 _LINK = re.compile(rb"<link\s[^<>]{0,2000}canonical[^<>]{0,2000}>", re.IGNORECASE)
 _HEAD_END = re.compile(rb"</head|<body", re.IGNORECASE)
+_SAYS_NOTHING = re.compile(r"(?:paged?|pg|page.?n\w*)=[01]|(?:offset|start|skip)=0|[^=]*=", re.I)
 
 _decode = msgspec.json.Decoder(Summary).decode
 
@@ -93,6 +94,15 @@ def canonical_of(response: Response) -> str | None:
         if link and (href := link.attrs["href"]):
             return urls.resolve(can_ada.parse(response.url), href.strip())
     return None
+
+
+def preferred_url(url: str, canonical: str | None) -> str | None:
+    """Where else the page may be: at its canonical URL, and without `page=1` or empty values."""
+    address, _, query = (canonical or url).partition("?")
+    if not query or "#" in query:
+        return canonical
+    rest = "&".join(pair for pair in query.split("&") if not _SAYS_NOTHING.fullmatch(pair))
+    return canonical if rest == query else f"{address}?{rest}".removesuffix("?")
 
 
 def _same_subject(one: str, other: str) -> bool:

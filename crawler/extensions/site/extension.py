@@ -7,7 +7,7 @@ from collections import OrderedDict
 
 from crawler.engine.extension import Attempt, Ending, Extension, RunOptions, Services
 from crawler.extensions.cookies_file import has_given_cookies
-from crawler.extensions.site.copies import canonical_of
+from crawler.extensions.site.copies import canonical_of, preferred_url
 from crawler.extensions.site.shapes import namespace_of
 from crawler.extensions.site.spider import SiteSpider, is_html
 from crawler.extensions.site.views import Trail
@@ -69,11 +69,11 @@ class Site(Extension):
         """The callback cannot wait for the job, so what it will ask is read here."""
         task, response, judge = attempt.task, attempt.response, self._judge
         if judge and response and not task.is_transient and is_html(response.headers):
-            store, canonical = self.services.store, canonical_of(response)
-            await self._let_go_first(canonical or self._spider._scope.at_home(task.url), task)
-            pattern = Trail.of(task.spec.meta).pattern
+            store, named = self.services.store, preferred_url(task.url, canonical_of(response))
+            await self._let_go_first(named or self._spider._scope.at_home(task.url), task)
+            pattern, bare = Trail.of(task.spec.meta).pattern, task.url.partition("?")[0]
             await judge.patterns.read(store, (pattern, namespace_of(task.url)))
-            await judge.copies.read(store, (task.url, canonical, task.referer))
+            await judge.copies.read(store, (task.url, named, task.referer, bare))
         return DELIVER
 
     def on_end(self, task: Task, failure: Dead | Skip | None) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from crawler.extensions.site.content import Content, Novelty, is_sentence
-from crawler.extensions.site.copies import Copies, canonical_of
+from crawler.extensions.site.content import Content, Novelty, Sentences, is_sentence
+from crawler.extensions.site.copies import Copies, canonical_of, preferred_url
 from crawler.extensions.site.logins import with_login
 from crawler.extensions.site.patterns import Gift, Patterns
 from crawler.extensions.site.series import Series
@@ -15,6 +15,7 @@ from crawler.extensions.site.shapes import (
     Shape,
     namespace_of,
     place_of,
+    repeats_parameter,
     says_form,
     series_of,
 )
@@ -42,7 +43,7 @@ class Judge:
 
     def __init__(self) -> None:
         self.copies, self.patterns = Copies(), Patterns()
-        self.texts, self.series = Novelty(), Series()
+        self.texts, self.sentences, self.series = Novelty(), Sentences(), Series()
         self.is_known: Callable[[str], bool] = lambda _: False  # the job has this URL
 
     def drops(self, trail: Trail) -> str | None:
@@ -71,6 +72,8 @@ class Verdict:
         self._new = judge.texts.new_among(self._content.blocks, self._url)
         shapes = Links(filter(None, (self._url, self._canonical)), links, judge.is_known)
         self._shapes = {url: shapes.shape(url) for url in links if not judge.is_known(url)}
+        if any(_extends_path(url, shape) for url, shape in self._shapes.items()):
+            judge.sentences.note(self._content)
         self._original: str | None = None
         self._is_endless = False
         self.left_out = self._decide()
@@ -84,6 +87,8 @@ class Verdict:
             return request
         if self._is_endless and len(place_of(url).steps) > len(place_of(self._url).steps):
             return SkippedLink(url, "copy", f"It continues the endless path of {self._url}")
+        if repeats_parameter(url, self._url):
+            return SkippedLink(url, "copy", f"It only repeats a parameter of {self._url}")
         if self._original and (home := self._home_of(url)):
             return link(home, None)
         if self._empty and judge.series.ends_at(url, self._url, self._empty):
@@ -133,7 +138,10 @@ class Verdict:
             trail.pattern, trail.title = shape.pattern, self._content.summary.title
             trail.is_derived, trail.says_view = shape.is_derived, shape.says_view
             trail.signs = shape.signs + (url in self._nofollow)
-            trail.may_name_page = shape.may_name_page
+            # The next page of a view is no more a page than the view is.
+            is_same_view = self.left_out and place_of(url).extras == place_of(self._url).extras
+            trail.may_name_page = shape.may_name_page and not is_same_view
+            trail.extends_path = _extends_path(url, shape)
             trail.offered = self._offered if shape.is_own else []
         return trail
 
@@ -142,7 +150,8 @@ class Verdict:
         task, is_hidden = self._response._task, "noindex" in self._marks
         referer = task and task.referer
         is_trusted = not trail.may_name_page or trail.signs > 1 or not self._new
-        self._original = judge.copies.original(page, self._canonical, is_trusted)
+        named = preferred_url(url, self._canonical)
+        self._original = judge.copies.original(page, named, is_trusted and bool(self._canonical))
         if not self._original:
             self._original = judge.copies.endless_from(page, referer, self._links)
             self._is_endless = bool(self._original)
@@ -159,7 +168,7 @@ class Verdict:
         if gift != "page":
             why = "It shows nothing that other pages have not" if gift == "repeat" else ""
             return SkippedLink(url, "view", why, is_own=True)
-        judge.copies.keep(page, self._canonical)
+        judge.copies.keep(page, named)
         if not is_hidden:
             judge.patterns.note_indexed()
         return None
@@ -187,8 +196,16 @@ class Verdict:
         form = _ANY_FORM if says_form(place_of(self._url)) else _EDITOR
         if trail.says_view and self._response.css(form):
             signs += 1
+        new = self._new
+        if trail.extends_path and trail.pattern and referer and not signs:
+            # A listing may have been first to show the text of a page such as /about/history.
+            new = new or self._judge.sentences.apart_from(referer, trail.pattern, self._content)
+        if trail.may_name_page and not new:
+            bare = copies.at(self._url.partition("?")[0])
+            if bare and bare.asked != page.asked and page.equals(bare):
+                return "repeat"
         source = copies.at(referer)
-        return weigh(trail, signs, page.title, self._new, bool(source and page.resembles(source)))
+        return weigh(trail, signs, page.title, new, bool(source and page.resembles(source)))
 
     def _why_not(self, url: str, shape: Shape) -> str | None:
         place, is_nofollow = place_of(url), url in self._nofollow
@@ -215,3 +232,7 @@ class Verdict:
         if is_twin and plain.startswith(f"{here}/") and not self._shapes[url]:
             return home + plain.removeprefix(here)
         return None
+
+
+def _extends_path(url: str, shape: Shape | None) -> bool:
+    return bool(shape and shape.is_own) and "?" not in url

@@ -70,9 +70,26 @@ class Shape(NamedTuple):
     may_name_page: bool  # by its one parameter, such as ?recipe=7
 
 
+def split_query(url: str) -> tuple[str, str]:
+    """A URL's address and its query. A route, such as `#/faq?a=1`, continues both."""
+    page, mark, route = url.partition("#")
+    address, _, query = page.partition("?")
+    if not mark:
+        return address, query
+    path, _, more = route.partition("?")
+    return f"{address.removesuffix('/')}/#/{path.lstrip('!/')}", "&".join(
+        filter(None, (query, more))
+    )
+
+
+def repeats_parameter(link: str, page: str) -> bool:
+    """Whether a link only gives one of its page's parameters once more, as it may for ever."""
+    return link.count("=") > page.count("=") and place_of(link) == place_of(page)
+
+
 @lru_cache(maxsize=4096)
 def place_of(url: str) -> Place:
-    address, _, query = url.partition("?")
+    address, query = split_query(url)
     _, _, host, *steps = address.split("/")
     groups: tuple[set[Pair], ...] = set(), set(), set()
     for name, value in parse_qsl(query.replace(";", "&"), keep_blank_values=True):

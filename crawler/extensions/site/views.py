@@ -26,6 +26,7 @@ class Trail(Struct, omit_defaults=True):
     is_derived: bool = False
     says_view: bool = False
     may_name_page: bool = False
+    extends_path: bool = False  # of the page that has the link
     title: int = 0  # of the page that has the link
     offered: list[str] = []  # the parameters of that page's other links to itself
     empty: int = 0  # pages in a row before it

@@ -58,6 +58,24 @@ def test_pages_that_are_merely_equal_are_all_kept(project, site, form):
     assert found(project, site) == sorted(["/", *paths])
 
 
+@pytest.mark.parametrize("query", ["page=1", "offset=0", "q="])
+@pytest.mark.parametrize("is_equal", [True, False])
+def test_a_first_page_is_a_copy_if_it_is_equal(project, site, query, is_equal):
+    first = f"/list?{query}"
+    site.routes |= {"/": page(first, "/list"), "/list": article("tea")}
+    site.routes[first] = article("tea", more="" if is_equal else "<p>Sencha")
+    assert found(project, site) == ["/", "/list", *[first] * (not is_equal)]
+
+
+def test_a_filter_that_is_added_again_and_again_comes_to_an_end(project, site):
+    def shop(hit):
+        again = f"{hit.path}{'&' if '?' in hit.path else '?'}facet=green"
+        return article("tea", more=f'<a href="{again}">Green</a>')
+
+    site.routes["*"] = shop
+    assert (found(project, site), site.paths) == (["/"], ["/", "/?facet=green"])
+
+
 def test_a_copy_is_known_after_a_resume(project, site, either_store):
     site.routes |= {"/": article("tea", more='<a href="/home">x</a>')}
     site.routes["/home"] = article("tea", "/", more='<a href="/home">x</a>')

@@ -1,7 +1,11 @@
 """`--select`, `--drop`, `--files`, links in a folder, and subclasses of `SiteSpider`."""
 
+import json
+import subprocess
+import sys
+
 import pytest
-from project import paths_of
+from project import environment, paths_of
 from sites import Reply, page, redirect
 
 from crawler import SiteSpider
@@ -91,13 +95,15 @@ def test_a_folders_pages_link_to_each_other(project, site):
     [
         ('[a](http://s/a "T") [b](<http://s/a#x y>)', '[a](../a.md "T") [b](../a.md#x%20y)'),
         ("[a](http://s/a_(b)) [a](http://s/a_\\(b\\))", "[a](../a.md) [a](../a.md)"),
+        ("[a](http://s/#/a#x) [a](http://s/a#/)", "[a](../a.md#x) [a](../a.md)"),
+        ("[another route](http://s/a#/b)", None),
         ("`[a](http://s/a)` \\](http://s/a) http://s/a", None),
         ("- ````\n  ```\n  [a](http://s/a)\n  ````", None),
         ("```\nx\n```\n[a](http://s/a)", "```\nx\n```\n[a](../a.md)"),
     ],
 )
 def test_only_links_are_made_relative(given, wanted):
-    paths = dict.fromkeys(["http://s/a", "http://s/a_(b)"], "a.md")
+    paths = dict.fromkeys(["http://s/a", "http://s/#/a", "http://s/a_(b)"], "a.md")
     assert with_relative_links(given, "guide/b.md", paths.get) == (wanted or given)
 
 
@@ -113,3 +119,11 @@ def test_a_subclass_logs_in_and_takes_the_flags(project, site):
     ran = project.crawl("run", "member.py", "-o", "site/", "-o", "-", "--workers", 2)
     assert [(item["team"], "markdown" in item) for item in ran.lines] == [("night", True)] * 2
     assert not {"/archive", "/logout"} & set(site.paths)
+
+
+def test_another_spider_imports_none_of_the_site_spider(project):
+    start = "async def start(self): yield {'modules': list(sys.modules)}"
+    project.write("own.py", f"import sys, crawler\nclass Own(crawler.Spider):\n  {start}")
+    words = [sys.executable, "-m", "crawler", "run", "own.py", "--again", "--job", "j", "-o", "-"]
+    modules = json.loads(subprocess.check_output(words, env=environment()))["modules"]
+    assert [name for name in modules if ".site." in name] == ["crawler.extensions.site.signs"]

@@ -91,6 +91,31 @@ def test_a_derived_url_with_text_of_its_own_is_a_page(project, site, href, head,
     assert crawl(project, site) == sorted(real + own)
 
 
+@pytest.mark.parametrize("path", ["/about/history", "/de/about"])
+def test_a_page_is_no_view_because_a_listing_had_its_text_first(project, site, path):
+    site.routes["/"] = article("the past", links(["/about"]))
+    site.routes["/about"] = article("us", links([path, "/about/print"]))
+    site.routes["/about/print"] = article("us")
+    site.routes[path] = article("the past")
+    assert crawl(project, site) == sorted(["/", "/about", path])
+
+
+def test_a_parameter_that_changes_nothing_gives_no_item(project, site):
+    site.routes |= {"/": page("/a", "/all"), "/a": article("a", links(["/all", "/all?jump=a"]))}
+    site.routes["/all"] = site.routes["/all?jump=a"] = article("all")
+    assert crawl(project, site) == ["/", "/a", "/all"]
+
+
+def test_the_pages_of_a_view_are_views(project, site):
+    def shop(hit):
+        onward = "/?colour=all&page=2" if "colour" in hit.path else "/?page=2"
+        name = "more tea" if "page" in hit.path else "tea"
+        return html("Shop", f"<p>{TEXT.format(name)}</p>{links(['/?colour=all', onward])}")
+
+    site.routes["*"] = shop
+    assert crawl(project, site) == ["/", "/?page=2"]
+
+
 @pytest.mark.parametrize("form", ["/drafts/{}", "/doku.php?id=notes:n{}", "/?recipe={}"])
 @pytest.mark.parametrize("home", ["", NOINDEX])
 def test_short_noindex_pages_behind_nofollow_links_are_pages(project, site, form, home):
