@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import pairwise
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from crawler.config.parameters import SESSIONS_AND_TRACKERS, IgnoredParameters
@@ -52,8 +53,15 @@ _LEAVE = (
 _CHANGE = (
     r"delete|del|remove|destroy|erase|purge|trash|revert|restore|roll ?back|undo|undelete|reset"
     r"|(?:un)?(?:subscribe|publish|approve|follow|watch|block|lock|ban|protect)|reject|revoke"
-    r"|cancel|mark ?(?:as )?(?:read|unread|spam|patrolled)|add to (?:cart|basket|bag|wishlist)"
+    r"|cancel|mark ?(?:as )?(?:read|unread|spam|patrolled)|add to (?:cart|basket|bag|wish ?list)"
     r"|(?:de)?activate|disable|enable|uninstall|(?:up|down)?vote|löschen|supprimer|eliminar|удалить"
+)
+# Elsewhere these are ordinary words, so they count only beside the id of a record.
+_ALTER = (
+    r"add|move(?: (?:to|up|down))?|toggle(?: \w+)?|(?:un)?(?:like|star|pin|hide|mute|flag|assign)"
+    r"|accept|decline|join|leave|close|reopen|resolve|complete|confirm|clear|duplicate|clone"
+    r"|(?:re)?send|reorder|renew|retry|restart|promote|suspend|mark(?: as)? \w+"
+    r"|(?:set|make)(?: as)? (?:default|primary|active)|default(?: for)? (?:shipping|billing)"
 )
 _VERB = f"(?:{_LEAVE}|{_CHANGE})"
 _THING = (
@@ -65,14 +73,20 @@ _LEAVES = re.compile(_LEAVE)
 _COMMAND = re.compile(
     rf"(?:(?:click here to|yes|permanently) )?(?:{_VERB}(?: {_THING}| (?:to )?(?:this|my|selected)"
     rf"(?: \w+){{0,2}})?|(?:{_LEAVE})(?: \w+)?|(?:move to|empty) (?:the )?(?:trash|bin)"
-    r"|mark (?:all )?(?:as )?(?:read|unread|spam))"
+    r"|mark (?:all )?(?:as )?(?:read|unread|spam)|mark as \w+|move (?:up|down)"
+    r"|(?:empty|clear) (?:my |the )?(?:cart|basket|bag)"
+    r"|(?:set as|use as|make(?: this)?) (?:my |the )?(?:default|primary)"
+    r"(?: for \w+|(?: \w+)? address)?)"
 )
+_AFTER_ID, _BEFORE_ID = re.compile(_ALTER), re.compile(r"add|toggle(?: \w+)?|move (?:to|up|down)")
+_DOES = re.compile(r"do|op|cmd|task|.*action", re.I)
 _QUESTION = re.compile(r"(?:how|why|what|when)\b")
 _LIBRARY = re.compile(
     r"/(?:wiki|docs?|documentation|manual|guides?|help|reference|tags?|category|blog)/|\.html?$",
     re.I,
 )
 _RECORD = re.compile(r"/\d+/[^/]+/?$|/\d+/?$")
+_BEFORE_TITLE = re.compile(r"/(?:19|20)\d\d/\d\d?/|/(?:docs|manual|reference)/\d+/")  # and no id
 _ENDING = re.compile(r"\.\w{2,5}$")
 _WORD = re.compile(r"[^\W_]+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
@@ -106,9 +120,8 @@ def find_actions(response: Response, is_logged_in: bool) -> tuple[set[str], set[
     acting, sent = set(), set()
     for anchor in response.css(_ANCHORS if is_logged_in else _MARKED):
         marks = anchor.attrib
-        href = marks["href"].strip()
-        route = urls.route(href) if response._route_of else ""
-        if not (href := href.partition("#")[0] + route):
+        route = urls.route(marks["href"]) if response._route_of else ""
+        if not (href := marks["href"].partition("#")[0].strip() + route):
             continue
         relations = marks.get("rel", "").lower().split()
         is_paging = "next" in relations or "prev" in relations
@@ -121,7 +134,7 @@ def find_actions(response: Response, is_logged_in: bool) -> tuple[set[str], set[
         elif any(name in marks for name in _CONFIRMS) or (
             is_logged_in
             and says_action(url := response.urljoin(href), _labels(anchor))
-            and not _is_filter(url, response)
+            and not (_is_filter(url, response) or _is_record(url, response))
         ):
             acting.add(href)
     scripted = _resolved(response, sent)
@@ -135,18 +148,23 @@ def find_actions(response: Response, is_logged_in: bool) -> tuple[set[str], set[
 def says_action(url: str, labels: tuple[str, ...] = ()) -> bool:
     """Whether a link is a command, and no mere mention of one, by its URL or by what it shows."""
     try:
-        parts = urlsplit("?".join(split_query(url)), allow_fragments=False)
+        parts = urlsplit(url)
     except ValueError:
         return False
-    if _names_article(url, labels):
-        return False
+    if route := urls.route(url):
+        as_path = f"{parts.path}/{route.lstrip('#!/')}"
+        return says_action(as_path, labels) or says_action(url.partition("#")[0])
     pairs = [(name, _words(value)) for name, value in _pairs(parts.query)]
     for name, value in pairs:
         if _IN_URL.fullmatch(_words(name)):
             return True
         if _IN_URL.fullmatch(value) and not _SUBJECT.fullmatch(name):
             return True
+    if _names_article(url, labels):
+        return False
     path = unquote(parts.path)
+    if _changes_record(path, pairs):
+        return True
     steps = [_words(_ENDING.sub("", step)) for step in re.split("[/:;]", path) if step]
     verbs = [step for step in steps[-2:] if _IN_URL.fullmatch(step)]
     commands = [label for label in labels if _COMMAND.fullmatch(label)]
@@ -161,6 +179,32 @@ def says_action(url: str, labels: tuple[str, ...] = ()) -> bool:
         commands = [label for label in commands if label != pairs[0][1]]
     is_titled = any(label.count(" ") > 1 and not _IN_URL.match(label) for label in labels)
     return bool(commands or (verbs and not is_titled))
+
+
+def _changes_record(path: str, pairs: list[tuple[str, str]]) -> bool:
+    """As /lists/7/move-up, /lists/mine/add/7 and ?action=close&id=7 do."""
+    steps = [_words(step) for step in path.split("/") if step]
+    has_id = any(map(str.isdigit, [*steps, *(value for _, value in pairs)]))
+    if has_id and any(_DOES.fullmatch(name) and _AFTER_ID.fullmatch(what) for name, what in pairs):
+        return True
+    return not _BEFORE_TITLE.search(path) and any(
+        (one.isdigit() and _AFTER_ID.fullmatch(other))
+        or (other.isdigit() and _BEFORE_ID.fullmatch(one))
+        for one, other in pairwise(steps[-3:])
+    )
+
+
+def _is_record(url: str, response: Response) -> bool:
+    """Whether its command is only its title, as the page also links it by its number."""
+    number = url.rstrip("/").rpartition("/")[2]
+    if "?" in url or not number.isdigit() or says_action(url):
+        return False
+    return any(
+        number in label.split()[:2] and not _IN_URL.match(label)
+        for anchor in response.css(f'a[href*="{number}"]')
+        if response.urljoin(anchor.attrib["href"]) == url
+        for label in _labels(anchor)[:1]
+    )
 
 
 def _names_article(url: str, labels: tuple[str, ...]) -> bool:

@@ -9,7 +9,7 @@ from crawler.extensions.site.content import Content, Novelty, Sentences, is_sent
 from crawler.extensions.site.copies import Copies, canonical_of, preferred_url
 from crawler.extensions.site.logins import with_login
 from crawler.extensions.site.patterns import Gift, Patterns
-from crawler.extensions.site.series import Series
+from crawler.extensions.site.series import Series, has_plain_twin, is_variant
 from crawler.extensions.site.shapes import (
     Links,
     Shape,
@@ -94,6 +94,8 @@ class Verdict:
         if self._empty and judge.series.ends_at(url, self._url, self._empty):
             judge.patterns.name(f"{series_of(url)} past its last page", url)
             return SkippedLink(url, "view", f"{self._empty} pages in a row before it were empty")
+        if self._is_variant and is_variant(url, self._url):
+            return SkippedLink(url, "view", "It is a further view of a calendar that the job has")
         shape = self._shapes[url]
         if not (shape or self._empty or self._is_tool):
             return request
@@ -113,6 +115,10 @@ class Verdict:
         """Whether it has a new link that is plainly a page's."""
         is_suspect = self._judge.patterns.is_suspect
         return any(not (one or is_suspect(namespace_of(url))) for url, one in self._shapes.items())
+
+    @lazy
+    def _is_variant(self) -> bool:
+        return has_plain_twin(self._url, self._judge.is_known) and not has_own_text(self._new)
 
     @lazy
     def _is_tool(self) -> bool:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from urllib.parse import unquote
 
 from crawler.extensions.site.content import Content, Novelty, digest_of
-from crawler.extensions.site.shapes import series_of
+from crawler.extensions.site.shapes import place_of, series_of
 
 _MOST_EMPTY = 200  # in a row
 _MOST_EMPTY_DATES = 50
@@ -18,6 +20,8 @@ _DATE = re.compile(
 )
 _YEAR = re.compile(r"(?<!\d)[12]\d{3}(?!\d)")
 _NUMBER = re.compile(r"(?<![^\W_])\d{1,18}(?![^\W_])")
+_GRID = frozenset(map(str, range(1, 54)))  # the numbers of days and of weeks
+_LEAST_GRID = 20
 _NEAR = 10  # a page's number is shown with those of its neighbours
 
 
@@ -34,7 +38,8 @@ class Series:
         if not ((is_dated := _is_dated(url)) or new_links):
             return False  # it ends here anyway
         known = {series, *self._empty} if is_dated else {series}
-        is_empty = all(series_of(link) in known for link in new_links) and not (
+        onward = (one for one in new_links if series_of(one) not in known)
+        is_empty = all(is_dated and is_variant(one, url) for one in onward) and not (
             self._pages.new_among([series + _without_number(url, content, is_dated)], url)
         )
         if is_dated and len(self._empty) < 1000:
@@ -45,7 +50,30 @@ class Series:
         """Whether a link is left, on a page that is the last of so many empty ones."""
         if series_of(link) == series_of(page):
             return empty >= (_MOST_EMPTY_DATES if _is_dated(page) else _MOST_EMPTY)
-        return empty >= _TO_BRANCH and series_of(link) in self._empty
+        is_branch = series_of(link) in self._empty or (_is_dated(page) and is_variant(link, page))
+        return empty >= _TO_BRANCH and is_branch
+
+
+def is_variant(link: str, page: str) -> bool:
+    """Whether a link shows a calendar in another way, such as zoomed, filtered or as a PDF."""
+    return bool(place_of(link).extras) and _calendar_of(link) == _calendar_of(page)
+
+
+def has_plain_twin(url: str, is_known: Callable[[str], bool]) -> bool:
+    """Whether it is a variant of a calendar's page that the job also has without options."""
+    if not (_is_dated(url) and (place := place_of(url)).extras and place.paging):
+        return False
+    (address, _, query), options = url.rpartition("?"), {name for name, _ in place.extras}
+    rest = (
+        one for one in query.split("&") if unquote(one.partition("=")[0]).lower() not in options
+    )
+    return is_known(f"{address}?{'&'.join(rest)}")
+
+
+def _calendar_of(url: str) -> tuple[object, ...]:
+    place = place_of(url)
+    path = _NUMBER.sub("*", posixpath.splitext("/".join(place.steps))[0])
+    return path, place.subject, {(name, _NUMBER.sub("*", value)) for name, value in place.paging}
 
 
 def _is_dated(url: str) -> bool:
@@ -54,7 +82,10 @@ def _is_dated(url: str) -> bool:
 
 def _without_number(url: str, content: Content, is_dated: bool) -> str:
     if is_dated:
-        return digest_of({_NUMBER.sub("", b) if _YEAR.search(b) else b for b in content.blocks})
+        blocks = content.blocks
+        if len(blocks & _GRID) >= _LEAST_GRID:
+            blocks = blocks - _GRID
+        return digest_of({_NUMBER.sub("", b) if _YEAR.search(b) else b for b in blocks})
     own = [int(number) for number in _NUMBER.findall(url.split("/", 3)[3])[-8:]]
 
     def blank(number: re.Match[str]) -> str:

@@ -14,7 +14,7 @@ from crawler.extensions.site.judge import Judge, Verdict
 from crawler.extensions.site.logins import login_of, logins_of, with_login
 from crawler.extensions.site.scope import SiteScope
 from crawler.model import urls
-from crawler.model.errors import Failure, UsageError
+from crawler.model.errors import Failure, Unreadable, UsageError
 from crawler.spider.base import Spider
 from crawler.spider.items import outputs
 from crawler.spider.markdown.documents.kinds import may_be_document
@@ -131,7 +131,13 @@ class SiteSpider(Spider):
             return None
         from crawler.spider.markdown.answers import document_item
 
-        return document_item(response)
+        try:
+            return document_item(response)
+        except Unreadable as error:
+            if not self.files:
+                raise
+            self.logger.warning("%s is saved without Markdown: %s", response.url, error)
+            return None
 
     def _file(self, response: Response, document: dict[str, Any] | None) -> Any:
         if self.files and self._run_settings:
@@ -248,7 +254,7 @@ def _listed(values: Iterable[str]) -> list[str]:
 
 
 def _checked(start_url: str) -> str:
-    if (url := urls.clean(start_url)) is None:
+    if (url := urls.clean_with_route(start_url)) is None:
         raise UsageError("a start URL is not valid; write it as https://shop.example/")
     return url
 

@@ -72,6 +72,7 @@ def test_files_are_saved_under_their_urls_and_never_share_a_name(project, site):
     assert all(path.resolve().is_relative_to(folder) for path in saved.values())
     assert saved[site.url("/a/b.pdf")] == folder / "a/b.pdf"
     assert (site.paths.count("/a/b.pdf"), "have no file" in ran.err) == (1, False)
+    assert "/a/b.pdf is saved without Markdown" in ran.err  # none of them is a real PDF
 
 
 def test_a_document_that_is_converted_and_saved_has_one_item(project, site):

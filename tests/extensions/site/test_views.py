@@ -177,6 +177,25 @@ def test_a_calendar_ends_and_its_events_are_found(project, site):
     assert "/cal/*-* past its last page" in project.crawl("status").err
 
 
+def test_a_calendar_with_options_and_week_numbers_ends(project, site):
+    def chart(hit):
+        if not hit.path.startswith("/chart"):
+            return article(hit.path)
+        given = dict(parse_qsl(hit.path.partition("?")[2]))
+        first = datetime.date(int(given["year"]), int(given["month"]), 1)
+        near = [first + datetime.timedelta(days) for days in (-1, 31)]
+        queries = [given | {"year": one.year, "month": one.month} for one in near]
+        queries += [given | {"zoom": zoom} for zoom in (1, 2)]
+        weeks = ((first + datetime.timedelta(weeks=n)).isocalendar().week for n in range(26))
+        body = links(f"/chart?{urlencode(query)}" for query in queries)
+        body += links(["/events/fair"] * (first == datetime.date(2027, 5, 1)))
+        return html("Chart", body + "".join(f"<p>{week}" for week in weeks))
+
+    site.routes |= {"/": page("/chart?year=2024&month=1"), "*": chart}
+    assert "/events/fair" in crawl(project, site)
+    assert len(site.paths) < 200
+
+
 @pytest.mark.parametrize(("real", "most"), [(3, 230), (260, 490)])
 def test_paging_ends_some_way_past_its_last_real_page(project, site, real, most):
     def listed(hit):
