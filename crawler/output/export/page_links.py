@@ -24,9 +24,8 @@ def with_relative_links(markdown: str, path: str, path_of: Callable[[str], str |
 
     def relative(found: re.Match[str]) -> str:
         url, mark, fragment = (found["enclosed"] or found["bare"] or "").partition("#")
-        if fragment.startswith(("/", "!")):  # a route is a page, and may have a place within it
-            url += urls.route(f"#{fragment}")
-            _, mark, fragment = fragment.partition("#")
+        if route := urls.route(_ESCAPE.sub(r"\1", mark + fragment)):  # it names another page
+            url, (_, mark, fragment) = url + route, fragment.partition("#")
         if not (url and (target := path_of(_ESCAPE.sub(r"\1", url)))):
             return found[0]
         link = posixpath.relpath(f"/{target}", posixpath.dirname(f"/{path}"))

@@ -96,7 +96,7 @@ def test_a_folders_pages_link_to_each_other(project, site):
     [
         ('[a](http://s/a "T") [b](<http://s/a#x y>)', '[a](../a.md "T") [b](../a.md#x%20y)'),
         ("[a](http://s/a_(b)) [a](http://s/a_\\(b\\))", "[a](../a.md) [a](../a.md)"),
-        ("[a](http://s/#/a#x) [a](http://s/a#/)", "[a](../a.md#x) [a](../a.md)"),
+        ("[a](http://s/#/a#x) [a](http://s/a#/)", "[a](../a.md#x) [a](../a.md#/)"),
         ("[another route](http://s/a#/b)", None),
         ("`[a](http://s/a)` \\](http://s/a) http://s/a", None),
         ("- ````\n  ```\n  [a](http://s/a)\n  ````", None),

@@ -27,7 +27,7 @@ def test_routes_are_judged_explained_and_linked_as_pages_are(project, site):
     states = [why(project, site.url(f"/#/{name}"))["state"] for name in ("tea", "logout", "x")]
     assert states == ["handled", "skipped", "unknown"]
     text = (project.folder / "site/tea/history.md").read_text()
-    for target in "../index.md", "../tea.md#top", site.url("/#/logout"):
+    for target in "../index.md#/", "../tea.md#top", site.url("/#/logout"):
         assert f"]({target})" in text
 
 
