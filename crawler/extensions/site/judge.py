@@ -9,7 +9,7 @@ from crawler.extensions.site.content import Content, Novelty, Sentences, is_sent
 from crawler.extensions.site.copies import Copies, canonical_of, preferred_url
 from crawler.extensions.site.logins import with_login
 from crawler.extensions.site.patterns import Gift, Patterns
-from crawler.extensions.site.series import Series, has_plain_twin, is_variant
+from crawler.extensions.site.series import Series, is_variant
 from crawler.extensions.site.shapes import (
     Links,
     Shape,
@@ -118,7 +118,7 @@ class Verdict:
 
     @lazy
     def _is_variant(self) -> bool:
-        return has_plain_twin(self._url, self._judge.is_known) and not has_own_text(self._new)
+        return self._judge.series.has_plainly(self._url) and not has_own_text(self._new)
 
     @lazy
     def _is_tool(self) -> bool:

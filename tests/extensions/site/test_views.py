@@ -185,15 +185,16 @@ def test_a_calendar_with_options_and_week_numbers_ends(project, site):
         first = datetime.date(int(given["year"]), int(given["month"]), 1)
         near = [first + datetime.timedelta(days) for days in (-1, 31)]
         queries = [given | {"year": one.year, "month": one.month} for one in near]
-        queries += [given | {"zoom": zoom} for zoom in (1, 2)]
+        queries += [given | {"room": "b", "chart_id": "chart"}]
         weeks = ((first + datetime.timedelta(weeks=n)).isocalendar().week for n in range(26))
         body = links(f"/chart?{urlencode(query)}" for query in queries)
         body += links(["/events/fair"] * (first == datetime.date(2027, 5, 1)))
+        body += links(["/events/talk"] * ("room" in given and first == datetime.date(2024, 10, 1)))
         return html("Chart", body + "".join(f"<p>{week}" for week in weeks))
 
     site.routes |= {"/": page("/chart?year=2024&month=1"), "*": chart}
-    assert "/events/fair" in crawl(project, site)
-    assert len(site.paths) < 200
+    assert {"/events/fair", "/events/talk"} <= set(crawl(project, site))
+    assert len(site.paths) < 260
 
 
 @pytest.mark.parametrize(("real", "most"), [(3, 230), (260, 490)])
