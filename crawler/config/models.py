@@ -23,7 +23,7 @@ from pydantic import (
 )
 
 from crawler.config.proxy_list import Proxy, parse_proxy
-from crawler.config.tls import tls_context
+from crawler.config.tls import context_offering, tls_context
 from crawler.config.units import parse_duration, parse_rate, parse_size
 from crawler.model import urls
 from crawler.model.errors import suggestion
@@ -218,6 +218,10 @@ class TlsSettings(Section):
     def context(self) -> SSLContext | None:
         return tls_context(self)
 
+    @cached_property
+    def http2_context(self) -> SSLContext:
+        return context_offering(self, "h2", "http/1.1")
+
 
 class DomainSettings(Section):
     rate: Rate = 2.0
@@ -232,6 +236,7 @@ class DomainSettings(Section):
     ignore_params: Parameters = []
     adaptive: bool = True
     safe_posts: bool = False
+    http2: bool = False
     render: Annotated[bool | Literal["auto"], BeforeValidator(_flag_or_auto)] = False
     headers: Fields = {}
     cookies: Fields = {}

@@ -16,6 +16,7 @@ from crawler.config.proxy_list import Proxy, named, read_proxies
 from crawler.config.tls import TlsFileError
 from crawler.model import urls
 from crawler.model.errors import UsageError
+from crawler.model.extras import need_extra
 from crawler.model.masking import mask_data
 
 DEFAULT_FILE = Path("config.yaml")
@@ -96,6 +97,8 @@ class Settings:
         self._direct = Route((), self._routes[None].cooldown, False)
         self.no_proxy = NoProxy()
         self._tls_files = {path for name in ("*", *self.entries) for path in self._load_tls(name)}
+        if any(limits.http2 for limits in sections.values()):
+            need_extra("`http2: true`", "http2", "jh2")
 
     @cached_property
     def agent_token(self) -> str:
@@ -190,9 +193,10 @@ class Settings:
 
     def _load_tls(self, domain: str) -> list[str]:
         """Read a domain's TLS files now, so that a bad one is an error in the config."""
-        tls = self.limits(domain).tls
+        limits = self.limits(domain)
+        tls = limits.tls
         try:
-            _ = tls.context
+            _ = tls.context, limits.http2 and tls.http2_context
         except TlsFileError as error:
             where = self.source_of(("tls", error.key), domain)
             raise UsageError(f"{where}: tls.{error.key}: {error}") from None

@@ -21,9 +21,14 @@ class TlsFileError(ValueError):
 
 
 def tls_context(tls: TlsSettings) -> ssl.SSLContext | None:
-    """None for the defaults. Equal settings share a context until one of their files changes."""
+    """None for the defaults."""
     if tls.verify is True and not (tls.files or tls.legacy):
         return None
+    return context_offering(tls, "http/1.1")
+
+
+def context_offering(tls: TlsSettings, *protocols: str) -> ssl.SSLContext:
+    """Equal settings share a context until one of their files changes."""
     contents = []
     for key, path in tls.files.items():
         try:
@@ -31,7 +36,7 @@ def tls_context(tls: TlsSettings) -> ssl.SSLContext | None:
                 contents.append(hash(file.read(2**22)))
         except OSError as error:
             raise TlsFileError(key, f"cannot read {path}: {error.strerror}") from None
-    return _build(tls, tuple(contents))
+    return _build(tls, protocols, tuple(contents))
 
 
 @lru_cache(maxsize=1)
@@ -52,7 +57,9 @@ def _with_system_cas() -> ssl.SSLContext:
 
 
 @lru_cache(maxsize=256)
-def _build(tls: TlsSettings, _contents: tuple[int, ...]) -> ssl.SSLContext:
+def _build(
+    tls: TlsSettings, protocols: tuple[str, ...], _contents: tuple[int, ...]
+) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if tls.verify is True:
         context = _with_system_cas()
@@ -62,7 +69,7 @@ def _build(tls: TlsSettings, _contents: tuple[int, ...]) -> ssl.SSLContext:
         _trust(context, "verify", tls.verify)
         # The file may hold an intermediate, or the site's own certificate.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    context.set_alpn_protocols(["http/1.1"])
+    context.set_alpn_protocols(protocols)
     if tls.legacy:
         context.minimum_version = ssl.TLSVersion.MINIMUM_SUPPORTED
         context.set_ciphers("DEFAULT:@SECLEVEL=0")

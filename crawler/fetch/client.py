@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import math
 from collections.abc import Awaitable, Callable
+from functools import cached_property
 
 from crawler.config.units import format_size
 from crawler.fetch.decoding import Decoder, codings
@@ -33,7 +34,13 @@ _NO_TUNNELS = (501, 505)  # a proxy that does not understand CONNECT says nothin
 class Client:
     def __init__(self, concurrency: int) -> None:
         self._clock = Clock()
-        self._transport: Transport = Http1Transport(concurrency, self._clock)
+        self._transport = Http1Transport(concurrency, self._clock)
+
+    @cached_property
+    def _http2(self) -> Transport:
+        from crawler.fetch.transport.http2.pool import Http2Transport
+
+        return Http2Transport(self._transport)
 
     async def close(self) -> None:
         await self._transport.close()
@@ -49,7 +56,8 @@ class Client:
         try:
             private = _check_address(request.host, request)
             with Deadline(self._clock, request.timeout) as deadline:
-                connect, via = self._transport.connect, request.via
+                transport = self._http2 if request.limits.http2 else self._transport
+                connect, via = transport.connect, request.via
                 connection = await (via(request, connect) if via else connect(request))
                 if proxy is None and connection.peer:  # a pooled connection passed no resolver
                     private = _check_address(connection.peer, request)

@@ -15,6 +15,9 @@ from crawler.scheduler.pace.waits import quota_wait, refusal_wait, retry_after
 TEMPORARY_REDIRECTS = frozenset({302, 303, 307})
 REDIRECTS = TEMPORARY_REDIRECTS | {301, 308}
 
+NEEDS_HTTP2 = "an https site that refuses HTTP/1.1 needs `http2: true`"
+_WRONG_VERSION = (426, 505)
+
 
 class Kind(Enum):
     OK = auto()
@@ -66,8 +69,9 @@ NOT_SENT = Outcome(Kind.RECALLED, error="recalled", sent=False)
 def describe(status: int | None, error: str | None) -> str:
     if error:
         return error.partition(": ")[2] or error
+    hint = f" ({NEEDS_HTTP2})" if status in _WRONG_VERSION else ""
     try:
-        return f"HTTP {status} {HTTPStatus(status or 0).phrase}"
+        return f"HTTP {status} {HTTPStatus(status or 0).phrase}{hint}"
     except ValueError:
         return f"HTTP {status}"
 

@@ -1,1 +1,1 @@
-"""How a request travels: what the client needs from a protocol, and HTTP/1."""
+"""How a request travels: what the client needs from a protocol, HTTP/1 and HTTP/2."""

@@ -72,10 +72,13 @@ Send = Callable[[RawRequest], Awaitable[RawResponse | Outcome]]
 
 
 class Connection(Protocol):
-    """A connection, while one request holds it."""
+    """A connection, or a stream of one, while one request holds it."""
 
     peer: str | None  # the address at its other end
-    sent: bool  # some of the request may have been written
+
+    @property
+    def sent(self) -> bool:
+        """Whether the site may have got some of the request, and acted on it."""
 
     async def send(self) -> RawResponse:
         """Write the request, and read as far as the body."""
@@ -98,8 +101,3 @@ Connect = Callable[[RawRequest], Awaitable[Connection]]
 class Transport(Protocol):
     async def connect(self, request: RawRequest) -> Connection:
         """A connection from the pool, or a new one. Nothing is written to it."""
-
-    async def tunnel_status(self, request: RawRequest) -> int:
-        """What the request's relay answers to CONNECT, or 0. The site is sent nothing."""
-
-    async def close(self) -> None: ...

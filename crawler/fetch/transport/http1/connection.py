@@ -20,7 +20,7 @@ from crawler.fetch.transport.http1.parser import ResponseParser
 from crawler.fetch.transport.http1.receiver import Receiver
 from crawler.fetch.transport.protocol import Fault, RawRequest, RawResponse
 from crawler.model.spec import SAFE_METHODS
-from crawler.scheduler.outcomes import Kind
+from crawler.scheduler.outcomes import NEEDS_HTTP2, Kind
 
 _CONTROL = bytes([*range(9), *range(10, 32), 127])
 
@@ -45,20 +45,38 @@ class Http1Connection:
         self.peer: str | None = peer[0] if peer else None
         self.sent = False
 
+    def transport_for(self, protocol: str) -> asyncio.Transport | None:
+        """Its transport, if it is open and the TLS handshake has agreed on that protocol."""
+        transport = self._connection.transport
+        if transport is None or transport.is_closing():
+            return None
+        tls = transport.get_extra_info("ssl_object")
+        return transport if tls and tls.selected_alpn_protocol() == protocol else None
+
+    def take_early_bytes(self) -> bytes:
+        """What a server that speaks first has sent since the handshake."""
+        handler = self._connection.protocol
+        assert handler is not None
+        early, handler._tail = handler._tail, b""
+        # aiohttp-socks hands the transport over, but not what its own reader has taken from it.
+        writer = getattr(handler, "_writer", None)
+        return bytes(writer._reader._buffer) + early if writer else early
+
     async def send(self) -> RawResponse:
         request, handler = self._request, self._connection.protocol
         if handler is None or (transport := handler.transport) is None or transport.is_closing():
             raise exchange_fault(aiohttp.ServerDisconnectedError(), request, sent=False)
         upgrades = bool(request.takes_over) and "Upgrade" in request.headers
         try:
-            head = _encode(*_head(request, upgrades))
+            head = _encode(*request_head(request, upgrades))
         except ValueError as error:
             raise invalid(error, request) from None
-        receiver, may_lack_head = transport.get_protocol(), False
+        receiver, may_lack_head, may_need_http2 = transport.get_protocol(), False, False
         if not isinstance(receiver, Receiver):
             receiver = Receiver(transport, handler)
             # Elsewhere, bytes with no status line are another protocol's, or an earlier answer's.
             may_lack_head = not request.relay and _has_default_port(request.origin)
+            may_need_http2 = request.is_first_contact and _ignores_our_offer(request, transport)
         self._receiver = receiver
         if upgrades and request.relay:
             await self._tunnel(transport, request.relay)
@@ -68,7 +86,10 @@ class Http1Connection:
         transport.write(head + request.body)
         while parser.head is None:
             if receiver.error:
-                raise self._fault(receiver.error)
+                fault = self._fault(receiver.error)
+                if may_need_http2 and fault.words.startswith("reset:"):
+                    fault.words += f"; {NEEDS_HTTP2}"
+                raise fault
             await receiver.more()
         if request.body and transport.get_write_buffer_size():  # it answered without reading all
             parser.reusable = False
@@ -137,7 +158,7 @@ def basic_auth(user: str, password: str, request: RawRequest) -> str:
         raise invalid(error, request) from None
 
 
-def _head(request: RawRequest, upgrades: bool) -> tuple[str, CIMultiDict[str]]:
+def request_head(request: RawRequest, upgrades: bool) -> tuple[str, CIMultiDict[str]]:
     """The request line and the headers. The URL goes byte for byte."""
     _, _, authority, path = request.url.split("/", 3)
     login, _, address = authority.rpartition("@")
@@ -165,6 +186,13 @@ def _encode(request_line: str, headers: CIMultiDict[str]) -> bytes:
     if len(head) - len(head.translate(None, _CONTROL)) != 2 * len(headers) + 4:
         raise ValueError("a header holds a line break or another control character")
     return head
+
+
+def _ignores_our_offer(request: RawRequest, transport: asyncio.Transport) -> bool:
+    """Whether TLS has not agreed on HTTP/1.1. A server of HTTP/2 alone may then just hang up."""
+    tls = transport.get_extra_info("ssl_object")
+    is_offered = request.url.startswith("https:") and not request.limits.http2
+    return bool(is_offered and tls and tls.selected_alpn_protocol() is None)
 
 
 def _has_default_port(origin: str) -> bool:

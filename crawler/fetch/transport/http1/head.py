@@ -15,13 +15,14 @@ from crawler.scheduler.outcomes import Kind
 MAX_HEADERS = 1000
 
 _MAX_CACHED_HEAD = 2**13
+_MAX_LENGTH_DIGITS = 18
 _CLEAN_STATUS = re.compile(rb"HTTP/1\.([01]) ([0-9]{3})(?: [^\r\n\0]*)?")
 _VERSION = re.compile(r"http/([0-9])[^.]*\.([0-9])", re.IGNORECASE)
 _CODE = re.compile(r" +0*([0-9]+)")
-_IS_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+").fullmatch
+IS_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+").fullmatch
 _LINE_ENDS = re.compile(r"[\r\n]+")
 # Well-known names have one spelling whatever the site's, so `dict(response.headers)` is usable.
-_SPELLINGS = {name.lower(): name for name in vars(hdrs).values() if isinstance(name, istr)}
+SPELLINGS = {name.lower(): name for name in vars(hdrs).values() if isinstance(name, istr)}
 
 
 class Head(Struct, gc=False):
@@ -57,11 +58,28 @@ def parse_head(data: bytes) -> Head:
     return Head(status, CIMultiDictProxy(CIMultiDict(fields)), is_http_11, is_clean)
 
 
+def announced_length(values: list[str]) -> int | None:
+    """None if Content-Length cannot be read. Two that differ could each be the true one."""
+    text = values[0]
+    if len(values) > 1 or "," in text:
+        text, *others = set(list_items(values))
+        if others:
+            raise not_http("it has Content-Length headers that differ")
+    digits = text.lstrip("0")
+    if text.isascii() and text.isdigit() and len(digits) <= _MAX_LENGTH_DIGITS:
+        return int(digits or 0)
+    return None
+
+
+def list_items(values: list[str]) -> list[str]:
+    return [item.strip(" \t") for item in ",".join(values).lower().split(",")]
+
+
 def _clean_field(line: bytes) -> tuple[str, str] | None:
     name, colon, value = line.decode("utf-8", "surrogateescape").partition(":")
-    if not (colon and _IS_NAME(name)) or "\n" in value or "\r" in value or "\0" in value:
+    if not (colon and IS_NAME(name)) or "\n" in value or "\r" in value or "\0" in value:
         return None
-    return _SPELLINGS.get(name.lower(), name), value.strip(" \t")
+    return SPELLINGS.get(name.lower(), name), value.strip(" \t")
 
 
 # A site repeats most of its header lines in every response.
@@ -86,6 +104,6 @@ def _sloppy_fields(lines: list[str]) -> list[tuple[str, str]]:
             continue
         name, colon, value = line.partition(":")
         name, parts = name.rstrip(" \t"), [value]
-        if colon and _IS_NAME(name):
-            fields.append((_SPELLINGS.get(name.lower(), name), parts))
+        if colon and IS_NAME(name):
+            fields.append((SPELLINGS.get(name.lower(), name), parts))
     return [(name, " ".join(parts).strip(" \t")) for name, parts in fields]

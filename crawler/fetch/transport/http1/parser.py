@@ -10,18 +10,25 @@ from collections.abc import Callable
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from crawler.fetch.transport.http1.head import Head, not_http, parse_head, past_limit
+from crawler.fetch.transport.http1.head import (
+    Head,
+    announced_length,
+    list_items,
+    not_http,
+    parse_head,
+    past_limit,
+)
 from crawler.fetch.transport.protocol import Fault
-from crawler.scheduler.outcomes import Kind
+from crawler.scheduler.outcomes import NEEDS_HTTP2, Kind
 
 MAX_HEAD_SIZE = 256 * 1024
 MAX_CHUNK_LINE = 16 * 1024
+NO_BODY = (101, 204, 205, 304)
 
 _MAX_JUNK = 4  # bytes before the status line, apart from empty lines
-_MAX_LENGTH_DIGITS = 18
-_NO_BODY = (101, 204, 205, 304)
 _HEAD_END = re.compile(rb"\n\r?\n")
 _CHUNK_SIZE = re.compile(rb"0*([0-9A-Fa-f]{1,15})( *)(?:;[^\n]*?)?(\r?)\n")
+_HTTP2_GREETING = re.compile(rb"\0\0.[\x04\x07]\0{5}", re.DOTALL)  # SETTINGS or GOAWAY
 _HEX = re.compile(rb"[0-9A-Fa-f]{0,16} {0,16}")
 
 # A state takes the bytes and where to start in them, and returns how far it got.
@@ -111,6 +118,8 @@ class ResponseParser:
             self.reusable = False
             return data.index(text[: junk + 4], at) + junk
         if len(opening) == _MAX_JUNK + 5:
+            if _HTTP2_GREETING.match(opening):
+                raise Fault(Kind.TERMINAL, f"protocol: the site answers in HTTP/2; {NEEDS_HTTP2}")
             if not self._may_lack_head:
                 raise not_http("it has no status line")
             self.head = Head(200, CIMultiDictProxy(CIMultiDict()), False, False)  # HTTP/0.9
@@ -124,14 +133,14 @@ class ResponseParser:
             self.reusable = False
         is_chunked = False
         if codings := headers.getall("Transfer-Encoding", None):
-            is_chunked = "chunked" in _items(codings)
+            is_chunked = "chunked" in list_items(codings)
             if not (is_chunked and head.is_http_11) or "Content-Length" in headers:
                 self.reusable = False
         length = None if is_chunked else self._announced_length(headers)
         self.head = head
         if self._upgrades and head.status == 101:
             self._expect_close()
-        elif self._head_only or head.status in _NO_BODY:
+        elif self._head_only or head.status in NO_BODY:
             # A body that is announced in spite of the status may still come.
             if head.status == 101 or (head.status in (204, 205) and (length or is_chunked)):
                 self.reusable = False
@@ -144,19 +153,11 @@ class ResponseParser:
             self._state = ResponseParser._doubtful_chunks
 
     def _announced_length(self, headers: CIMultiDictProxy[str]) -> int | None:
-        """None if there is none that can be read. Two that differ could each be the true one."""
         if not (values := headers.getall("Content-Length", None)):
             return None
-        text = values[0]
-        if len(values) > 1 or "," in text:
+        if len(values) > 1 or "," in values[0]:
             self.reusable = False
-            text, *others = set(_items(values))
-            if others:
-                raise not_http("it has Content-Length headers that differ")
-        digits = text.lstrip("0")
-        if text.isascii() and text.isdigit() and len(digits) <= _MAX_LENGTH_DIGITS:
-            return int(digits or 0)
-        return None
+        return announced_length(values)
 
     def _expect(self, length: int | None) -> None:
         if length is None:
@@ -245,10 +246,6 @@ class ResponseParser:
     def _surplus(self, data: bytes, at: int) -> int:
         self.reusable = False
         return len(data)
-
-
-def _items(values: list[str]) -> list[str]:
-    return [item.strip(" \t") for item in ",".join(values).lower().split(",")]
 
 
 def _line_end(data: bytes, at: int) -> int:

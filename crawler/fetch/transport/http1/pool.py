@@ -41,7 +41,8 @@ class Http1Transport:
         self._max_idle = max(8, min(spare, max(_MAX_IDLE, 2 * concurrency)))
         self._destination = lru_cache(maxsize=self._max_idle + concurrency)(_destination)
 
-    async def connect(self, request: RawRequest) -> Http1Connection:
+    async def connect(self, request: RawRequest, tls: SSLContext | None = None) -> Http1Connection:
+        """`tls` takes the place of the domain's usual context, to offer another protocol too."""
         proxy, one_use = request.identity.proxy, request.rotating or not request.repeatable
         socks, relay = (proxy, None) if proxy and proxy.socks else (None, proxy)
         # One connector serves every HTTP proxy; each SOCKS proxy needs its own.
@@ -49,7 +50,9 @@ class Http1Transport:
             connector = self._connectors[socks, one_use] = self._new_connector(socks, one_use)
         CONNECTING.set(request)
         try:
-            destination = self._destination(request.origin, relay, request.limits.tls.context)
+            destination = self._destination(
+                request.origin, relay, tls or request.limits.tls.context
+            )
             connection = await connector.connect(destination, [], _NO_TIMEOUT)
         except Fault:
             raise
@@ -63,6 +66,7 @@ class Http1Transport:
         return Http1Connection(request, connection, self._give_back)
 
     async def tunnel_status(self, request: RawRequest) -> int:
+        """What the request's relay answers to CONNECT, or 0. The site is sent nothing."""
         proxy, url = request.relay, URL(request.origin, encoded=True)
         assert proxy is not None
         target = f"{url.host_subcomponent}:{url.port}"

@@ -6,7 +6,7 @@ import ssl
 import sys
 
 from crawler.fetch.transport.protocol import RawRequest
-from crawler.scheduler.outcomes import Kind
+from crawler.scheduler.outcomes import NEEDS_HTTP2, Kind
 
 # OpenSSL's X509_V_ERR numbers.
 _SELF_SIGNED = (18, 19)
@@ -64,6 +64,8 @@ def tls_fault(cause: OSError | None, request: RawRequest, sent: bool) -> tuple[K
         return kind, f"tls: the site's TLS is outdated ({reason}); {remedy}"
     if reason.endswith("ALERT_HANDSHAKE_FAILURE"):
         return kind, f"tls: the site refuses the TLS handshake{_guess(request)}"
+    if "no application protocol" in str(cause):  # not every Python has a `reason` for it
+        return kind, f"tls: the site speaks none of the protocols that we offer; {NEEDS_HTTP2}"
     if reason.endswith(_NOT_TLS):
         return kind, "tls: this port does not speak TLS; try the URL with http://"
     if reason.endswith("UNRECOGNIZED_NAME"):
