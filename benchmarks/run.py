@@ -17,6 +17,7 @@ from collections.abc import Callable
 import archives
 import broad
 import conduct
+import http2
 import markdown_cpu
 import peers
 import redis_load
@@ -52,6 +53,7 @@ BENCHMARKS: list[Benchmark] = [
     speed.backlog,
     archives.archive,
     archives.replay_memory,
+    http2.http2,
     broad.broad,
     conduct.conduct,
     *GROUPS["scale"],

@@ -28,6 +28,7 @@ http {{
 }}
 """
 _TLS = "ssl; ssl_certificate cert.pem; ssl_certificate_key key.pem; gzip on; gzip_comp_level 1"
+_HTTP2 = f"http2 {_TLS}; access_log versions.log combined"
 # Anything but an HTML page is a 404, so that every entrant parses the same pages.
 _AT_ONCE = r"location / { return 404; } location ~ \.html$ { }"
 # Apache, too, closes an idle connection after 5 s.
@@ -44,8 +45,10 @@ class Nginx(NamedTuple):
 
 
 @contextlib.contextmanager
-def nginx(tls: bool = False, latency: float = 0, connections: int = 4096) -> Iterator[Nginx]:
-    """Serves ./site. With a latency, it logs to requests.log."""
+def nginx(
+    tls: bool = False, latency: float = 0, connections: int = 4096, http2: bool = False
+) -> Iterator[Nginx]:
+    """Serves ./site. With a latency, it logs to requests.log, and with HTTP/2 to versions.log."""
     program, port = needs.program("nginx", "nginx-light"), _free_port()
     if latency and not _ECHO_MODULE.exists():
         raise needs.Missing.package("nginx's echo module", "libnginx-mod-http-echo")
@@ -53,7 +56,7 @@ def nginx(tls: bool = False, latency: float = 0, connections: int = 4096) -> Ite
         modules=f"load_module {_ECHO_MODULE};" if latency else "",
         connections=connections,
         port=port,
-        tls=_TLS if tls else "",
+        tls=_HTTP2 if http2 else _TLS if tls else "",
         locations=_DELAYED.format(latency=latency) if latency else _AT_ONCE,
     )
     Path("nginx.conf").write_text(config)

@@ -76,20 +76,20 @@ http {{
   client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .;
   scgi_temp_path .;
   {zones}
-  server {{ listen 127.0.0.1:{port}; {rules} location / {{ proxy_pass {upstream}; }} }}
+  server {{ listen 127.0.0.1:{port} {listen}; {rules} location / {{ proxy_pass {upstream}; }} }}
 }}
 """
 
 
-def nginx_server(folder, upstream, zones, rules):
+def nginx_server(folder, upstream, zones, rules, listen=""):
     """nginx in front of a site. It logs each request's status in access.log."""
     port = free_port()
     folder.mkdir(exist_ok=True)
-    config = _NGINX.format(port=port, upstream=upstream, zones=zones, rules=rules)
+    config = _NGINX.format(port=port, upstream=upstream, zones=zones, rules=rules, listen=listen)
     (folder / "nginx.conf").write_text(config)
     program = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin") or "nginx"
     server = Server(port, program, "-p", folder, "-c", "nginx.conf", "-e", "stderr")
-    server.url = f"http://127.0.0.1:{port}/"
+    server.url = f"http{'s' * ('ssl' in listen)}://127.0.0.1:{port}/"
     return server
 
 

@@ -93,11 +93,14 @@ class Robots:
         origin.busy = False
         self._queues.touch(domain, now)
         domain.save_origin(name)
-        if outcome.kind in UNREACHED:
+        refuses_version = outcome.status == 505 and not domain.good_pages  # waiting will not help
+        if outcome.kind in UNREACHED and not refuses_version:
             self.failed(domain, origin, attempt, answered)
         elif outcome.kind is Kind.PRIVATE and not task.hops:
             origin.state.down = Down(now, now + DOWN_FOR, "", "private")
-        elif outcome.kind in (Kind.TERMINAL, Kind.TOO_LARGE) and outcome.status is None:
+        elif refuses_version or (
+            outcome.kind in (Kind.TERMINAL, Kind.TOO_LARGE) and outcome.status is None
+        ):
             why = f"{name} cannot be fetched: {outcome.words}"
             self._give_up(origin, Down(now, now + DOWN_FOR, why, "terminal", (attempt,)))
         else:

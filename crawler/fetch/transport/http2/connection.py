@@ -7,7 +7,6 @@ from collections.abc import Callable
 from crawler.fetch.transport.http1.errors import exchange_fault, invalid
 from crawler.fetch.transport.http1.parser import cut_off
 from crawler.fetch.transport.http2.fields import request_fields
-from crawler.fetch.transport.http2.machine import recalled, refused
 from crawler.fetch.transport.http2.session import Session
 from crawler.fetch.transport.protocol import RawRequest, RawResponse
 
@@ -30,7 +29,7 @@ class Http2Connection:
         request, session, machine = self._request, self._session, self._session.machine
         if not session.is_open or len(machine.streams) >= machine.max_streams:
             # That changed while the request waited for its token.
-            raise recalled() if machine.has_served else refused("it took none on this connection")
+            raise machine.why_no_stream()
         try:
             fields = request_fields(request)
         except ValueError as error:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from functools import lru_cache
+from typing import cast
 
 from jh2._hazmat import Decoder, HPACKError, OversizedHeaderListError
 from multidict import CIMultiDict, CIMultiDictProxy
@@ -61,7 +62,7 @@ def too_many_bytes() -> Violation:
 def decompress(decoder: Decoder, block: bytes) -> list[Field]:
     try:
         _check_layout(block)
-        return decoder.decode(block, raw=True)  # type: ignore[return-value]
+        return cast(list[Field], decoder.decode(block, raw=True))
     except OversizedHeaderListError:
         raise too_many_bytes() from None
     except (HPACKError, IndexError):

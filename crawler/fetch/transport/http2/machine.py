@@ -48,7 +48,7 @@ _OUR_SETTINGS = (
 
 
 class Machine:
-    """After each call, its owner writes `outgoing`, wakes the readers of `moved`, and clears both."""
+    """After a call, its owner writes `outgoing`, wakes the readers of `moved`, and clears both."""
 
     def __init__(self) -> None:
         settings = b"".join(frames.SETTING.pack(*one) for one in _OUR_SETTINGS)
@@ -88,6 +88,14 @@ class Machine:
             self._uploads[stream.id] = stream
             self._upload()
         return stream
+
+    def why_no_stream(self) -> Fault:
+        """For a request that was given this connection, and finds it ending or full."""
+        if self.has_served or self.needs_http1:
+            return _recalled()
+        if self.violation:
+            return _not_http2(self.violation)
+        return _refused("it allows no stream on a new connection")
 
     def take(self, stream: Stream) -> bytes:
         """What has come of the body. That makes room for more."""
@@ -201,7 +209,7 @@ class Machine:
         elif code == frames.HTTP_1_1_REQUIRED:
             self.needs_http1, fault = True, _use_http1()
         elif code == frames.REFUSED_STREAM and not stream.is_answered:
-            stream.is_unprocessed, fault = True, refused(error_name(code))
+            stream.is_unprocessed, fault = True, _refused(error_name(code))
         else:
             fault = Fault(Kind.TRANSIENT, f"reset: the site reset the stream ({error_name(code)})")
         self._close(stream, fault)
@@ -211,15 +219,16 @@ class Machine:
             raise Violation("a frame has the wrong length")
         last_id, code = int.from_bytes(payload[:4]) & MAX_31_BITS, int.from_bytes(payload[4:8])
         self.is_ending = True
+        self.has_served |= last_id > 0 and self._next_id > 1
         self.needs_http1 |= code == frames.HTTP_1_1_REQUIRED
         for stream in [one for one in self.streams.values() if not one.is_answered]:
             stream.is_unprocessed = stream.id > last_id
-            if self.needs_http1:
+            if code == frames.HTTP_1_1_REQUIRED:
                 self._close(stream, _use_http1())
             elif stream.is_unprocessed:
                 # Unless each connection gets some request done, free retries would never end.
                 is_routine = code == frames.NO_ERROR and last_id > 0
-                self._close(stream, recalled() if is_routine else refused(error_name(code)))
+                self._close(stream, _recalled() if is_routine else _refused(error_name(code)))
 
     def _on_settings(self, flags: int, _stream_id: int, payload: bytes) -> None:
         if len(payload) % frames.SETTING.size:
@@ -311,7 +320,7 @@ class Machine:
             if violation.kind is Kind.TOO_LARGE and stream.id == self._block_id:
                 fault = Fault(Kind.TOO_LARGE, f"too_large: The answer has {violation.why}")
             else:
-                fault = not_http2(violation)
+                fault = _not_http2(violation)
             self._close(stream, fault)
 
     def _widen(self, stream_id: int, more: int) -> None:
@@ -339,16 +348,16 @@ _HANDLERS: dict[int, Callable[[Machine, int, int, bytes], None]] = {
 }
 
 
-def recalled() -> Fault:
+def _recalled() -> Fault:
     """The request goes back to the scheduler, and nothing is held against it or the site."""
     return Fault(Kind.RECALLED, "recalled: the site was ending its connection")
 
 
-def refused(why: str) -> Fault:
+def _refused(why: str) -> Fault:
     return Fault(Kind.TRANSIENT, f"refused: the site did not take the request ({why})")
 
 
-def not_http2(violation: Violation) -> Fault:
+def _not_http2(violation: Violation) -> Fault:
     return Fault(Kind.TRANSIENT, f"protocol: the site's HTTP/2 is not valid ({violation.why})")
 
 

@@ -16,7 +16,6 @@ from crawler.fetch.transport.http1.connection import Http1Connection
 from crawler.fetch.transport.http1.errors import exchange_fault
 from crawler.fetch.transport.http1.pool import Http1Transport
 from crawler.fetch.transport.http2.connection import Http2Connection
-from crawler.fetch.transport.http2.machine import not_http2, recalled, refused
 from crawler.fetch.transport.http2.session import Session
 from crawler.fetch.transport.protocol import Connection, RawRequest
 
@@ -85,10 +84,8 @@ class Http2Transport:
                 on_http1_required = partial(self._remember, request.origin, is_required=True)
                 session = Session(transport, connection.take_early_bytes(), on_http1_required)
                 await _await_settings(session, request)
-            machine, loan = session.machine, _Loan(connection, session)
-            if not loan.has_room:
-                is_routine = machine.has_served or machine.needs_http1
-                raise recalled() if is_routine else refused("it allows no streams")
+            if not (loan := _Loan(connection, session)).has_room:
+                raise session.machine.why_no_stream()
         except BaseException:
             connection.release(reusable=False)
             raise
@@ -123,9 +120,7 @@ class Http2Transport:
 async def _await_settings(session: Session, request: RawRequest) -> None:
     """They hold the limit on streams. A server that fails before them has been sent no request."""
     machine = session.machine
-    while not machine.is_greeted:
-        if machine.violation:
-            raise not_http2(machine.violation)
+    while not (machine.is_greeted or machine.violation):
         if session.error:
             raise exchange_fault(session.error, request, sent=False)
         await session.more(None)
