@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import gzip
+import socket
 import ssl
+import struct
 import subprocess
 import sys
 from collections import Counter
@@ -200,6 +202,25 @@ async def test_a_request_whose_connection_ends_while_it_awaits_its_token_is_reca
     await asyncio.sleep(0)
     outcome = await client.get(h2.url(), acquire=lambda: 0 if first.done() else 0.001)
     assert (outcome.kind, outcome.sent, len(h2.asked)) == (Kind.RECALLED, False, 1)
+
+
+async def test_answers_that_came_before_a_reset_are_not_lost_by_writing(h2, client):
+    async def answer_and_reset():
+        writer, at_once = h2.asked[0].writer, struct.pack("ii", 1, 0)
+        writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, at_once)
+        writer.write(goaway(1) + answer(1, b"whole"))
+        writer.transport.abort()
+        await writer.wait_closed()
+
+    def acquire():  # all of it happens while our loop is busy
+        asyncio.run_coroutine_threadsafe(answer_and_reset(), h2._loop).result()
+        return 0
+
+    h2.script = lambda _: None
+    first = asyncio.create_task(client.get(h2.url()))
+    await asyncio.to_thread(wait_until, lambda: h2.asked)
+    second = await client.get(h2.url(), acquire=acquire)
+    assert ((await first).body, second.kind, second.sent) == (b"whole", Kind.RECALLED, False)
 
 
 @pytest.mark.parametrize(("start", "cause"), [(b"", "reset"), (head(1), "body")], ids=range(2))

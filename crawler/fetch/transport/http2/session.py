@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import socket
 from collections.abc import Callable
 
 from crawler.fetch.transport.http2.machine import Machine
@@ -22,6 +23,7 @@ class Session(asyncio.Protocol):
         self.error: Exception | None = None  # why no more will come
         self.is_retired = False  # it is to get no more requests
         self._transport, self._pooled = transport, transport.get_protocol()
+        self._socket, self._is_reset = transport.get_extra_info("socket"), False
         self._on_http1_required = on_http1_required
         self._loop = asyncio.get_running_loop()
         self._waiters: dict[Stream | None, asyncio.Future[None]] = {}
@@ -32,7 +34,7 @@ class Session(asyncio.Protocol):
     def is_open(self) -> bool:
         """Whether a new stream may begin on it."""
         has_ended = self.error or self.machine.is_ending or self._transport.is_closing()
-        return not (has_ended or self.machine.needs_http1)
+        return not (has_ended or self._is_reset or self.machine.needs_http1)
 
     def more(self, stream: Stream | None) -> asyncio.Future[None]:
         """Done when the stream has moved on or, with None, when the server has said anything."""
@@ -43,7 +45,7 @@ class Session(asyncio.Protocol):
         """Carries out what the last call of the machine has asked for."""
         machine = self.machine
         if machine.outgoing:
-            if not self._transport.is_closing():
+            if self._can_write():
                 self._transport.write(b"".join(machine.outgoing))
             machine.outgoing.clear()
         for stream in machine.moved:
@@ -68,6 +70,19 @@ class Session(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         self._end(error)
         self._pooled.connection_lost(error)
+
+    def _can_write(self) -> bool:
+        """After a write that fails, the loop drops the answers that it has not yet read.
+
+        That is common through a proxy, which hangs up as soon as the site has sent its last answer.
+        """
+        if self._is_reset or self._transport.is_closing():
+            return False
+        try:
+            self._is_reset = bool(self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+        except OSError:  # it was closed under the TLS layer, which has yet to hear of that
+            self._is_reset = True
+        return not self._is_reset
 
     def _end(self, error: Exception | None) -> None:
         self.error = self.error or error or EOFError()
