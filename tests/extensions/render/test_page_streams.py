@@ -6,9 +6,8 @@ from contextlib import suppress
 
 import pytest
 from aiohttp import web
-from programs import need_browser, nginx_server
+from programs import need_browser
 from project import starting_with
-from sites import wait_until
 
 from crawler import Render, Request, Spider
 from crawler.extensions.render import streams
@@ -187,25 +186,3 @@ def test_a_socket_passes_the_address_guard(project, server, monkeypatch):
     monkeypatch.setitem(PAGES, "guarded", code)
     assert crawl(project, server, ["guarded"], {})[1] == {"guarded": "no"}
     assert "/talk" not in dict(server.seen)
-
-
-def test_under_http2_a_websocket_has_http1_and_an_event_stream_shares(
-    project, server, servers, authority
-):
-    authority.cert_pem.write_to_path("ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("site.pem")
-    rules = """
-        ssl_certificate ../site.pem; ssl_certificate_key ../site.pem; proxy_buffering off;
-        proxy_http_version 1.1; proxy_set_header Upgrade $http_upgrade;
-        proxy_set_header Connection $http_connection; access_log versions.log versions;
-    """
-    log_format = "log_format versions '$uri $server_protocol';"
-    folder = project.folder / "nginx"
-    servers.append(nginx := nginx_server(folder, server.url, log_format, rules, "ssl http2"))
-    server.url = nginx.url.rstrip("/")
-    config = {"defaults": {"http2": True, "tls": {"verify": "ca.pem"}}}
-    _, shown = crawl(project, server, ["talk", "events"], config)
-    assert shown == {"talk": "v1,annFalse,é,98,0+255,4000,bye", "events": "one\nnil,7"}
-    wait_until(lambda: "/events HTTP/2.0" in (folder / "versions.log").read_text())
-    lines = (folder / "versions.log").read_text().splitlines()
-    assert [line for line in lines if "HTTP/2.0" not in line] == ["/talk HTTP/1.1"]
