@@ -187,3 +187,84 @@ def test_a_spider_is_known_to_ask_for_markdown_also_through_a_helper():
 
     assert asks_for_markdown(type("Child", (Helped,), {}))
     assert not asks_for_markdown(Silent)
+
+
+def run(content, look=""):
+    content = content if "<" in content else f'<w:t xml:space="preserve">{content}</w:t>'
+    return f"<w:r><w:rPr>{look}</w:rPr>{content}</w:r>"
+
+
+RAISED, MOVED = '<w:vertAlign w:val="superscript"/>', '<w:position w:val="6"/>'
+SYMBOL = '<w:rFonts w:ascii="Symbol"/>'
+RUBY = f"<w:ruby><w:rt>{run('きょう')}</w:rt><w:rubyBase>{run('京')}</w:rubyBase></w:ruby>"
+WORD_RUNS = {
+    "10<sup>-3</sup>": run("10") + run("<w:noBreakHyphen/>", RAISED) + run("3", RAISED),
+    "5 μg": run("5 ") + run('<w:sym w:font="Symbol" w:char="F06D"/>', SYMBOL) + run("g"),
+    "≥7 μg √∑": run("\uf0b37 m", SYMBOL) + run("g ") + run("\uf0d6\uf0e5", SYMBOL),
+    "☑\ufffd": run('<w:sym w:font="Wingdings" w:char="F0FE"/><w:sym w:font="X" w:char="F021"/>'),
+    "10": run("1") + run("9", "<w:vanish/>") + run("0", '<w:vanish w:val="0"/>'),
+    "10<sup>12</sup> m": run("10") + run("1", MOVED) + run("2", MOVED) + run(" m"),
+    "all moved": run("all ", MOVED) + run("moved", MOVED),
+    "東京都": run("東") + run(RUBY) + run("都"),
+}
+
+
+@pytest.mark.parametrize("shown", WORD_RUNS)
+def test_a_word_file_has_the_signs_that_word_shows(shown):
+    assert markdown(docx(f"<w:p>{WORD_RUNS[shown]}</w:p>")) == shown
+
+
+def test_rows_in_content_controls_are_kept_in_their_place():
+    one, two, three, four = (
+        "<w:tr>" + f"<w:tc>{word_paragraph(name)}</w:tc>" * 2 + "</w:tr>" for name in "abcd"
+    )
+    control = "<w:sdt><w:sdtPr/><w:sdtContent>{}</w:sdtContent></w:sdt>".format
+    rows = f"{one}{control(control(two))}<w:customXml>{three}</w:customXml>{four}"
+    assert re.findall(r"\w", markdown(docx(f"<w:tbl>{rows}</w:tbl>"))) == list("aabbccdd")
+
+
+def test_a_word_file_with_a_part_in_another_format_is_not_passed_off_as_whole():
+    with pytest.raises(ValueError, match="another format"):
+        markdown(docx(word_paragraph(SENTENCE) + "<w:altChunk/>"))
+
+
+def test_a_chart_with_a_gap_keeps_each_value_beside_its_category():
+    def points(kind, *values):
+        given = (f'<pt idx="{n}"><v>{one}</v></pt>' for n, one in enumerate(values) if one)
+        cache = f'<{kind}Cache><ptCount val="3"/>{"".join(given)}</{kind}Cache>'
+        return f"<{kind}Ref>{cache}</{kind}Ref>"
+
+    months, sales = points("str", "May", "June", "July"), points("num", 5, None, 7)
+    found = markdown(pptx("", f"<ser><cat>{months}</cat><val>{sales}</val></ser>"))
+    assert found.endswith("| May | 5 |\n| June |  |\n| July | 7 |")
+
+
+@pytest.mark.parametrize(
+    ("code", "shown"), [("0;[Red]0", "-5"), ("0_);[Red](0)", "(5)"), ("0;[Red]-0", "-5")]
+)
+def test_a_negative_number_keeps_a_sign_when_it_loses_its_colour(code, shown):
+    styles = (
+        '<styleSheet xmlns="http://schemas.openxmlformats.org/spreadsheetml/2006/main">'
+        f'<numFmts><numFmt numFmtId="170" formatCode="{code}"/></numFmts>'
+        '<cellXfs><xf numFmtId="170"/></cellXfs></styleSheet>'
+    )
+    book = xlsx('<row><c s="0"><v>-5</v></c></row>', more={"xl/styles.xml": styles})
+    assert f"| {shown} |" in markdown(book)
+
+
+def test_the_text_boxes_of_a_sheet_are_kept():
+    box = f"<wsDr><sp><txBody><p><r><t>{SENTENCE}</t></r></p></txBody></sp></wsDr>"
+    book = xlsx("<row><c><v>5</v></c></row>", more={"xl/drawings/drawing1.xml": box})
+    assert markdown(book).endswith(SENTENCE)
+
+
+@pytest.mark.parametrize(
+    ("drawn", "font", "shown"),
+    [
+        ("de\\034ned in 2\\0253 days", "Bitmap", "defined in 2\N{EN DASH}3 days"),
+        ("S\\034ren is de\\014ned", "Bitmap", "S\ufffdren is de\ufffdned"),  # another encoding
+        ("de\\034ned", "Text", "de\ufffdned"),
+    ],
+)
+def test_a_ligature_in_a_bitmap_font_is_never_a_space(drawn, font, shown):
+    assert markdown(pdf(PAGE + text_at(50, 600, drawn, font=font))).endswith(shown)

@@ -7,6 +7,12 @@ import zlib
 _SCHEMAS = "http://schemas.openxmlformats.org"
 _LINKS = f"{_SCHEMAS}/officeDocument/2006/relationships"
 SCAN = "q 600 0 0 800 0 0 cm BI /W 1 /H 1 /BPC 8 /CS /G ID x EI Q"
+# As TeX writes one: its glyphs are named by their codes.
+_BITMAP_FONT = (
+    "/Type /Font /Subtype /Type3 /FontMatrix [0.001 0 0 0.001 0 0] /FontBBox [0 0 500 700] "
+    f"/FirstChar 0 /LastChar 127 /Widths [{'500 ' * 128}] /CharProcs <<>> "
+    f"/Encoding <</Differences [0 {''.join(f'/a{code}' for code in range(128))}]>>"
+)
 
 
 def text_at(x, y, text, size=10, font="Text"):
@@ -19,6 +25,7 @@ def pdf(*pages, trailer=""):
         f"/{name} <</Type /Font /Subtype /Type1 /BaseFont /{font}>>"
         for name, font in [("Text", "Helvetica"), ("Code", "Courier")]
     )
+    fonts += f"/Bitmap <<{_BITMAP_FONT}>>"
     kids = " ".join(f"{3 + 2 * n} 0 R" for n in range(len(pages)))
     objects = [
         b"<</Type /Catalog /Pages 2 0 R>>",
@@ -71,23 +78,33 @@ def word_paragraph(text):
     return f"<w:p><w:r><w:t>{text}</w:t></w:r></w:p>"
 
 
-def xlsx(rows, sheet="sheet.xml"):
+def xlsx(rows, sheet="sheet.xml", more=None):
     space = f'xmlns="{_SCHEMAS}/spreadsheetml/2006/main" xmlns:r="{_LINKS}"'
     sheets = '<sheets><sheet name="Teas" sheetId="1" r:id="r"/></sheets>'
     parts = {
         "xl/_rels/workbook.xml.rels": _link("worksheet", sheet),
         "xl/sheet.xml": f"<worksheet {space}><sheetData>{rows}</sheetData></worksheet>",
     }
-    return _package("xl/workbook.xml", f"<workbook {space}>{sheets}</workbook>", parts)
+    return _package(
+        "xl/workbook.xml", f"<workbook {space}>{sheets}</workbook>", parts | (more or {})
+    )
 
 
-def pptx(runs):
+def pptx(runs, chart=""):
     space = (
         f'xmlns:p="{_SCHEMAS}/presentationml/2006/main" xmlns:r="{_LINKS}" '
         f'xmlns:a="{_SCHEMAS}/drawingml/2006/main"'
     )
     shape = f"<p:sp><p:txBody><a:p>{runs}</a:p></p:txBody></p:sp>"
-    parts = {
+    parts = {}
+    if chart:
+        kind = f"{_SCHEMAS}/drawingml/2006/chart"
+        data = f'<a:graphicData uri="{kind}"><chart xmlns="{kind}" r:id="r"/></a:graphicData>'
+        shape += f"<p:graphicFrame><a:graphic>{data}</a:graphic></p:graphicFrame>"
+        plot = f"<chart><plotArea><barChart>{chart}</barChart></plotArea></chart>"
+        parts["ppt/chart.xml"] = f'<chartSpace xmlns="{kind}">{plot}</chartSpace>'
+        parts["ppt/_rels/slide.xml.rels"] = _link("chart", "chart.xml")
+    parts |= {
         "ppt/_rels/presentation.xml.rels": _link("slide", "slide.xml"),
         "ppt/slide.xml": f"<p:sld {space}><p:cSld><p:spTree>{shape}</p:spTree></p:cSld></p:sld>",
     }

@@ -9,7 +9,8 @@ import anydoc
 from crawler.model.errors import Unreadable
 from crawler.spider.markdown.documents.document import Document, from_markup
 from crawler.spider.markdown.documents.kinds import OLE
-from crawler.spider.markdown.documents.package import MARKS, prepared
+from crawler.spider.markdown.documents.package import prepared
+from crawler.spider.markdown.documents.spelling import MARKS
 from crawler.spider.selector.readings import DISPLAYED_FORMULA, FORMULA
 
 _LIST_TYPES = {"lower_alpha": "a", "upper_alpha": "A", "lower_roman": "i", "upper_roman": "I"}
@@ -21,7 +22,7 @@ def read_office(body: bytes) -> Document:
         if "EncryptedPackage".encode("utf-16-le") in body:
             raise Unreadable("The file is encrypted")
         raise Unreadable("The file has Office's old format; only DOCX, XLSX and PPTX are read")
-    body, title = prepared(body)
+    body, title, boxes = prepared(body)
     try:
         # Unlike the library's calls that give Markdown, this one has no way to upload the file.
         document = anydoc.to_document(body)
@@ -30,6 +31,8 @@ def read_office(body: bytes) -> Document:
     except anydoc.ConvertError as error:
         raise Unreadable(f"The file is damaged: {error}") from None
     markup = _Markup(document).whole()
+    if boxes:
+        markup += "<hr><p>[Text boxes]" + "".join(f"<p>{escape(line)}" for line in boxes)
     for tag, (start, end) in MARKS.items():
         markup = markup.replace(end + start, "")
         markup = markup.replace(start, f"<{tag}>").replace(end, f"</{tag}>")

@@ -1,4 +1,4 @@
-"""Checks that an Office file is whole, and spells out in it what its reader would pass over."""
+"""Checks that an Office file is whole, and prepares it for its reader."""
 
 from __future__ import annotations
 
@@ -7,24 +7,23 @@ import posixpath
 import re
 import zipfile
 import zlib
+from collections.abc import Iterator
 from urllib.parse import unquote
 from xml.parsers import expat
 
 from lxml import etree
 
 from crawler.model.errors import Unreadable
+from crawler.spider.markdown.documents.spelling import NEEDS_SPELLING, shifting_styles, spell_out
 
 MAX_UNPACKED = 500 * 2**20
-# No text may hold these, which Unicode keeps for a program's own use.
-MARKS = {"sup": ("\ufdd0", "\ufdd1"), "sub": ("\ufdd2", "\ufdd3")}
 
-_SHIFTS = {"superscript": "sup", "subscript": "sub"}
-_NEEDS_SPELLING = re.compile(rb"""vertAlign|rStyle|baseline=["']-?[1-9]|</f>(?!<v>[^<])""")
+_SHEET_DRAWING = re.compile(r"xl/drawings/[^/]+\.xml")
 _CONTENT = ("/slide", "/worksheet", "/sharedStrings", "/footnotes", "/endnotes")
 
 
-def prepared(body: bytes) -> tuple[bytes, str | None]:
-    """The file to read in its place, and its title."""
+def prepared(body: bytes) -> tuple[bytes, str | None, list[str]]:
+    """The file to read in its place, its title, and the lines of text boxes on its sheets."""
     try:
         parts = _unpacked(body)
         for name, data in parts.items():
@@ -32,13 +31,14 @@ def prepared(body: bytes) -> tuple[bytes, str | None]:
                 expat.ParserCreate().Parse(data, True)
             if name.endswith(".rels") and data:
                 _check_targets(name, parts)
-        styles = _shifting_styles(parts.get("word/styles.xml"))
+        styles = shifting_styles(_parse(parts.get("word/styles.xml") or b"<styles/>"))
         with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
             for name, data in parts.items():
-                is_due = name.endswith(".xml") and _NEEDS_SPELLING.search(data)
+                is_due = name.endswith(".xml") and NEEDS_SPELLING.search(data)
                 archive.writestr(name, _spelled_out(data, styles) if is_due else data)
         about = parts.get("docProps/core.xml")
-        return file.getvalue(), _parse(about).findtext("{*}title") if about else None
+        title = _parse(about).findtext("{*}title") if about else None
+        return file.getvalue(), title, [line for line in _text_boxes(parts) if line.strip()]
     except (zipfile.BadZipFile, zlib.error, EOFError, expat.ExpatError, etree.LxmlError) as error:
         raise Unreadable(f"The file is damaged or cut off: {error}") from None
 
@@ -67,37 +67,19 @@ def _check_targets(name: str, parts: dict[str, bytes]) -> None:
                 raise Unreadable(f"The file is damaged: it lacks its part {path}")
 
 
-def _value(element: etree._Element | None, name: str = "val") -> str:
-    attributes = () if element is None else element.attrib.items()
-    return next((value for key, value in attributes if key.rpartition("}")[2] == name), "")
-
-
-def _shifting_styles(data: bytes | None) -> dict[str, str]:
-    styles = _parse(data).iter("{*}style") if data else ()
-    return {_value(one, "styleId"): _value(one.find("{*}rPr/{*}vertAlign")) for one in styles}
-
-
 def _spelled_out(data: bytes, styles: dict[str, str]) -> bytes:
-    root = _parse(data)
-    for look in root.iter("{*}rPr"):
-        if tag := _shift(look, styles):
-            for text in look.itersiblings("{*}t"):
-                text.text = f"{MARKS[tag][0]}{text.text or ''}{MARKS[tag][1]}"
-    # A formula that has never been calculated has no value to show.
-    for formula in list(root.iterfind("{*}sheetData/{*}row/{*}c/{*}f")):
-        cell = formula.getparent()
-        if formula.text and not cell.findtext("{*}v") and cell.get("t") != "str":
-            space = cell.tag.removesuffix("c")
-            cell[:] = []
-            cell.set("t", "inlineStr")
-            etree.SubElement(
-                etree.SubElement(cell, f"{space}is"), f"{space}t"
-            ).text = f"={formula.text}"
+    spell_out(root := _parse(data), styles)
     return bytes(etree.tostring(root, encoding="utf-8"))
 
 
-def _shift(look: etree._Element, styles: dict[str, str]) -> str | None:
-    if (baseline := look.get("baseline", "")).strip("0%"):
-        return "sub" if baseline.startswith("-") else "sup"
-    own = _value(look.find("{*}vertAlign"))
-    return _SHIFTS.get(own or styles.get(_value(look.find("{*}rStyle")), ""))
+def _text_boxes(parts: dict[str, bytes]) -> Iterator[str]:
+    for name in sorted(filter(_SHEET_DRAWING.fullmatch, parts), key=lambda one: (len(one), one)):
+        for shape in _parse(parts[name]).iter("{*}sp"):
+            is_spare = next(shape.iterancestors("{*}Fallback"), None) is not None
+            if not is_spare and shape.find("{*}nvSpPr/{*}cNvPr[@hidden='1']") is None:
+                spell_out(shape, {})
+                for line in shape.iterfind("{*}txBody/{*}p"):
+                    texts = line.iter("{*}t", "{*}br")
+                    yield "".join(
+                        " " if one.tag.endswith("br") else one.text or "" for one in texts
+                    )

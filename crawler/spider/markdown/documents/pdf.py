@@ -15,13 +15,15 @@ from crawler.model.errors import Unreadable
 from crawler.spider.markdown.documents.document import Document, from_markup
 from crawler.spider.markdown.documents.pdf_blocks import markup_of
 from crawler.spider.markdown.documents.pdf_lines import HYPHEN, Letter, Line, lines_of
+from crawler.spider.markdown.documents.symbols import TEX_T1, UNKNOWN
 
 MAX_PAGES = 2000
 
 _MAX_PICTURES = 0.2  # the share of pages that may have no text, as a cover or a plate has none
 _MAX_UNKNOWN = 0.1  # the share of letters for which the fonts may name no character
 _STAMP = 30  # letters; a scanned page may have its number as text
-_UNKNOWN = "\N{REPLACEMENT CHARACTER}"
+_OT1_LIGATURES = frozenset("\x0b\x0c\x0e\x0f")  # of TeX's older encoding
+_T1_SIGN = re.compile("[\x1b-\x1f][a-z]|[a-z][\x1b-\x1f]|\x10[^\x10]+\x11")  # a ligature, or quotes
 _PACKED = re.compile(
     rb"/Filter\s*\[?\s*/FlateDecode(?:(?!endobj|/Filter).){0,2000}?>>\s*stream(?:\r\n|\n|\r)",
     re.DOTALL,
@@ -69,10 +71,10 @@ def _pages(pdf: pdfium.PdfDocument) -> list[list[Line] | None]:
     pages: list[list[Line] | None] = []
     letters = unknown = 0
     for page in pdf:
-        found = list(_letters(page.get_textpage()))
+        found = _named(list(_letters(page.get_textpage())))
         count = sum(not letter.text.isspace() for letter in found)
         letters += count
-        unknown += sum(letter.text == _UNKNOWN for letter in found)
+        unknown += sum(letter.text == UNKNOWN for letter in found)
         pages.append(None if count < _STAMP and _is_picture(page) else lines_of(found))
         page.close()
     pictures = pages.count(None)
@@ -81,6 +83,19 @@ def _pages(pdf: pdfium.PdfDocument) -> list[list[Line] | None]:
     if unknown > _MAX_UNKNOWN * letters:
         raise Unreadable("The file has no text: its fonts do not say which letters they draw")
     return pages
+
+
+def _named(letters: list[Letter]) -> list[Letter]:
+    """Gives characters to the codes that `_letters` has left, if the page is set in TeX's T1."""
+    texts = [letter.text for letter in letters]
+    if not (codes := {*TEX_T1, *_OT1_LIGATURES}.intersection(texts)):
+        return letters
+    is_t1 = codes.isdisjoint(_OT1_LIGATURES) and _T1_SIGN.search("".join(texts))
+    names = TEX_T1 if is_t1 else {}
+    return [
+        one._replace(text=names.get(one.text, UNKNOWN)) if one.text in codes else one
+        for one in letters
+    ]
 
 
 def _is_picture(page: pdfium.PdfPage) -> bool:
@@ -94,13 +109,16 @@ def _letters(text: pdfium.PdfTextPage) -> Iterator[Letter]:
     last, font = None, (0.0, False, 1.0, 0.0)
     for index in range(text.count_chars()):
         code = raw.FPDFText_GetUnicode(page, index)
-        letter = chr(code) if code <= 0x10FFFF else _UNKNOWN
+        letter = chr(code) if code <= 0x10FFFF else UNKNOWN
         if letter in " \r\n\t\xa0":
             yield Letter(letter, 0, 0, 0, 0, False)
             continue
-        if not letter.isprintable() and not 0xD800 <= code < 0xE000 and not letter.isspace():
-            is_hyphen = raw.FPDFText_IsHyphen(page, index)
-            letter = HYPHEN if is_hyphen else _UNKNOWN if code < 0xA0 or code > 0xFFFD else letter
+        if not letter.isprintable() and not 0xD800 <= code < 0xE000:
+            if raw.FPDFText_IsHyphen(page, index):
+                letter = HYPHEN
+            elif code < 0xA0 or code > 0xFFFD:
+                is_tex = letter in TEX_T1 or letter in _OT1_LIGATURES
+                letter = letter if is_tex and not _font_name(text, index) else UNKNOWN
         run = bytes(raw.FPDFText_GetTextObject(page, index))
         if run != last:
             last, font = run, _font(text, index)
@@ -113,12 +131,18 @@ def _letters(text: pdfium.PdfTextPage) -> Iterator[Letter]:
         yield Letter(letter, left, left + width, base, size, is_code)
 
 
+def _font_name(text: pdfium.PdfTextPage, index: int) -> bytes:
+    """Empty for a bitmap font."""
+    name = ctypes.create_string_buffer(128)
+    raw.FPDFText_GetFontInfo(text, index, name, len(name), None)
+    return name.value
+
+
 def _font(text: pdfium.PdfTextPage, index: int) -> tuple[float, bool, float, float]:
     """Its size on the page, whether it is for code, and the direction of its line."""
-    matrix, name = raw.FS_MATRIX(), ctypes.create_string_buffer(128)
+    matrix = raw.FS_MATRIX()
     raw.FPDFText_GetMatrix(text, index, matrix)
-    raw.FPDFText_GetFontInfo(text, index, name, len(name), None)
     size = abs(raw.FPDFText_GetFontSize(text, index)) * math.hypot(matrix.c, matrix.d)
     angle = math.atan2(matrix.b, matrix.a)
-    is_code = _FIXED_WIDTH.search(name.value) is not None
+    is_code = _FIXED_WIDTH.search(_font_name(text, index)) is not None
     return round(size, 1) or 1.0, is_code, math.cos(angle), math.sin(angle)
