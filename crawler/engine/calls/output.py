@@ -55,6 +55,7 @@ class Output:
         # All that it led to within the scope, duplicates too, if an extension `sees_links`.
         sees_links = extensions and any(one.sees_links for one in extensions)
         self.links: dict[Link, None] | None = {} if sees_links else None
+        self.skipped: list[SkippedLink] = []  # likewise, what the site spider has left out
         self.duplicates = 0
         self.action: StoredRequest | None = None  # its last request that must not be repeated
         self.invalid: list[tuple[Slice, str, str | None]] = []  # which items, why, and the item
@@ -148,6 +149,8 @@ class Output:
         return self._add_new(request, url, session, (key,) if exact == key else (key, exact))
 
     def _add_skipped(self, link: SkippedLink) -> None:
+        if self.links is not None:
+            self.skipped.append(link)
         if link.is_own and self.task:
             self.count(f"skip:{link.reason}")
             self._journal.list_skip(self.task, link.reason, link.why)

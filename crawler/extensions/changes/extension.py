@@ -8,20 +8,25 @@ from crawler.engine.extension import Attempt, Ending, Extension, Output, RunOpti
 from crawler.extensions.changes.records import (
     BARRING,
     PAGE_LOG,
+    PASSING,
     START,
     Mark,
     PageRecord,
     fetch_record,
     final_page,
     page_id,
+    private_page,
     redirect_record,
     requested_page,
 )
 from crawler.extensions.changes.runs import begin_run, end_run
+from crawler.extensions.site.copies import canonical_of
+from crawler.extensions.site.spider import SiteSpider
 from crawler.model.encoding import encode
 from crawler.model.errors import CrawlError, Failure, UsageError
 from crawler.model.task import Task
 from crawler.scheduler.outcomes import DELIVER, Dead, Decision, Skip
+from crawler.spider.response import Response
 from crawler.store.batch import Entry
 from crawler.store.facts import read_facts
 from crawler.store.protocol import Store
@@ -40,6 +45,8 @@ class Changes(Extension):
             raise UsageError("--changes needs --again, which makes the runs that are compared")
         self._strip = options.settings.without_ignored
         self._refusals: WeakKeyDictionary[Task, Mark] = WeakKeyDictionary()
+        self._site = options.spider if isinstance(options.spider, SiteSpider) else None
+        self._canonicals: WeakKeyDictionary[Task, str | None] = WeakKeyDictionary()
 
     async def open(self, store: Store) -> None:
         if self.options.again:
@@ -62,6 +69,8 @@ class Changes(Extension):
             self._refusals[attempt.task] = Mark.of_status(attempt.response.status)
         elif self._refusals:
             self._refusals.pop(attempt.task, None)
+        if self._site and attempt.response:
+            self._canonicals[attempt.task] = canonical_of(attempt.response)
         return DELIVER
 
     def on_fetch(self, task: Task, caller: Task | None, failure: Failure | None) -> None:
@@ -76,14 +85,31 @@ class Changes(Extension):
             mark = Mark.FAILED  # it may have had more to yield
         links = list(dict.fromkeys(page_id(*link) for link in output.links or ()))
         record = PageRecord(page, links, len(output.entry.items), mark)
+        for link in output.skipped:
+            if link.reason in PASSING:
+                self._note_passed(record, link.url, link.reason, output.task)
         output.entry.lines.append((PAGE_LOG, encode(record)))
 
     def on_end(self, task: Task, failure: Dead | Skip | None) -> None:
         if isinstance(failure, Skip) and failure.reason in BARRING:
             for page in {requested_page(task.spec, self._strip), final_page(task, self._strip)}:
                 self._add(PageRecord(page, [], 0, Mark.BARRED))
+        elif isinstance(failure, Skip) and failure.reason in PASSING:
+            self._add(PageRecord(requested_page(task.spec, self._strip), [], 0, Mark.PASSED))
         elif task.hops and (record := redirect_record(task, self._strip)):
             self._add(record)
+        # To a crawl with a login, a refusal may only mean that the login has run out.
+        if self._site and isinstance(failure, Dead):
+            private = private_page(task, failure, self._strip)
+            if private and not self._site._is_logged_in(Response(task.spec.url)):
+                self._add(PageRecord(private, [], 0, Mark.PRIVATE))
+
+    def _note_passed(self, record: PageRecord, url: str, reason: str, task: Task | None) -> None:
+        if (page := page_id(self._strip(url))) != record.page:
+            record.passed.append(page)
+        elif task and not record.items:
+            canonical = self._canonicals.get(task) if reason == "copy" else None
+            record.stands_for = page_id(self._strip(canonical)) if canonical else page
 
     def _add(self, record: PageRecord) -> None:
         self.services.add(Entry(lines=[(PAGE_LOG, encode(record))]))

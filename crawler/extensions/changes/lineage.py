@@ -33,18 +33,22 @@ _HELD = "-"  # it is missing, and a listing may be hiding it
 _WARNED = "~"  # it is missing, and was kept for one run because of a new page that gave nothing
 
 _LIST = 3  # links; a page that keeps its menu and loses fewer has only been edited
+_MOST_PRIVATE = 0.1  # of the pages with items; if more are refused, the site may be refusing us
 
 _SCHEMA = """
 CREATE TABLE calls (page, links, mark);
 CREATE TABLE owners (first INTEGER PRIMARY KEY, items, page);
 CREATE TABLE needs (page, needed);  -- a redirect needs its target, and a page its inline fetches
 CREATE TABLE fruitful (page PRIMARY KEY) WITHOUT ROWID;  -- has given an item with a key
-CREATE TABLE states (page PRIMARY KEY, kind, verdict, failures, loss, is_new, is_gone)
+CREATE TABLE passed (page PRIMARY KEY) WITHOUT ROWID;  -- not fetched, by the site spider's choice
+CREATE TABLE left_out (page PRIMARY KEY, stands_for) WITHOUT ROWID;  -- fetched, as a view or copy
+CREATE TABLE states (page PRIMARY KEY, kind, verdict, failures, loss, refusals, is_new, is_gone)
     WITHOUT ROWID;
 CREATE TABLE hidden (page PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE spared (page PRIMARY KEY) WITHOUT ROWID;  -- hidden only by what was passed
 CREATE TABLE old_links (page, links);
 CREATE TABLE old_items (page, url);
-CREATE TABLE old_states (page PRIMARY KEY, kind, verdict, failures, loss) WITHOUT ROWID;
+CREATE TABLE old_states (page PRIMARY KEY, kind, verdict, failures, loss, refusals) WITHOUT ROWID;
 """
 _COUNT_LINKS = """
 sum(json_array_length(links)) AS links,
@@ -70,18 +74,21 @@ INSERT INTO sequels
     SELECT value FROM old_counts JOIN old_links USING (page), json_each(links) WHERE items > 1
     UNION SELECT substr(page, 1, {FAMILY}) FROM old_counts WHERE items > 1;
 INSERT INTO calls SELECT DISTINCT value, '[]', {Mark.UNREACHED} FROM calls, json_each(links)
-    WHERE value NOT IN (SELECT page FROM calls);
+    WHERE value NOT IN (SELECT page FROM calls) AND value NOT IN passed;
+-- The site itself says that such a page is only another name for one that has given its item.
+DELETE FROM left_out WHERE stands_for IN fruitful;
 """
 # A baseline of job format 2 has links and items, and no states.
 _STATES_FROM_LINKS = """
-INSERT INTO old_states SELECT page, 'page', 'fine', 0, 0
+INSERT INTO old_states SELECT page, 'page', 'fine', 0, 0, 0
     FROM (SELECT page FROM old_links UNION SELECT page FROM old_items);
 INSERT OR IGNORE INTO old_states
-    SELECT value, 'unknown', 'fine', 0, 0 FROM old_links, json_each(links);
+    SELECT value, 'unknown', 'fine', 0, 0, 0 FROM old_links, json_each(links);
 """
 _VISITS = f"""
 SELECT page, marks, new.links, new.own_links, page IN fruitful,
-    ifnull(old.links, 0), ifnull(old.own_links, 0), ifnull(items, 0), kind, verdict, failures, loss
+    ifnull(old.links, 0), ifnull(old.own_links, 0), ifnull(items, 0),
+    page IN (SELECT page FROM left_out), kind, verdict, failures, loss, refusals
 FROM (SELECT page, sum(DISTINCT 1 << mark) AS marks, {_COUNT_LINKS} FROM calls GROUP BY page) new
     LEFT JOIN old_reach old USING (page) LEFT JOIN old_counts USING (page)
     LEFT JOIN old_states USING (page)
@@ -111,6 +118,17 @@ WITH RECURSIVE found(page) AS (
         WHERE value NOT IN (SELECT page FROM states)
 ) INSERT OR IGNORE INTO hidden SELECT page FROM found
 """
+# Views have the site's menus, so one keeps only those pages that no fetched page used to link.
+_HIDE_PASSED = """
+CREATE TABLE unlinked AS SELECT DISTINCT value FROM old_links, json_each(links)
+    WHERE page IN (SELECT page FROM states) AND value NOT IN (SELECT page FROM states);
+WITH RECURSIVE found(page) AS (
+    SELECT page FROM passed JOIN old_states USING (page) WHERE page NOT IN (SELECT page FROM states)
+    UNION SELECT value FROM found JOIN old_links USING (page), json_each(links)
+        WHERE value NOT IN (SELECT page FROM states) AND value NOT IN unlinked
+) INSERT INTO spared SELECT page FROM found WHERE page NOT IN hidden;
+INSERT INTO hidden SELECT page FROM spared
+"""
 # A detour that has failed keeps only its old links, to be known again when it is mended.
 _NEXT_LINKS = f"""
 WITH believed AS NOT MATERIALIZED (
@@ -123,8 +141,9 @@ SELECT page, links FROM believed UNION ALL SELECT page, json_group_array(value) 
 ) GROUP BY page
 """
 _NEXT_STATES = f"""
-SELECT page, kind, verdict, failures, loss FROM states
-UNION ALL SELECT page, kind, 'hidden', failures, 0 {_VANISHED} AND page IN hidden
+SELECT page, kind, verdict, failures, loss, refusals FROM states
+UNION ALL SELECT page, kind, iif(page IN spared, 'passed', 'hidden'), failures, 0, 0
+    {_VANISHED} AND page IN hidden
 """
 
 
@@ -139,11 +158,19 @@ class Lineage:
         self._is_held_by_failure = False  # and it has not answered that it is gone
         self._is_wary = False  # a new page that gave nothing may be standing in for a listing
         self._has_failures = self._has_blanks = False
+        self._believes_refusals = False
         db.executescript(_SCHEMA)
         self.add_record(PageRecord(START, [], 0, Mark.READ if has_started else Mark.FAILED))
 
     def add_record(self, record: PageRecord, first_item: int = 0) -> None:
         db, page = self._db, record.page
+        if record.mark is Mark.PASSED:
+            db.execute("INSERT OR IGNORE INTO passed VALUES (?)", [page])
+            return
+        if record.passed:
+            db.executemany("INSERT OR IGNORE INTO passed VALUES (?)", zip(record.passed))
+        if record.stands_for:
+            db.execute("INSERT OR IGNORE INTO left_out VALUES (?, ?)", (page, record.stands_for))
         db.execute("INSERT INTO calls VALUES (?, ?, ?)", (page, encode(record.links), record.mark))
         if record.items:
             db.execute("INSERT INTO owners VALUES (?, ?, ?)", (first_item, record.items, page))
@@ -163,7 +190,9 @@ class Lineage:
         self._db.execute("INSERT INTO old_links VALUES (?, ?)", line.split(" ")[:2])
 
     def add_old_state(self, line: str) -> None:
-        self._db.execute("INSERT INTO old_states VALUES (?, ?, ?, 0 + ?, 0 + ?)", line.split(" "))
+        page, kind, verdict, *counts = line.split(" ")
+        state = State(Kind(kind), Verdict(verdict), *map(int, counts))
+        self._db.execute("INSERT INTO old_states VALUES (?, ?, ?, ?, ?, ?)", (page, *state))
 
     def add_old_item(self, pages: list[str], url: object) -> None:
         url = url if isinstance(url, str) else None
@@ -176,10 +205,19 @@ class Lineage:
         if not self._one("SELECT 1 FROM old_states"):
             db.executescript(_STATES_FROM_LINKS)
         db.executescript(f"{_PREPARE} BEGIN;")
-        db.executemany("INSERT INTO states VALUES (?, ?, ?, ?, ?, ?, ?)", self._judge_pages())
+        db.executemany("INSERT INTO states VALUES (?, ?, ?, ?, ?, ?, ?, ?)", self._judge_pages())
         db.execute(_HIDE_DOUBTED)
         self._follow_strays()
         db.execute(_HIDE_WHAT_THEY_LED_TO)
+        if self._one("SELECT 1 FROM passed"):
+            for statement in _HIDE_PASSED.split(";"):
+                db.execute(statement)
+        private = self._one(
+            "SELECT count(*) FROM states JOIN old_counts USING (page) WHERE refusals"
+        )
+        self._believes_refusals = private <= max(
+            1, _MOST_PRIVATE * self._one("SELECT count(*) FROM old_counts")
+        )
         doubted = f"SELECT page, failures, is_gone FROM states WHERE {_IS_DOUBTED}"
         for page, failures, is_gone in db.execute(doubted):
             self._has_failures = True
@@ -195,13 +233,20 @@ class Lineage:
         self._is_wary |= self._has_more(Verdict.ABSENT) and any(self._vanished_listings())
 
     def hides(self, page: str) -> bool:
-        return bool(self._one("SELECT 1 FROM hidden WHERE page = ?", page))
+        query = "SELECT ?1 IN hidden OR ?1 IN (SELECT page FROM left_out)"
+        return bool(self._one(query, page))
+
+    def may_be_stand_in(self, url: object) -> bool:
+        """Whether the page at a URL has lost its links, and the next run is yet to confirm that."""
+        query = "SELECT loss FROM states WHERE page = ? AND verdict = 'lost'"
+        page = self._page_named(url)
+        return bool(page and (self._one(query, page) or 0) & ~Loss.ITEMS)
 
     def keeps(self, pages: set[str], url: object) -> list[str]:
         """The pages under which a missing item stays in the baseline. Empty, if it is removed."""
         named = self._page_named(url)
         own = {named} if named and (named in pages or UNTRACKED in pages) else set()
-        if any(map(self._is_gone, own)):
+        if any(self._is_gone(page) or self._is_private(page) for page in own):
             return []
         proofs = {page for page in pages if self._proves_removal(page, named)}
         if hiding := [page for page in pages - proofs if self.hides(page)]:
@@ -225,9 +270,9 @@ class Lineage:
     def _judge_pages(self) -> Iterator[tuple[Any, ...]]:
         for row in self._db.execute(_VISITS):
             page, bits, links, own_links, has_items, old_links, old_own_links, old_items = row[:8]
-            marks, old = _marks(bits), State(*row[8:]) if row[8] else None
-            is_blank, loss = not (has_items or own_links), 0
-            if old_items and not has_items:
+            marks, is_left_out, old = _marks(bits), row[8], State(*row[9:]) if row[9] else None
+            is_blank, loss = not (has_items or own_links or is_left_out), 0
+            if old_items and not (has_items or is_left_out):
                 loss |= Loss.ITEMS
             # A stand-in may have a few links of its own, or the site's menu. A page whose links
             # are all new, and about as many, only has tokens in them or has turned over.
@@ -269,7 +314,9 @@ class Lineage:
         )
 
     def _vanished_listings(self, condition: str = "") -> Iterator[str]:
-        rows = self._db.execute(f"SELECT page {_VANISHED} AND kind != 'unknown' {condition}")
+        rows = self._db.execute(
+            f"SELECT page {_VANISHED} AND kind != 'unknown' AND verdict != 'passed' {condition}"
+        )
         return (page for (page,) in rows if self._may_be_listing(page))
 
     def _may_be_listing(self, page: str, follows_redirect: bool = True) -> bool:
@@ -305,6 +352,10 @@ class Lineage:
 
     def _is_gone(self, page: str) -> bool:
         return bool(self._one("SELECT is_gone FROM states WHERE page = ?", page))
+
+    def _is_private(self, page: str) -> bool:
+        refusals = self._one("SELECT refusals FROM states WHERE page = ?", page) or 0
+        return self._believes_refusals and refusals >= PATIENCE
 
     def _page_named(self, url: object) -> str | None:
         clean = urls.clean_with_route(url) if isinstance(url, str) else None

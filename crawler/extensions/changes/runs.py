@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import logging
 import secrets
+import shlex
 
+import msgspec
 from msgspec.structs import replace
 
 from crawler.engine.extension import RunOptions
@@ -15,6 +17,7 @@ from crawler.extensions.changes.values import Values
 from crawler.extensions.site.spider import SiteSpider
 from crawler.model.encoding import encode
 from crawler.model.errors import CrawlError, MissedExpectation, UsageError
+from crawler.model.stored_request import StoredRequest
 from crawler.store.batch import NamespaceChanges
 from crawler.store.facts import FACTS, Facts, is_finished, note_facts, read_facts, unfinished
 from crawler.store.history import RunSummary, read_runs
@@ -42,6 +45,8 @@ async def begin_run(store: Store, options: RunOptions) -> None:
         logs = [f"{summary.log}:changes" for summary in await read_runs(store)]
         logs += [f"{facts.baseline}:{name}" for name in BASELINE_LOGS]
         is_over = facts.over == run
+        if is_over:
+            await _refuse_to_drop_replays(store)
         if options.changes:
             await note_facts(store, Facts(changes_due=run + is_over))
         if await store.runs.enter(run if is_over else 0, logs):
@@ -49,6 +54,23 @@ async def begin_run(store: Store, options: RunOptions) -> None:
         if store.now() > deadline:
             raise UsageError(f'another process is still ending run {run} of job "{store.name}"')
         await asyncio.sleep(_RECHECK)
+
+
+async def _refuse_to_drop_replays(store: Store) -> None:
+    """The next run fetches every page again, but need not make the same POST."""
+    if not unfinished(await store.counts()):
+        return
+    queued = [_is_replayed_action(text) async for text in store.requests()]
+    if count := sum(queued):
+        raise UsageError(
+            f'job "{store.name}" has {count} replayed request(s) that a new run would drop unsent. '
+            f"Send them first, with: crawl run --job {shlex.quote(store.name)}"
+        )
+
+
+def _is_replayed_action(text: str) -> bool:
+    request = msgspec.json.decode(text, type=StoredRequest)
+    return request.replayed_at is not None and not request.spec.repeatable
 
 
 async def end_run(store: Store, options: RunOptions, error: CrawlError | None) -> CrawlError | None:

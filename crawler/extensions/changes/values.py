@@ -23,7 +23,7 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 class Values:
     def __init__(self, settings: Settings, is_site: bool) -> None:
         """`is_site` says that the items are the site spider's."""
-        self._settings, self._changes, self._is_site = settings, settings.config.changes, is_site
+        self._settings, self._changes, self.is_site = settings, settings.config.changes, is_site
 
     def key_fields(self, item: Item) -> Item:
         return {name: self._without_ignored(item.get(name)) for name in self._changes.key}
@@ -44,7 +44,7 @@ class Values:
             and not _same(self._stable(old.get(name)), self._stable(new.get(name)))
         }
         # `markdown` is the page's own content, while `text` has its menus too.
-        if self._is_site and new.get("markdown") and before.keys() == {"text"}:
+        if self.is_site and new.get("markdown") and before.keys() == {"text"}:
             return {}
         return before
 

@@ -28,6 +28,7 @@ class Verdict(StrEnum):
     FAILED = "failed"
     STRAY = "stray"  # it failed under a URL that the baseline lacks
     HIDDEN = "hidden"  # nothing led to it, and it is kept for a page that is not believed
+    PASSED = "passed"  # the site spider left it out, or the only pages that led to it
 
 
 DOUBTED = (Verdict.LOST, Verdict.FAILED, Verdict.STRAY)
@@ -48,6 +49,7 @@ class State(NamedTuple):
     verdict: Verdict
     failures: int = 0  # in a row
     loss: int = 0  # that the next run is to confirm
+    refusals: int = 0  # runs in a row in which it was private
 
 
 class Visit(NamedTuple):
@@ -60,10 +62,12 @@ class Visit(NamedTuple):
 
 
 def judge(visit: Visit, old: State | None, is_cut_short: bool) -> State:
-    marks, (kind, _, failures, seen_loss) = visit.marks, old or State(Kind.UNKNOWN, Verdict.FINE)
+    kind, _, failures, seen_loss, refusals = old or State(Kind.UNKNOWN, Verdict.FINE)
+    marks = visit.marks
     if _has_failed(visit, kind, is_cut_short):
         failures += not is_cut_short  # a limit of ours is not the page's failure
-        return State(kind, Verdict.FAILED if old else Verdict.STRAY, failures)
+        refusals = refusals + 1 if Mark.PRIVATE in marks else 0
+        return State(kind, Verdict.FAILED if old else Verdict.STRAY, failures, 0, refusals)
     if visit.loss | seen_loss != seen_loss and Mark.MOVED not in marks:
         return State(kind, Verdict.LOST, 0, visit.loss | seen_loss)
     if Mark.GONE in marks or Mark.BARRED in marks:

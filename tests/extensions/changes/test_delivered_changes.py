@@ -82,8 +82,13 @@ def test_unsafe_letters_stay_until_they_are_replayed(project, site, store):
     project.crawl(*command)
     assert project.status()["dead_letters"] == {"terminal": 1, "unsafe": 1}
     hint = project.crawl("dlq", "replay", "--reason", "unsafe", "-y").err
-    project.crawl(*shlex.split(hint.partition("fetch with: crawl")[2]))
+    too_early = project.crawl(*command)
+    assert too_early.code == 2 and "first, with: crawl run --job job" in too_early.err
+    words = shlex.split(hint.partition("fetch with: crawl")[2])
+    project.crawl(*(words if store == ".crawl" else ("run", "--job", "job")))
     assert (site.paths.count("/order"), project.status()["dead_letters"]) == (2, {"terminal": 1})
+    project.crawl("dlq", "replay", "--all")
+    assert project.crawl(*command).code == 0  # it asks for that page anyway
 
 
 def test_a_folder_drops_only_the_files_that_it_wrote_for_removed_pages(project, site):
