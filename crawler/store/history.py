@@ -46,6 +46,7 @@ class RunSummary(Struct):
     keyless_examples: list[str] = []
     conflict_examples: list[str] = []
     rejected: str = ""  # why it wrote no changes, and did not become the baseline
+    stand_ins: int = 0  # of the unconfirmed, those for which the run had what may be a notice
 
     @property
     def changes(self) -> dict[str, int]:

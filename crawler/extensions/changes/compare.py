@@ -181,6 +181,7 @@ class _Comparison:
             # The site spider makes an item of any answer, and so of a maintenance notice.
             if self._values.is_site and self._lineage.may_be_stand_in(_decode(new).get("url")):
                 summary.unconfirmed += 1
+                summary.stand_ins += 1
                 return None, f"{','.join(old_pages | new_pages)} {old}"
             summary.changed += 1
             return self._change("changed", new, before), kept

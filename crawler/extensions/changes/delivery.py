@@ -25,8 +25,19 @@ class ChangeLog:
         return await self._store.lines(self._log, after, limit)
 
 
+class _NextBaseline:
+    """The items that a run believes the site to have."""
+
+    def __init__(self, store: Store, summary: RunSummary) -> None:
+        self._store, self._log = store, f"{summary.log}:items"
+
+    async def items(self, after: int, limit: int) -> list[tuple[int, str]]:
+        lines = await self._store.lines(self._log, after, limit)
+        return [(id, line.partition(" ")[2]) for id, line in lines]
+
+
 async def deliver(store: Store, summary: RunSummary, options: RunOptions) -> None:
-    changes = ChangeLog(store, summary)
+    changes, kept = ChangeLog(store, summary), _NextBaseline(store, summary)
 
     async def write(output: Output) -> None:
         await output.finish(changes)
@@ -39,11 +50,13 @@ async def deliver(store: Store, summary: RunSummary, options: RunOptions) -> Non
                     yield change["item"].get("url")
 
     async def kept_urls() -> AsyncIterator[object]:
-        async for page in pages(lambda *span: store.lines(f"{summary.log}:items", *span), _PAGE):
-            for _, line in page:
-                yield msgspec.json.decode(line.partition(" ")[2]).get("url")
+        async for page in pages(kept.items, _PAGE):
+            for _, text in page:
+                yield msgspec.json.decode(text).get("url")
 
     for output in options.outputs:
+        if summary.stand_ins and isinstance(output, Folder):
+            await output.finish(kept)  # the pages take the notices' places again
         if summary.removed and isinstance(output, Folder):
             await output.drop_pages(removed_urls(), kept_urls())
     await for_each_output(options.changes, write)

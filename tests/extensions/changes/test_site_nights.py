@@ -96,3 +96,12 @@ def test_a_notice_is_no_change_unless_it_stays(nights):
     assert nights(1, {"/": notice}) + nights(1, {"/": home}) == [{}, {}]
     assert nights(1, {"/": article("new home", "/a", "/b")}) == [{"changed": ["/"]}]
     assert nights(2, {"/": notice}) == [{}, {"changed": ["/"], "removed": ["/a", "/b"]}]
+
+
+def test_a_folder_keeps_the_page_for_which_a_notice_stands_in(nights):
+    nights(1, {"/": article("home", "/a", "/b")}, output="site/")
+    before = Path("site/index.md").read_text()
+    nights(1, {"/": article("maintenance")}, output="site/")
+    assert Path("site/index.md").read_text() == before
+    nights(1, {}, output="site/")
+    assert "maintenance" in Path("site/index.md").read_text()
