@@ -83,6 +83,7 @@ def classify(
         outcome.retry_after = refusal_wait(headers, now)
     else:
         outcome.quota_wait = quota_wait(headers, now)
+        outcome.retry_after = retry_after(headers, now) if status >= 500 else None
     if status in REDIRECTS and (location := headers.get("Location")):
         outcome.kind, outcome.location = Kind.REDIRECT, location
         outcome.follow_after = retry_after(headers, now)

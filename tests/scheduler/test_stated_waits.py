@@ -85,6 +85,12 @@ def test_a_success_pauses_nothing_unless_our_own_quota_is_spent(headers):
     assert outcome_of(200, headers) == outcome_of(200, {})
 
 
+@pytest.mark.parametrize(("status", "wait"), [(500, 30), (502, 30), (522, 30), (404, None)])
+def test_any_server_error_can_ask_for_a_wait(status, wait):
+    assert outcome_of(status, {"Retry-After": "30"}).retry_after == wait
+    assert outcome_of(status, {"X-RateLimit-Reset": "30"}).retry_after is None
+
+
 def test_retry_after_goes_before_a_quota():
     assert outcome_of(429, SPENT[0] | {"Retry-After": "7"}).retry_after == 7
 
