@@ -233,8 +233,8 @@ class Lineage:
         self._is_wary |= self._has_more(Verdict.ABSENT) and any(self._vanished_listings())
 
     def hides(self, page: str) -> bool:
-        query = "SELECT ?1 IN hidden OR ?1 IN (SELECT page FROM left_out)"
-        return bool(self._one(query, page))
+        query = "SELECT ? IN hidden OR ? IN (SELECT page FROM left_out)"
+        return bool(self._one(query, page, page))
 
     def may_be_stand_in(self, url: object) -> bool:
         """Whether the page at a URL has lost its links, and the next run is yet to confirm that."""
