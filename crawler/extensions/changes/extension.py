@@ -15,7 +15,6 @@ from crawler.extensions.changes.records import (
     fetch_record,
     final_page,
     page_id,
-    private_page,
     redirect_record,
     requested_page,
 )
@@ -26,7 +25,6 @@ from crawler.model.encoding import encode
 from crawler.model.errors import CrawlError, Failure, UsageError
 from crawler.model.task import Task
 from crawler.scheduler.outcomes import DELIVER, Dead, Decision, Skip
-from crawler.spider.response import Response
 from crawler.store.batch import Entry
 from crawler.store.facts import read_facts
 from crawler.store.protocol import Store
@@ -98,11 +96,6 @@ class Changes(Extension):
             self._add(PageRecord(requested_page(task.spec, self._strip), [], 0, Mark.PASSED))
         elif task.hops and (record := redirect_record(task, self._strip)):
             self._add(record)
-        # To a crawl with a login, a refusal may only mean that the login has run out.
-        if self._site and isinstance(failure, Dead):
-            private = private_page(task, failure, self._strip)
-            if private and not self._site._is_logged_in(Response(task.spec.url)):
-                self._add(PageRecord(private, [], 0, Mark.PRIVATE))
 
     def _note_passed(self, record: PageRecord, url: str, reason: str, task: Task | None) -> None:
         if (page := page_id(self._strip(url))) != record.page:

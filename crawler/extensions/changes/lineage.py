@@ -33,7 +33,6 @@ _HELD = "-"  # it is missing, and a listing may be hiding it
 _WARNED = "~"  # it is missing, and was kept for one run because of a new page that gave nothing
 
 _LIST = 3  # links; a page that keeps its menu and loses fewer has only been edited
-_MOST_PRIVATE = 0.1  # of the pages with items; if more are refused, the site may be refusing us
 
 _SCHEMA = """
 CREATE TABLE calls (page, links, mark);
@@ -42,13 +41,13 @@ CREATE TABLE needs (page, needed);  -- a redirect needs its target, and a page i
 CREATE TABLE fruitful (page PRIMARY KEY) WITHOUT ROWID;  -- has given an item with a key
 CREATE TABLE passed (page PRIMARY KEY) WITHOUT ROWID;  -- not fetched, by the site spider's choice
 CREATE TABLE left_out (page PRIMARY KEY, stands_for) WITHOUT ROWID;  -- fetched, as a view or copy
-CREATE TABLE states (page PRIMARY KEY, kind, verdict, failures, loss, refusals, is_new, is_gone)
+CREATE TABLE states (page PRIMARY KEY, kind, verdict, failures, loss, is_new, is_gone)
     WITHOUT ROWID;
 CREATE TABLE hidden (page PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE spared (page PRIMARY KEY) WITHOUT ROWID;  -- hidden only by what was passed
 CREATE TABLE old_links (page, links);
 CREATE TABLE old_items (page, url);
-CREATE TABLE old_states (page PRIMARY KEY, kind, verdict, failures, loss, refusals) WITHOUT ROWID;
+CREATE TABLE old_states (page PRIMARY KEY, kind, verdict, failures, loss) WITHOUT ROWID;
 """
 _COUNT_LINKS = """
 sum(json_array_length(links)) AS links,
@@ -80,15 +79,15 @@ DELETE FROM left_out WHERE stands_for IN fruitful;
 """
 # A baseline of job format 2 has links and items, and no states.
 _STATES_FROM_LINKS = """
-INSERT INTO old_states SELECT page, 'page', 'fine', 0, 0, 0
+INSERT INTO old_states SELECT page, 'page', 'fine', 0, 0
     FROM (SELECT page FROM old_links UNION SELECT page FROM old_items);
 INSERT OR IGNORE INTO old_states
-    SELECT value, 'unknown', 'fine', 0, 0, 0 FROM old_links, json_each(links);
+    SELECT value, 'unknown', 'fine', 0, 0 FROM old_links, json_each(links);
 """
 _VISITS = f"""
 SELECT page, marks, new.links, new.own_links, page IN fruitful,
     ifnull(old.links, 0), ifnull(old.own_links, 0), ifnull(items, 0),
-    page IN (SELECT page FROM left_out), kind, verdict, failures, loss, refusals
+    page IN (SELECT page FROM left_out), kind, verdict, failures, loss
 FROM (SELECT page, sum(DISTINCT 1 << mark) AS marks, {_COUNT_LINKS} FROM calls GROUP BY page) new
     LEFT JOIN old_reach old USING (page) LEFT JOIN old_counts USING (page)
     LEFT JOIN old_states USING (page)
@@ -141,8 +140,8 @@ SELECT page, links FROM believed UNION ALL SELECT page, json_group_array(value) 
 ) GROUP BY page
 """
 _NEXT_STATES = f"""
-SELECT page, kind, verdict, failures, loss, refusals FROM states
-UNION ALL SELECT page, kind, iif(page IN spared, 'passed', 'hidden'), failures, 0, 0
+SELECT page, kind, verdict, failures, loss FROM states
+UNION ALL SELECT page, kind, iif(page IN spared, 'passed', 'hidden'), failures, 0
     {_VANISHED} AND page IN hidden
 """
 
@@ -158,7 +157,6 @@ class Lineage:
         self._is_held_by_failure = False  # and it has not answered that it is gone
         self._is_wary = False  # a new page that gave nothing may be standing in for a listing
         self._has_failures = self._has_blanks = False
-        self._believes_refusals = False
         db.executescript(_SCHEMA)
         self.add_record(PageRecord(START, [], 0, Mark.READ if has_started else Mark.FAILED))
 
@@ -190,9 +188,7 @@ class Lineage:
         self._db.execute("INSERT INTO old_links VALUES (?, ?)", line.split(" ")[:2])
 
     def add_old_state(self, line: str) -> None:
-        page, kind, verdict, *counts = line.split(" ")
-        state = State(Kind(kind), Verdict(verdict), *map(int, counts))
-        self._db.execute("INSERT INTO old_states VALUES (?, ?, ?, ?, ?, ?)", (page, *state))
+        self._db.execute("INSERT INTO old_states VALUES (?, ?, ?, 0 + ?, 0 + ?)", line.split(" "))
 
     def add_old_item(self, pages: list[str], url: object) -> None:
         url = url if isinstance(url, str) else None
@@ -205,19 +201,13 @@ class Lineage:
         if not self._one("SELECT 1 FROM old_states"):
             db.executescript(_STATES_FROM_LINKS)
         db.executescript(f"{_PREPARE} BEGIN;")
-        db.executemany("INSERT INTO states VALUES (?, ?, ?, ?, ?, ?, ?, ?)", self._judge_pages())
+        db.executemany("INSERT INTO states VALUES (?, ?, ?, ?, ?, ?, ?)", self._judge_pages())
         db.execute(_HIDE_DOUBTED)
         self._follow_strays()
         db.execute(_HIDE_WHAT_THEY_LED_TO)
         if self._one("SELECT 1 FROM passed"):
             for statement in _HIDE_PASSED.split(";"):
                 db.execute(statement)
-        private = self._one(
-            "SELECT count(*) FROM states JOIN old_counts USING (page) WHERE refusals"
-        )
-        self._believes_refusals = private <= max(
-            1, _MOST_PRIVATE * self._one("SELECT count(*) FROM old_counts")
-        )
         doubted = f"SELECT page, failures, is_gone FROM states WHERE {_IS_DOUBTED}"
         for page, failures, is_gone in db.execute(doubted):
             self._has_failures = True
@@ -246,7 +236,7 @@ class Lineage:
         """The pages under which a missing item stays in the baseline. Empty, if it is removed."""
         named = self._page_named(url)
         own = {named} if named and (named in pages or UNTRACKED in pages) else set()
-        if any(self._is_gone(page) or self._is_private(page) for page in own):
+        if any(map(self._is_gone, own)):
             return []
         proofs = {page for page in pages if self._proves_removal(page, named)}
         if hiding := [page for page in pages - proofs if self.hides(page)]:
@@ -352,10 +342,6 @@ class Lineage:
 
     def _is_gone(self, page: str) -> bool:
         return bool(self._one("SELECT is_gone FROM states WHERE page = ?", page))
-
-    def _is_private(self, page: str) -> bool:
-        refusals = self._one("SELECT refusals FROM states WHERE page = ?", page) or 0
-        return self._believes_refusals and refusals >= PATIENCE
 
     def _page_named(self, url: object) -> str | None:
         clean = urls.clean_with_route(url) if isinstance(url, str) else None

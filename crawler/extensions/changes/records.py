@@ -13,7 +13,7 @@ from crawler.model.keys import request_key
 from crawler.model.spec import Spec
 from crawler.model.stored_request import StoredRequest
 from crawler.model.urls import Strip
-from crawler.scheduler.outcomes import TEMPORARY_REDIRECTS, Dead
+from crawler.scheduler.outcomes import TEMPORARY_REDIRECTS
 from crawler.store.letters import Letter
 
 PAGE_LOG = "pages"  # a `PageRecord` for each call
@@ -36,8 +36,7 @@ class Mark(IntEnum):
     BARRED = 5  # a rule or the site keeps us out, which is a failure only if we have been in
     GONE = 6
     UNREACHED = 7
-    PRIVATE = 8  # it wants a login, and the crawl has none
-    PASSED = 9  # it was taken out of the queue as a view
+    PASSED = 8  # it was taken out of the queue as a view
 
     @classmethod
     def of_status(cls, status: int) -> Mark:
@@ -97,17 +96,6 @@ def letter_records(letter: Letter, strip: Strip) -> list[PageRecord]:
         final_page(task, strip): mark,
     }
     return [PageRecord(page, [], 0, mark) for page, mark in marks.items()]
-
-
-def private_page(task: StoredRequest, failure: Dead, strip: Strip) -> str | None:
-    """The page that only a login would open, if that is why the request has ended."""
-    if failure.reason == "diverted":  # only a login form ends a request for that reason
-        return requested_page(task.spec, strip)
-    last = (
-        task.attempts[-1] if failure.reason in ("forbidden", "terminal") and task.attempts else None
-    )
-    is_refused = last and last.status in (401, 403) and not last.error  # a challenge is an error
-    return final_page(task, strip) if is_refused and not _is_detour(task) else None
 
 
 def fetch_record(

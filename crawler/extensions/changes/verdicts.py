@@ -49,7 +49,6 @@ class State(NamedTuple):
     verdict: Verdict
     failures: int = 0  # in a row
     loss: int = 0  # that the next run is to confirm
-    refusals: int = 0  # runs in a row in which it was private
 
 
 class Visit(NamedTuple):
@@ -62,12 +61,10 @@ class Visit(NamedTuple):
 
 
 def judge(visit: Visit, old: State | None, is_cut_short: bool) -> State:
-    kind, _, failures, seen_loss, refusals = old or State(Kind.UNKNOWN, Verdict.FINE)
-    marks = visit.marks
+    marks, (kind, _, failures, seen_loss) = visit.marks, old or State(Kind.UNKNOWN, Verdict.FINE)
     if _has_failed(visit, kind, is_cut_short):
         failures += not is_cut_short  # a limit of ours is not the page's failure
-        refusals = refusals + 1 if Mark.PRIVATE in marks else 0
-        return State(kind, Verdict.FAILED if old else Verdict.STRAY, failures, 0, refusals)
+        return State(kind, Verdict.FAILED if old else Verdict.STRAY, failures)
     if visit.loss | seen_loss != seen_loss and Mark.MOVED not in marks:
         return State(kind, Verdict.LOST, 0, visit.loss | seen_loss)
     if Mark.GONE in marks or Mark.BARRED in marks:

@@ -8,7 +8,6 @@ from sites import Reply, redirect
 from crawler.extensions.site.spider import SiteSpider
 
 LOGIN = "<title>Log in</title><form method=post><input type=password name=p></form>"
-CHALLENGE = Reply(403, "<title>Just a moment...</title>", {"cf-mitigated": "challenge"})
 ONE_BY_ONE = {"defaults": {"concurrency": 1}}
 
 
@@ -65,29 +64,11 @@ def test_a_page_that_comes_after_its_copy_is_not_removed_but_the_copy_is(nights)
 @pytest.mark.parametrize(
     "answer", [Reply(401), Reply(403), redirect("/login")], ids=lambda r: r.status
 )
-def test_a_page_that_has_gone_private_is_removed_in_the_third_run(nights, answer):
+def test_a_page_that_is_refused_is_removed_only_once_nothing_links_to_it(nights, answer):
     nights(1, {"/": article("home", "/a", "/b"), "/login": Reply(body=LOGIN)}, output="site/")
-    assert nights(4, {"/a": answer}, output="site/") == [{}, {}, {"removed": ["/a"]}, {}]
+    assert nights(4, {"/a": answer}, output="site/") == [{}] * 4
+    assert nights(1, {"/": article("home", "/b")}, output="site/")[0]["removed"] == ["/a"]
     assert sorted(path.name for path in Path("site").iterdir()) == ["b.md", "index.md"]
-    assert nights(1, {"/a": article("/a", "/")}, output="site/") == [{"added": ["/a"]}]
-
-
-@pytest.mark.parametrize(
-    ("edits", "defaults"),
-    [
-        pytest.param({"/a": Reply(401)}, {"cookies": {"id": "expired"}}, id="with a login"),
-        pytest.param({"/a": Reply(401), "/b": Reply(401)}, {}, id="much of the site"),
-        pytest.param({"/a": CHALLENGE}, {}, id="a challenge"),
-    ],
-)
-def test_a_refusal_that_may_be_about_us_removes_nothing(nights, edits, defaults):
-    nights(1, {"/": article("home", "/a", "/b")}, {"defaults": defaults})
-    assert nights(3, edits, {"defaults": defaults}) == [{}] * 3
-
-
-def test_other_failures_do_not_count_as_refusals(nights):
-    nights(1, {"/": article("home", "/a")})
-    assert [nights(1, {"/a": Reply(status)}) for status in (401, 401, 400, 401)] == [[{}]] * 4
 
 
 def test_a_notice_is_no_change_unless_it_stays(nights):
