@@ -138,9 +138,11 @@ class Extensions(list[Extension]):
 
     def load(self, spec: Spec | None = None, settings: Settings | None = None) -> None:
         options = replace(self._options, settings=settings) if settings else self._options
-        for kind in self._needed(options, self._facts, spec):
+        kinds = list(self._needed(options, self._facts, spec))
+        for number, kind in enumerate(kinds):
             if kind not in map(type, self):
-                self.append(extension := kind(self._options))
+                later = (place for place, one in enumerate(self) if type(one) in kinds[number:])
+                self.insert(next(later, len(self)), extension := kind(self._options))
                 if self._services:
                     extension.start(self._services)
 

@@ -212,6 +212,8 @@ class Worker:
         """Steps 3 to 8 with an extension for a site. Nothing leaves, so no rule hears of it."""
         task, callbacks, fetcher, changed = attempt.task, self._callbacks, self._fetcher, None
         attempt.is_offline = True
+        if not task.is_transient and (left_out := self._scope.leaves_out(task)):
+            return left_out
         if callbacks.has_on_request and task.role.runs_on_request:
             if isinstance(result := await callbacks.on_request(task), Response):
                 return self._take_from_hook(attempt, result)
@@ -266,7 +268,7 @@ class Worker:
     async def _transform(self, attempt: Attempt) -> Decision | None:
         self._transforming.add(running := asyncio.current_task())
         try:
-            for extension in self._extensions:
+            for extension in tuple(self._extensions):  # a request may bring another meanwhile
                 if (decision := await extension.transform(attempt)) is not DELIVER:
                     return decision
             return DELIVER

@@ -43,7 +43,7 @@ class Task(StoredRequest, kw_only=True, weakref=True):
     is_invalid: bool = False  # it was claimed from NO_DOMAIN
     reply: Any = None  # the future of whoever awaits it
     action: Any = None  # awaited before it leaves, to record that it may have been sent
-    caller: Task | None = None  # the page whose callback awaits it
+    caller: Task | None = None  # the page whose callback or script awaits it
     proxy: str | None = None  # the name of the one that it must go through
     own_proxy: str | None = None  # the URL that `on_request` gave it, or its page
     anonymous: bool = False  # it takes only the credentials of its own domain's entry along

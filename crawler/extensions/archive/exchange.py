@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime
 from http.client import responses
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 from multidict import CIMultiDictProxy
 
-from crawler.extensions.archive import matching, secrets
+from crawler.extensions.archive import matching, secrets, streams
 from crawler.extensions.archive.records import WAS_CHUNKED, Payload, Record, new_id
 from crawler.fetch.download import writing
 from crawler.fetch.transport.protocol import Connect, Connection, Fault, RawRequest, RawResponse
@@ -33,7 +33,9 @@ class Exchange:
         self._answer: RawResponse | None = None  # as it came; a download's is changed later
         self._body, self._file = Payload(archive.parent), Payload(archive.parent)
         self._cut_by: str | None = "length"  # as WARC-Truncated has it
-        self._is_listening = True
+        self._said: list[streams.Said] = []
+        self._is_released = False
+        self._on_release: Callable[[], None] | None = None
 
     async def connect(self, request: RawRequest, connect: Connect) -> Connection:
         self._connection = await connect(request)
@@ -60,7 +62,7 @@ class Exchange:
             self._cut_by = "disconnect"
             raise
         self._cut_by = "length" if piece else None
-        if piece and self._is_listening:
+        if piece and not self._is_released:
             try:
                 self._body.add(piece)
             except OSError:
@@ -68,8 +70,24 @@ class Exchange:
                     raise
         return piece
 
+    def write(self, data: bytes) -> None:
+        self._connection.write(data)
+        if message := streams.message_of(data):
+            self._said.append(streams.Said(self._body.size, message))
+
     def release(self, reusable: bool) -> None:
         self._connection.release(reusable)
+        self._is_released = True
+        if self._on_release:
+            self._on_release()
+
+    @property
+    def is_stream(self) -> bool:
+        """Once the client has given its answer: whether a page has taken the connection over."""
+        return bool(self._on_release or (self._answer and not self._is_released))
+
+    def when_released(self, function: Callable[[], None]) -> None:
+        self._on_release = function
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._connection, name)
@@ -82,8 +100,9 @@ class Exchange:
         self, request: RawRequest, taken: RawResponse | None, marks: str, passwords: Collection[str]
     ) -> list[Record]:
         """`taken` is the answer as the client gave it, and `marks` are lines for its record."""
-        self._is_listening = False  # a stream may go on, for as long as its page is open
         answer, cut_by = self._answer, self._cut_by
+        if self.is_stream:
+            marks += f"{matching.STREAM}: {streams.described(cut_by, self._said)}\r\n"
         is_bodiless = answer and (
             request.method == "HEAD"
             or answer.status in _NO_BODY
@@ -107,6 +126,7 @@ class Exchange:
         return records
 
     def close(self) -> None:
+        self._on_release = None
         self._body.close()
         self._file.close()
 

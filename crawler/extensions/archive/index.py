@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import glob
+import json
 import re
 import sqlite3
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from crawler.extensions.archive import matching, secrets
+from crawler.extensions.archive import dropped, matching, secrets
 from crawler.extensions.archive.reading import Damaged, Found, OpenFiles, Unpacked, WarcFile
 from crawler.model import urls
 from crawler.model.errors import CrawlError
@@ -18,7 +20,7 @@ _SCHEMA = """
 PRAGMA journal_mode = OFF; PRAGMA temp_store = FILE;
 CREATE TABLE answers (
     key, file, offset, kind, status, is_cut, visitor, route, peer, type,
-    date, id, request, digest, refers_to, is_keyed
+    date, id, request, digest, refers_to, is_keyed, stream
 );
 CREATE TABLE requests (key, id, response);
 """
@@ -31,11 +33,14 @@ UPDATE answers SET key = requests.key FROM requests
 CREATE INDEX by_key ON answers (key, visitor);
 """
 _FOR_REVISITS = "CREATE INDEX by_id ON answers (id); CREATE INDEX by_digest ON answers (digest);"
-_COLUMNS = "file, offset, kind, status, is_cut, visitor, peer, type, date, digest, refers_to, key"
+_COLUMNS = """
+    file, offset, kind, status, is_cut, visitor, peer, type, date, digest, refers_to, key, stream
+"""
 # A 304 holds no page, and a body that was cut off or left unread is worth less than a whole one.
 _BEST_FIRST = """
     status = 304 AND kind = 'response', is_cut AND status < 300, visitor != :visitor,
-    route != :route, date DESC, rowid DESC
+    (SELECT count(*) FROM json_each(:route) WHERE instr(answers.route, value)) DESC,
+    date DESC, rowid DESC
 """
 _STATUS = re.compile(rb"\s*HTTP/\S+ +(\d{3})", re.IGNORECASE)
 _RANGE = re.compile(rb"\nrange:[ \t]*([^\r\n]*)", re.IGNORECASE)
@@ -56,6 +61,7 @@ class Answer(NamedTuple):
     digest: str | None
     refers_to: str | None
     key: str
+    stream: str  # how it went, if it was one
 
 
 class Index:
@@ -64,6 +70,7 @@ class Index:
         self.files = [WarcFile(name, self._open_files) for name in _each_once(names)]
         self.damage: list[str] = []
         self.passwords: set[str] = set()  # the fields that were masked for being such
+        self.dropped: set[str] = set()  # the digests of URL patterns
         self._has_revisits = False
         self._db = sqlite3.connect("", check_same_thread=False)  # a file that ends with us
 
@@ -84,11 +91,15 @@ class Index:
         self._db.close()
         self._open_files.close()
 
-    def find(self, key: str, visitor: str = "", route: str = "") -> Answer | None:
+    def has(self, key: str) -> bool:
+        return bool(self._first("key = :key", key=key))
+
+    def find(self, key: str, visitor: str = "", marks: Sequence[str] = ()) -> Answer | None:
         """The last answer. One to another visitor will do only if there is no choice of them."""
         query = f"SELECT {_COLUMNS} FROM answers WHERE key = ? LIMIT 2"
         if len(rows := self._db.execute(query, [key]).fetchall()) < 2:  # the usual case
             return Answer(*rows[0]) if rows else None
+        route = json.dumps(marks)
         answer = self._first(
             f"key = :key ORDER BY {_BEST_FIRST}", key=key, visitor=visitor, route=route
         )
@@ -124,6 +135,8 @@ class Index:
                     self._add_request(record)
                 elif kind in ("response", "revisit", "resource"):
                     self._add_answer(number, record, kind, request)
+                elif record.fields.get(dropped.FIELD):
+                    self.dropped.update(dropped.digests_in(record.opening))
                 request = record if kind == "request" else None
                 if not count % _BREATHE_EVERY:
                     await asyncio.sleep(0)
@@ -153,7 +166,8 @@ class Index:
         request, key = get("WARC-Concurrent-To"), get(matching.KEY)
         if before and not (request or before.fields.get("WARC-Concurrent-To")):
             request = before.fields.get("WARC-Record-ID") if _url(before) == url else None
-        is_revisit = kind == "revisit"
+        is_revisit, stream = kind == "revisit", get(matching.STREAM) or ""
+        is_cut = bool(get("WARC-Truncated") or get("WARC-Segment-Number"))
         self._has_revisits |= is_revisit
         row = (
             key or matching.key_of("GET", url),
@@ -161,7 +175,7 @@ class Index:
             record.offset,
             kind,
             int(status[1]) if status and kind != "resource" else 0 if is_revisit else 200,
-            not is_revisit and bool(get("WARC-Truncated") or get("WARC-Segment-Number")),
+            is_cut and not (is_revisit or stream),
             get(matching.VISITOR) or "",
             get(matching.ROUTE) or "",
             get("WARC-IP-Address"),
@@ -172,8 +186,9 @@ class Index:
             get("WARC-Payload-Digest"),
             get("WARC-Refers-To"),
             bool(key),
+            stream,
         )
-        self._db.execute(f"INSERT INTO answers VALUES (?{', ?' * 15})", row)
+        self._db.execute(f"INSERT INTO answers VALUES (?{', ?' * 16})", row)
 
 
 def _each_once(names: list[str]) -> list[str]:

@@ -8,12 +8,13 @@ from collections.abc import Collection
 from crawler.extensions.archive import secrets
 from crawler.model import urls
 from crawler.model.keys import digest
-from crawler.model.task import SET_UP, Task
+from crawler.model.task import Task
 
 # Our own fields of a response record.
 KEY = "Crawler-Key"  # if a value that tells requests apart had to be masked
 VISITOR = "Crawler-Visitor"
 ROUTE = "Crawler-Route"
+STREAM = "Crawler-Stream"
 
 _CACHE_BUSTER = re.compile(r"(?<=[?&])_=\d{10,}(&|$)")  # the time, which jQuery adds
 _CHOOSES_NOTHING = re.compile(r"referer|user-agent|accept-encoding|if-.*", re.IGNORECASE)
@@ -25,7 +26,7 @@ def is_login(body: bytes, passwords: Collection[str]) -> bool:
 
 
 def without_secrets(body: bytes, passwords: Collection[str]) -> bytes:
-    return secrets.mask_body(body, lambda name: name in passwords or secrets.may_be_secret(name))
+    return secrets.mask_body(body, lambda name, _: name in passwords or secrets.may_be_secret(name))
 
 
 def key_of(
@@ -56,21 +57,3 @@ def visitor_of(task: Task) -> str:
         if not (secrets.may_be_secret(name) or _CHOOSES_NOTHING.fullmatch(name))
     )
     return digest(ascii((spec.session, chosen)).encode())[:16] if spec.session or chosen else ""
-
-
-class Routes:
-    """How a request came about. One URL is often a form before a login, and a page after it."""
-
-    def __init__(self) -> None:
-        self._posts = 0  # that `on_start` has made
-
-    def of(self, task: Task) -> str:
-        spec = task.spec
-        if task.role is SET_UP:
-            self._posts += spec.method == "POST" and not (task.hops or task.attempts)
-            route = f"on_start {self._posts}"
-        else:
-            route = spec.callback or ("start" if task.start else "")
-        if task.hops:
-            route += f" {spec.method} {spec.url.partition('?')[0].split('/', 3)[3]}"
-        return route and digest(route.encode(errors="replace"))[:8]

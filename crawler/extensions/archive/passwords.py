@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import re
+from collections import defaultdict
 
 import can_ada
 
@@ -13,8 +14,12 @@ from crawler.model import urls
 
 _NAMESPACE = "archive:passwords"  # the names of such fields, by where their forms are sent
 _REMEMBERED = 1024
-_TAG = re.compile(rb"<(form|input)\b[^<>]{0,2000}>", re.IGNORECASE)
-_ATTRIBUTE = re.compile(r"""\s(type|name|action)\s*=\s*("[^"]*"|'[^']*'|[^\s>]*)""", re.IGNORECASE)
+_TAG = re.compile(
+    rb"""<(form|input|button|base)\b(?:[^<>"']|"[^"]{0,999}"|'[^']{0,999}'){0,2000}+>""",
+    re.IGNORECASE,
+)
+_TYPE = re.compile(rb"""type\s*=\s*["']?password""", re.IGNORECASE)
+_ATTRIBUTE = re.compile(r"""\s([^\s=>]+)\s*=\s*("[^"]*"|'[^']*'|[^\s>]*)""")
 
 
 class PasswordFields:
@@ -23,26 +28,34 @@ class PasswordFields:
         self._recent: dict[str, str] = {}  # the job may not have these yet
 
     def learn(self, url: str, page: bytes) -> None:
-        if b"password" not in page:
+        if not ((b"assword" in page or b"ASSWORD" in page) and _TYPE.search(page)):
             return
-        action = ""
+        base = url
+        actions, names = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
+        form = ""  # its id, or else its place
         for tag in _TAG.finditer(page):
-            is_form = tag[1].lower() == b"form"
-            if not (is_form or b"password" in tag[0]):
-                continue
             pairs = _ATTRIBUTE.findall(tag[0].decode(errors="replace"))
             given = {name.lower(): html.unescape(value.strip("\"'")) for name, value in pairs}
-            if is_form:
-                action = given.get("action", "")
-            elif given.get("type") == "password" and (name := given.get("name")):
-                target = urls.resolve(can_ada.parse(url), action)
-                if target and not secrets.is_password(name):
-                    self._add(_place(target), name)
+            if (kind := tag[1].lower()) == b"base":
+                base = urls.resolve(can_ada.parse(url), given.get("href", "")) or url
+            elif kind == b"form":
+                actions[form := given.get("id") or str(tag.start())].append(given.get("action", ""))
+            elif "formaction" in given:
+                actions[given.get("form", form)].append(given["formaction"])
+            elif given.get("type", "").lower() == "password":
+                names[given.get("form", form)].append(given.get("name", ""))
+        for form, fields in names.items():
+            for action in actions[form] or [""]:
+                target = urls.resolve(can_ada.parse(base), action) if action.strip() else url
+                for name in fields:
+                    if target and name and not secrets.is_password(name):
+                        self._add(_place(target), name)
 
-    async def sent_to(self, url: str) -> list[str]:
-        place = _place(url)  # its form may have come to another process
-        stored = await self._services.store.look_up(_NAMESPACE, [place])
-        return [*stored.get(place, "").splitlines(), *self._recent.get(place, "").splitlines()]
+    async def sent_to(self, *addresses: str) -> list[str]:
+        places = list({_place(url) for url in addresses})
+        stored = await self._services.store.look_up(_NAMESPACE, places)  # by another process
+        found = (source.get(place, "") for source in (stored, self._recent) for place in places)
+        return "".join(found).splitlines()
 
     def _add(self, place: str, name: str) -> None:
         if name not in (names := self._recent.get(place, "")).splitlines():
@@ -53,4 +66,4 @@ class PasswordFields:
 
 
 def _place(url: str) -> str:
-    return secrets.mask_url(url, secrets.may_be_secret).partition("?")[0]
+    return secrets.mask_url(url, secrets.may_be_secret).partition("?")[0].partition("#")[0]

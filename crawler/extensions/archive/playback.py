@@ -11,7 +11,7 @@ from crawler.extensions.archive import secrets
 from crawler.extensions.archive.index import Answer, Index
 from crawler.extensions.archive.reading import Read
 from crawler.extensions.archive.records import WAS_CHUNKED
-from crawler.fetch.transport.http1.head import parse_head
+from crawler.fetch.transport.http1.head import Head, parse_head
 from crawler.fetch.transport.http1.parser import MAX_HEAD_SIZE, ResponseParser
 from crawler.fetch.transport.protocol import Fault, RawRequest, RawResponse
 from crawler.scheduler.outcomes import Kind
@@ -33,7 +33,7 @@ class Playback:
         self.peer, self.sent = answer.peer, False
         self._index, self._answer, self._request = index, answer, request
         self._parser = ResponseParser(request.method == "HEAD", may_lack_head=True)
-        self._is_cut = answer.is_cut
+        self._is_cut = answer.is_cut or answer.stream.startswith(("open", "broken"))
 
     async def send(self) -> RawResponse:
         answer = original = self._answer
@@ -68,7 +68,7 @@ class Playback:
     async def read(self) -> bytes:
         parser = self._parser
         while not (parser.pieces or parser.done):
-            if data := self._next(_PIECE):
+            if data := self._next():
                 await asyncio.sleep(0)  # a long download must not hold up the commits
                 parser.feed(data)
             elif parser.ends_at_close:
@@ -93,15 +93,21 @@ class Playback:
         except (OSError, StopIteration):
             raise _changed() from None
 
-    def _next(self, size: int) -> bytes:
+    def _next(self, size: int = _PIECE) -> bytes:
         try:
             return self._read(size)
         except OSError:
             raise _changed() from None
 
+    def _head_and_rest(self) -> tuple[Head, bytes]:
+        """Of the answer's own record, whose further bytes `_next` then gives."""
+        self._read = self._block(self._answer)
+        head, *rest = _HEAD_END.split(self._next(MAX_HEAD_SIZE).lstrip(), 1)
+        return parse_head(head), b"".join(rest)
+
     def _revisit_headers(self, of_original: CIMultiDict[str]) -> CIMultiDict[str]:
-        head = _HEAD_END.split(self._block(self._answer)(MAX_HEAD_SIZE).lstrip(), 1)[0]
-        headers = CIMultiDict(parse_head(head).headers)
+        of_body = self._read
+        headers, self._read = CIMultiDict(self._head_and_rest()[0].headers), of_body
         for name in _OF_THE_BODY:
             headers.popall(name, None)
             headers.extend((name, value) for value in of_original.getall(name, ()))

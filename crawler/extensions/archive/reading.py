@@ -24,6 +24,7 @@ _PIECE = 2**18
 _MAX_REQUEST = 2**26
 _MAX_HEADER = 2**18  # a URL alone may have 32 KB
 _MAX_OPEN = 32
+_READ_WHOLE = ("request", "metadata")
 _DIGESTS = ("sha1", "sha256", "sha512", "md5")
 
 
@@ -38,7 +39,7 @@ class Unpacked(Exception):
 class Found(NamedTuple):
     offset: int
     fields: HeaderMap
-    opening: bytes  # of its block; all of a request's
+    opening: bytes  # of its block; all of a request's, and of metadata
 
 
 class OpenFiles:
@@ -140,7 +141,7 @@ class WarcFile:
             algorithm, _, stated = (fields.get("WARC-Block-Digest") or "").partition(":")
             digest = hashlib.new(algorithm.lower()) if algorithm.lower() in _DIGESTS else None
         piece = opening = read(
-            min(record.content_length, _MAX_REQUEST if kind == "request" else 64)
+            min(record.content_length, _MAX_REQUEST if kind in _READ_WHOLE else 64)
         )
         size = 0
         while piece:

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import logging
+import time
+from collections.abc import Callable, Collection
 from pathlib import Path
 
-from crawler.engine.extension import Attempt, Ending, Extension, RunOptions, Services
-from crawler.extensions.archive import matching
+from crawler.engine.extension import Attempt, Ending, Extension, Output, RunOptions, Services
+from crawler.extensions.archive import dropped, matching
 from crawler.extensions.archive.exchange import Exchange
 from crawler.extensions.archive.passwords import PasswordFields
+from crawler.extensions.archive.records import Record
+from crawler.extensions.archive.routes import Routes
 from crawler.extensions.archive.writing import ArchiveFile, owner_of, taken
 from crawler.fetch.transport.protocol import RawRequest, RawResponse, Send
 from crawler.model.errors import CrawlError, UsageError
+from crawler.model.task import Task
 from crawler.output.export.names import Placeholders, note_run_date
-from crawler.scheduler.outcomes import Outcome
+from crawler.scheduler.outcomes import DELIVER, Decision, Outcome
+from crawler.spider.base import spider_name
 from crawler.store.facts import Facts, is_finished, note_facts, read_facts
+from crawler.store.history import DROPPED_PATTERNS
 from crawler.store.protocol import Store
 
 _ENDS = "archive:ends"  # a namespace: where an exchange near the end of each file begins
@@ -27,7 +35,8 @@ class Recording(Extension):
     def __init__(self, options: RunOptions) -> None:
         super().__init__(options)
         self._path: Path | None = None
-        self._routes = matching.Routes()
+        self._routes = Routes()
+        self._failure: CrawlError | None = None  # where it could not be raised
         if not (name := options.archive):
             return
         if options.replay:
@@ -36,6 +45,11 @@ class Recording(Extension):
             raise UsageError(f"--archive {name}: the name of an archive ends in .warc.gz")
         self._refuse_cache()
         # Before --fresh removes the job, or a new one is made in vain.
+        if options.fresh and options.job:
+            new = Facts(
+                spider=options.spider.name or spider_name(type(options.spider)), created=time.time()
+            )
+            name = Placeholders.of(options.job, new).fill(name)
         if (owner := owner_of(Path(name))) and (options.fresh or owner[0] != options.job):
             raise taken(Path(name))
 
@@ -44,7 +58,7 @@ class Recording(Extension):
         options, facts = self.options, await read_facts(store)
         if options.archive:
             await note_run_date(store, facts, options.settings.config.changes.keep, options.changes)
-            name = Placeholders.of(store.name, facts).fill(options.archive)
+            name = Placeholders.of(store.name, facts).for_changes().fill(options.archive)
         elif facts.archive and (Path(facts.archive).exists() or not await is_finished(store)):
             name = facts.archive
         else:
@@ -71,7 +85,12 @@ class Recording(Extension):
         self, store: Store, ending: Ending, error: CrawlError | None
     ) -> CrawlError | None:
         if self._path:
-            await self._open_file().close()  # the last worker to write may have been killed
+            (patterns,) = await store.namespaces(DROPPED_PATTERNS)
+            # Opening it mends it, and the last worker to write may have been killed.
+            async with contextlib.AsyncExitStack() as stack:
+                stack.push_async_callback((file := self._open_file()).close)
+                if patterns:
+                    await file.add([dropped.record_of(patterns)], 0)
         return error
 
     async def send(
@@ -79,26 +98,78 @@ class Recording(Extension):
     ) -> RawResponse | Outcome:
         if not (file := self._file):
             return await send(request)
-        passwords = await self._passwords.sent_to(request.url) if request.body else ()
-        with contextlib.closing(Exchange(file.path)) as exchange:
+        task, exchange = attempt.task, Exchange(file.path)
+        # A redirect may take a form's body along, to a place that no form names.
+        posts = request.body or task.spec.body
+        passwords = await self._passwords.sent_to(request.url, task.spec.url) if posts else ()
+
+        def records(answer: RawResponse | None) -> list[Record]:
+            marks = self._marks(task, request, answer, passwords)
+            return exchange.records(request, answer, marks, passwords)
+
+        with contextlib.ExitStack() as stack:
+            stack.callback(exchange.close)
             request.via = exchange.connect
-            result = await send(request)
+            try:
+                result = await send(request)
+            except asyncio.CancelledError:
+                if exchange.sent and task.role.is_raw:  # its page has ended without it
+                    self._add_at_once(file, exchange, lambda: records(None))
+                raise
             request.via = None  # a cycle would keep the body until the next collection
             if not exchange.sent:
                 return result
             answer = result if isinstance(result, RawResponse) else None
-            marks = {
-                matching.VISITOR: matching.visitor_of(attempt.task),
-                matching.ROUTE: self._routes.of(attempt.task),
-            }
-            lines = "".join(f"{name}: {mark}\r\n" for name, mark in marks.items() if mark)
-            records = exchange.records(request, answer, lines, passwords)
-            await file.add(records, exchange.size)
-        self.services.count("archive:written")
-        self.services.save(_ENDS, str(file.path), str(file.last_began))
+            if exchange.is_stream:  # it ends with its page, and before that page's callback
+                exchange.when_released(
+                    lambda: self._add_at_once(file, exchange, lambda: records(answer))
+                )
+                stack.pop_all()
+                return result
+            await file.add(records(answer), exchange.size)
+        self._note_added(file)
         if answer:
             self._passwords.learn(request.url, answer.body)
         return result
+
+    async def transform(self, attempt: Attempt) -> Decision | None:
+        raw, response = attempt.raw, attempt.response
+        may_be_rendered = attempt.settings.renders or attempt.task.spec.render
+        if self._file and may_be_rendered and raw and response:  # a script may have made a form
+            self._passwords.learn(response.url, raw.body)
+        return DELIVER
+
+    def on_output(self, output: Output) -> None:
+        if self._failure:  # before a page is committed whose stream is not in the file
+            raise self._failure
+
+    def _marks(
+        self,
+        task: Task,
+        request: RawRequest,
+        answer: RawResponse | None,
+        passwords: Collection[str],
+    ) -> str:
+        route, turn = self._routes.of(task, request, passwords)
+        if answer and answer.status < 400:  # or a failure would be replayed, and not its remedy
+            route += turn
+        marks = {matching.VISITOR: matching.visitor_of(task), matching.ROUTE: " ".join(route)}
+        return "".join(f"{name}: {mark}\r\n" for name, mark in marks.items() if mark)
+
+    def _add_at_once(
+        self, file: ArchiveFile, exchange: Exchange, records: Callable[[], list[Record]]
+    ) -> None:
+        try:
+            file.add_at_once(records())
+            self._note_added(file)
+        except CrawlError as error:
+            self._failure = error
+        finally:
+            exchange.close()
+
+    def _note_added(self, file: ArchiveFile) -> None:
+        self.services.count("archive:written")
+        self.services.save(_ENDS, str(file.path), str(file.last_began))
 
     def _open_file(self) -> ArchiveFile:
         assert self._path

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import logging
 import weakref
+from collections.abc import Collection
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from crawler.engine.extension import Attempt, Ending, Extension, Output, RunOptions
-from crawler.extensions.archive import matching
+from crawler.extensions.archive import dropped, matching
 from crawler.extensions.archive.index import Answer, Index
 from crawler.extensions.archive.playback import Playback, missing
+from crawler.extensions.archive.routes import Routes
+from crawler.extensions.archive.stream_playback import StreamPlayback
+from crawler.extensions.site.views import Trail
 from crawler.fetch.transport.protocol import Connect, Connection, RawRequest, RawResponse, Send
 from crawler.model import urls
 from crawler.model.errors import CrawlError, Failure
 from crawler.model.spec import Spec
 from crawler.model.task import ROBOTS, Role, Task
-from crawler.scheduler.outcomes import DISALLOWED, PRIVATE, Dead, Decision, Kind, Outcome
+from crawler.scheduler.outcomes import DISALLOWED, PRIVATE, Dead, Decision, Kind, Outcome, Skip
 from crawler.scheduler.proxies.identities import Identity
 from crawler.scheduler.robots.robots_txt import RobotsTxt, decode, whole_lines
 from crawler.store.protocol import Store
@@ -36,7 +40,7 @@ class Replay(Extension):
         super().__init__(options)
         self._index = Index(options.replay)
         weakref.finalize(self, self._index.close)  # `close` may be followed by another `start`
-        self._routes = matching.Routes()
+        self._routes = Routes()
         self._rules: dict[str, RobotsTxt] = {}  # by origin
 
     async def open(self, store: Store) -> None:
@@ -63,7 +67,8 @@ class Replay(Extension):
         async def connect(request: RawRequest, _: Connect) -> Connection:
             if not answer:
                 raise missing(_NOT_THERE)
-            return Playback(self._index, answer, request)
+            kind = StreamPlayback if answer.stream and request.takes_over else Playback
+            return kind(self._index, answer, request)
 
         request.via, request.identity = connect, Identity("direct")
         request.public_only &= not answer  # a record has no address to be kept from
@@ -82,6 +87,8 @@ class Replay(Extension):
         if outcome.cause == "not_archived":
             if outcome.words == _NOT_THERE and not await self._robots_allow(task):
                 return DISALLOWED
+            if outcome.words == _NOT_THERE and (pattern := self._dropped_pattern(task)):
+                return Skip("view", f"URLs like {pattern} gave the archived crawl nothing new")
             # With that reason, a URL whose https was a guess is asked for by http.
             reason, words = "terminal" if self._has_by_http(task) else "not_archived", outcome.words
         task.note_failure(self.services.now(), outcome.status, outcome.error, "offline")
@@ -94,17 +101,30 @@ class Replay(Extension):
                 rows[place] = keys, row._replace(due=0)
 
     def _find(self, task: Task, request: RawRequest) -> Answer | None:
-        index, part = self._index, request.headers.get("Range", "")
-        visitor, route = matching.visitor_of(task), self._routes.of(task)
-        for passwords in (index.passwords, ()) if request.body else ((),):
-            key = matching.key_of(request.method, request.url, request.body, part, passwords)
-            if answer := index.find(key, visitor, route):
-                return answer
-        return None
+        spec, part = task.spec, request.headers.get("Range", "")
+        passwords = self._passwords_of(request.method, request.url, request.body, part)
+        key = matching.key_of(request.method, request.url, request.body, part, passwords)
+        if task.hops:
+            passwords = self._passwords_of(spec.method, spec.url, spec.body, "")
+        route, turn = self._routes.of(task, request, passwords)
+        return self._index.find(key, matching.visitor_of(task), route + turn)
+
+    def _passwords_of(self, method: str, url: str, body: bytes, part: str) -> Collection[str]:
+        """A name that is a password's in one form is a page number's in another."""
+        if not (body and (known := self._index.passwords)):
+            return ()
+        return known if self._index.has(matching.key_of(method, url, body, part, known)) else ()
+
+    def _dropped_pattern(self, task: Task) -> str | None:
+        trail = Trail.of(task.spec.meta)
+        patterns = filter(None, (trail.pattern, trail.namespace))
+        return next(
+            (one for one in patterns if dropped.digest_of(one) in self._index.dropped), None
+        )
 
     def _has_by_http(self, task: Task) -> bool:
         url = task.spec.or_http and not task.hops and urls.clean(f"http{task.url[5:]}")
-        return bool(url and self._index.find(matching.key_of(task.method, url)))
+        return bool(url and self._index.has(matching.key_of(task.method, url)))
 
     async def _robots_allow(self, task: Task) -> bool:
         """A page that the archived robots.txt forbids was skipped, and is not missing."""

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote, unquote_plus
 
 from crawler.model.masking import MASK, is_secret
 
-Names = Callable[[str], bool]  # says of a field's name whether to mask its value
+Fields = Callable[[str, str], bool]  # says of a field's name and value whether to mask it
 
 _CREDENTIAL = re.compile(
     r"pass(word|wd|wort|phrase|code)|pwd|secret(?![a-z])|authorization|credential|signature"
@@ -18,6 +18,9 @@ _CREDENTIAL = re.compile(
     r"|(?<![a-z])(otp|cvv|cvc)(?![a-z])",
     re.IGNORECASE,
 )
+# With a short value these are no credentials, and choose the page, as in `card_no=25`.
+_AMBIGUOUS = re.compile(r"authorization|credential|signature|card.?n|access.?key", re.IGNORECASE)
+_SHORTEST_CREDENTIAL = 12
 _PASSWORD = re.compile(r"pass(word|wd|wort|phrase|code)|pwd|(?<![a-z])(pass|pw)(?![a-z])", re.I)
 # These only look like secrets.
 _HARMLESS = re.compile(
@@ -36,42 +39,55 @@ _PART = re.compile(
 _JSON = re.compile(r'("([^"\\]{1,200})"\s{0,99}:\s{0,99})("(?:[^"\\]|\\.)++"|-?\d[\d.]*)')
 _GRAPHQL = re.compile(r'(\b(\w{1,200}): ?\\")((?:[^"\\]|\\[^"])++)')
 _XML = re.compile(r"(<(?:\w{1,50}:)?([\w.-]{1,200})(?: [^<>]{0,999})?>)([^<\s][^<]*+)(?=</)")
+_NESTED = re.compile(r"^(\{|%[57]B)|%3F", re.IGNORECASE)  # JSON or a URL, as a value
+_TOO_DEEP = "%" + "25" * 8  # escaped so often that it can only be a trap
 _COOKIE = re.compile(r"(^|;\s*)([^=;]*=)?([^;]*)")
 _NO_VALUE = ("", '""', "deleted")
 
 
-@lru_cache(maxsize=1024)
-def is_credential(name: str) -> bool:
+def is_credential(name: str, value: str) -> bool:
     """Its value says who asks, and never what for. So a replay may have another."""
+    if not _names_credential(name):
+        return False
+    is_short = len(value) < _SHORTEST_CREDENTIAL and MASK not in value
+    return not (is_short and _AMBIGUOUS.search(name) and not is_password(name))
+
+
+def may_be_secret(name: str, value: str = "") -> bool:
+    """Also `key` or `session`, whose value may just as well choose the page."""
+    return _names_secret(name)
+
+
+@lru_cache(maxsize=1024)
+def _names_credential(name: str) -> bool:
     return bool(_CREDENTIAL.search(name)) and not _HARMLESS.search(name)
 
 
 @lru_cache(maxsize=1024)
-def may_be_secret(name: str) -> bool:
-    """Also `key` or `session`, whose value may just as well choose the page."""
-    return is_credential(name) or (is_secret(name) and not _HARMLESS.search(name))
+def _names_secret(name: str) -> bool:
+    return _names_credential(name) or (is_secret(name) and not _HARMLESS.search(name))
 
 
 def is_password(name: str) -> bool:
     return bool(_PASSWORD.search(name))
 
 
-def mask_url(url: str, names: Names) -> str:
+def mask_url(url: str, hides: Fields) -> str:
     """Also for a text that holds URLs."""
     if "@" in url:
         url = _USERINFO.sub("", url)
-    return _mask(_IN_URL, url, names) if "=" in url else url
+    return _mask(_IN_URL, url, hides) if "=" in url else url
 
 
-def mask_body(body: bytes, names: Names) -> bytes:
+def mask_body(body: bytes, hides: Fields) -> bytes:
     """Of a form, JSON, XML or multipart."""
-    return _mask_text(body.decode(errors="surrogateescape"), names).encode(errors="surrogateescape")
+    return _mask_text(body.decode(errors="surrogateescape"), hides).encode(errors="surrogateescape")
 
 
 def field_names(body: bytes) -> set[str]:
     found: set[str] = set()
 
-    def note(name: str) -> bool:
+    def note(name: str, value: str) -> bool:
         found.add(name)
         return False
 
@@ -112,23 +128,27 @@ def _mask_cookie(cookie: re.Match[str]) -> str:
     return cookie[0] if cookie[3].strip() in _NO_VALUE else f"{cookie[1]}{cookie[2] or ''}{MASK}"
 
 
-def _mask_text(text: str, names: Names) -> str:
+def _mask_text(text: str, hides: Fields) -> str:
     opening = text.lstrip()[:2]
     if opening == "--":
-        return _mask(_PART, text, names)
+        return _mask(_PART, text, hides)
     if opening.startswith(("{", "[")):
-        return _mask(_GRAPHQL, _mask(_JSON, text, names, f'"{MASK}"'), names)
-    return _mask(_XML if opening.startswith("<") else _PAIR, text, names)
+        return _mask(_GRAPHQL, _mask(_JSON, text, hides, f'"{MASK}"'), hides)
+    return _mask(_XML if opening.startswith("<") else _PAIR, text, hides)
 
 
-def _mask(fields: re.Pattern[str], text: str, names: Names, mask: str = MASK) -> str:
+def _mask(fields: re.Pattern[str], text: str, hides: Fields, mask: str = MASK) -> str:
     def replace(field: re.Match[str]) -> str:
         before, name, value = field.groups()
-        if names(unquote_plus(name)):
+        if hides(unquote_plus(name), value):
             return f"{before}{mask}"
-        if fields is _PAIR and value[:3].upper() == "%7B":  # JSON in a form's field
+        if fields in (_PAIR, _IN_URL) and _NESTED.search(value) and _TOO_DEEP not in value:
             inner = unquote_plus(value)
-            if (masked := _mask_text(inner, names)) != inner:
+            if inner.startswith(("{", "[")):
+                masked = _mask_text(inner, hides)
+            else:
+                masked = mask_url(inner, hides)
+            if masked != inner:
                 return f"{before}{quote(masked, errors='replace')}"
         return field[0]
 

@@ -86,6 +86,10 @@ class ArchiveFile:
                 )
             )
 
+    def add_at_once(self, exchange: Sequence[Record]) -> None:
+        """For a caller that cannot wait. It holds up the loop."""
+        self._add(_whole(exchange))
+
     async def close(self) -> None:
         def close() -> None:
             self._thread.shutdown()

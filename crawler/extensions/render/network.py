@@ -174,7 +174,7 @@ class PageNetwork:
         mark_safe_post(spec, self._gateway.scheduler.settings)
         trusted = self.trusted and url not in self._led_to_by_public
         role = STREAM if request.kind in STREAMS else RESOURCE
-        task = Task(spec=spec, depth=page.depth, trusted=trusted, role=role)
+        task = Task(spec=spec, depth=page.depth, trusted=trusted, role=role, caller=page)
         self._gateway.resources[task] = resource
         if request.kind in (*CALLS, *STREAMS):
             self._resources.append(resource)
@@ -227,7 +227,8 @@ class PageNetwork:
                 self._actions.remove(task)
                 self._page.acted_in = "script" if self._actions else None
             request.is_lost |= failure.reason in _TRANSIENT
-            if is_own and (request.kind in _ESSENTIAL or request.is_navigation):
+            is_missing = request.kind in STREAMS and failure.reason == "not_archived"
+            if is_own and (request.kind in _ESSENTIAL or request.is_navigation or is_missing):
                 self._check_whole(failure)
             return failure.response  # type: ignore[no-any-return]
         finally:

@@ -18,6 +18,7 @@ from msgspec import Struct
 from crawler.extensions.render.visit import RenderFailed, SubRequest
 from crawler.extensions.render.websocket import ABNORMAL, NORMAL, Closed, WebSocket
 from crawler.fetch.transport.protocol import Fault, RawResponse
+from crawler.model.masking import mask_text
 
 MAX_STREAMS = 32  # open at once
 MAX_RECEIVED = 20_000  # messages, on all of a page's streams
@@ -120,6 +121,8 @@ class Streams:
                 line.request.stream.close()
             if not task.cancelled() and (error := task.exception()):
                 self._fail(error)
+            elif why := _why_not_replayed(line.request):
+                self._fail(RenderFailed(f"its stream from {mask_text(line.request.url)}: {why}"))
 
         self._lines[id], line.task = line, asyncio.create_task(work)
         line.task.add_done_callback(end)
@@ -185,3 +188,10 @@ class Streams:
     def _tell(self, note: Note) -> None:
         self._inbox.append(note)
         self.stirred_at = time.monotonic()
+
+
+def _why_not_replayed(request: SubRequest) -> str | None:
+    """A page may outlive a stream that breaks, but nothing says that it broke in the real crawl."""
+    fault = request.stream.fault if request.stream and not request.is_to_other_domain else None
+    cause, _, why = fault.words.partition(": ") if fault else ("", "", "")
+    return why if cause == "not_archived" else None

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from programs import need_browser
 from project import Walker, paths_of, starting_with
 from sites import DROP, Reply, numbered, page, redirect, wait_until
 from warcio.archiveiterator import ArchiveIterator
@@ -107,6 +108,52 @@ def test_no_secret_is_written(project, site):
     assert b"basket=***; Path=/" in written
     assert paths_of(project.run(Secretive, replay=NAME).items) == paths_of(live.items)
     assert len(live.items) == 3
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "<FORM METHOD=POST ACTION=/in><INPUT TYPE=PASSWORD NAME=p></FORM>",
+        "<form method=post action=/in><input oninput='a => b' type=password name=p></form>",
+        "<form method=post action=/in id=f></form><form></form><input form=f type=password name=p>",
+        "<form method=post><input type=password name=p><button formaction=/in>Go</button></form>",
+        "<base href=/b/><form method=post action=in><input type=password name=p></form>",
+        "<form method=post action=/moved><input type=password name=p></form>",
+    ],
+)
+def test_a_password_is_masked_however_its_form_is_written(project, site, form):
+    site.routes |= {"/": Reply(body=form), "/moved": redirect("/in", 307)}
+
+    class Member(Walker):
+        async def start(self):
+            yield (await self.fetch(site.url())).form({"p": "hush"})
+
+    project.run(Member, archive=NAME)
+    assert (site.log[-1].body, records("request")[-1].body) == (b"p=hush", b"p=***")
+
+
+def test_the_password_of_a_form_that_a_script_made_is_masked(project, site):
+    need_browser()
+    site.routes["/"] = Reply(
+        body="""<form method=post action=/in>Log in</form><script>document.forms[0].append(
+        Object.assign(document.createElement("input"), {type: "password", name: "p"}))</script>"""
+    )
+
+    class Member(Walker):
+        async def start(self):
+            yield (await self.fetch(Request(site.url(), render=True))).form({"p": "hush"})
+
+    project.run(Member, archive=NAME)
+    assert (site.log[-1].body, records("request")[-1].body) == (b"p=hush", b"p=***")
+
+
+def test_a_secret_within_a_parameter_is_masked(project, site):
+    site.routes["/api?api_key=hush"] = redirect("/gate?next=%2Fapi%3Fapi_key%3Dhush")
+    site.routes["*"] = page(title="found")
+    spider = starting_with(site.url("/api?api_key=hush"), site.url('/q?v={"api_key":"hush"}'))
+    project.run(spider, archive=NAME)
+    assert b"hush" not in gzip.decompress(Path(NAME).read_bytes())
+    assert len(project.run(spider, replay=NAME).items) == 2
 
 
 @pytest.mark.parametrize(
@@ -239,3 +286,14 @@ def test_each_run_of_a_job_that_repeats_has_the_archive_that_it_names(project, s
     project.run(site.url(), job="j", again=True)
     assert [one.url for one in records(name="j-1.warc.gz")].count(site.url()) == 1
     assert len(site.hits) == 2
+
+
+def test_a_days_second_run_has_a_file_of_its_own_and_a_refusal_leaves_the_job(project, site):
+    options = {"job": "j", "again": True, "archive": "{date}.warc.gz"}
+    for _ in range(2):
+        project.run(site.url(), changes="{date}.jsonl", **options)
+    names = [{path.name.split(".")[0] for path in Path().glob(f"*.{e}")} for e in ("gz", "jsonl")]
+    assert (names[0], len(names[0])) == (names[1], 2)
+    with pytest.raises(UsageError, match="is there already"):
+        project.run(site.url(), fresh=True, **options)
+    assert project.status()["items"] == 1

@@ -118,6 +118,88 @@ def test_a_login_replays_with_another_password(both, site, in_on_start):
     assert titles(both(Member, type("Guest", (Member,), {"password": "none"}))) == ["inside"]
 
 
+def test_searches_whose_results_are_at_one_url(both, site):
+    searches = []
+
+    def search(hit):
+        searches.append(hit.body.decode())
+        return redirect("/results")
+
+    site.routes |= {"/search": search, "/results": lambda hit: page(title=searches[-1])}
+
+    class Searches(Walker):
+        async def start(self):
+            for word in "owl", "elk":
+                found = await self.fetch(
+                    Request(site.url("/search"), method="POST", body=word.encode())
+                )
+                yield {"word": word, "title": found.css("title::text").get()}
+
+    assert titles(both(Searches)) == ["elk", "owl"]
+
+
+@pytest.mark.parametrize("is_inline", [True, False])
+def test_a_cursor_that_the_site_keeps(both, site, is_inline):
+    site.routes["/next"] = lambda hit: page(title=f"n{hit.visit}" if hit.visit < 4 else "end")
+
+    class Cursor(Walker):
+        start_urls = [site.url()]
+
+        async def parse(self, response):
+            if not is_inline:
+                yield response.follow("/next", self.more, dont_filter=True)
+            while is_inline and "end" not in (part := await self.fetch(site.url("/next"))).text:
+                yield {"title": part.css("title::text").get()}
+
+        def more(self, response):
+            if "end" not in response.text:
+                yield {"title": response.css("title::text").get()}
+                yield response.follow("/next", self.more, dont_filter=True)
+
+    assert titles(both(Cursor)) == ["n1", "n2", "n3"]
+
+
+def test_a_header_that_on_request_sets_chooses_the_answer(both, site):
+    site.routes["/"] = lambda hit: page(title=hit.headers["Accept-Language"])
+
+    class Languages(Walker):
+        async def start(self):
+            self.left = ["de", "fr"]
+            for _ in range(2):
+                yield Request(site.url(), dont_filter=True)
+
+        async def on_request(self, request):
+            request.headers["Accept-Language"] = self.left.pop()
+
+    assert titles(both(Languages)) == ["de", "fr"]
+
+
+def test_a_short_value_under_a_credentials_name_chooses_the_page(both, project, site):
+    site.routes["*"] = lambda hit: page(title=hit.path)
+    paths = ["/?card_no=25", "/?card_no=26", "/?credential=MD", "/?credential=RN"]
+    assert titles(both(starting_with(*map(site.url, [*paths, "/?signature=" + "a" * 20]))))
+    others = starting_with(site.url("/?card_no=27"), site.url("/?signature=" + "b" * 20))
+    result = project.run(others, replay=NAME)
+    assert (len(result.items), result.dead_letters) == (1, {"not_archived": 1})
+
+
+def test_the_views_that_the_site_spider_gave_up_are_not_missing(project, site):
+    view = "<meta name=robots content=noindex,nofollow><title>Sitemap</title><p>Nothing.</p>"
+
+    def article(hit):
+        link = f"<a rel=nofollow href='{hit.path}&do=index'>More</a>"
+        text = f"<title>{hit.path}</title><p>{f'This is all about {hit.path}. ' * 9}</p>{link}"
+        return Reply(body=view if "do=" in hit.path else text)
+
+    site.routes |= {"/": page(*(f"/wiki?id=topic{n}" for n in range(40))), "*": article}
+    live = project.run(site.url(), {"defaults": {"concurrency": 1}}, archive=NAME)
+    assert 0 < sum("do=" in path for path in site.paths) < 20
+    again = project.run(site.url(), replay=NAME)
+    assert (paths_of(again.items), again.dead_letters) == (paths_of(live.items), {})
+    assert project.crawl("run", site.url(), "--every-link", "--replay", NAME).code == 0
+    assert "not_archived" in project.crawl("dlq", "list").out
+
+
 def test_a_passwords_name_means_nothing_in_another_form(both, site):
     site.routes["/"] = Reply(
         body='<form action="/in" method="post"><input type="password" name="p"></form>'
