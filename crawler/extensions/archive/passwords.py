@@ -14,6 +14,7 @@ from crawler.model import urls
 
 _NAMESPACE = "archive:passwords"  # the names of such fields, by where their forms are sent
 _REMEMBERED = 1024
+_MOST = 16  # passwords, and places to send them, in one form
 _TAG = re.compile(
     rb"""<(form|input|button|base)\b(?:[^<>"']|"[^"]{0,999}"|'[^']{0,999}'){0,2000}+>""",
     re.IGNORECASE,
@@ -45,9 +46,9 @@ class PasswordFields:
             elif given.get("type", "").lower() == "password":
                 names[given.get("form", form)].append(given.get("name", ""))
         for form, fields in names.items():
-            for action in actions[form] or [""]:
+            for action in list(dict.fromkeys(actions[form]))[:_MOST] or [""]:
                 target = urls.resolve(can_ada.parse(base), action) if action.strip() else url
-                for name in fields:
+                for name in fields[:_MOST]:
                     if target and name and not secrets.is_password(name):
                         self._add(_place(target), name)
 

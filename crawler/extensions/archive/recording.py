@@ -46,9 +46,8 @@ class Recording(Extension):
         self._refuse_cache()
         # Before --fresh removes the job, or a new one is made in vain.
         if options.fresh and options.job:
-            new = Facts(
-                spider=options.spider.name or spider_name(type(options.spider)), created=time.time()
-            )
+            spider = options.spider.name or spider_name(type(options.spider))
+            new = Facts(spider=spider, created=time.time())
             name = Placeholders.of(options.job, new).fill(name)
         if (owner := owner_of(Path(name))) and (options.fresh or owner[0] != options.job):
             raise taken(Path(name))

@@ -2,15 +2,17 @@
 
 import asyncio
 import gzip
-import threading
 from pathlib import Path
 
 import pytest
 from aiohttp import web
 from programs import need_browser
 from project import starting_with
+from streaming import serving
 
 from crawler import Request, Spider
+from crawler.extensions.archive.writing import ArchiveFile
+from crawler.model.errors import CrawlError
 
 NAME = "site.warc.gz"
 # With so much text, a page is not failed for being empty.
@@ -50,20 +52,8 @@ async def handle(request):
 @pytest.fixture
 def url():
     need_browser()
-    loop = asyncio.new_event_loop()
-
-    async def start():
-        await (runner := web.ServerRunner(web.Server(handle, handler_cancellation=True))).setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        return runner
-
-    runner = loop.run_until_complete(start())
-    (thread := threading.Thread(target=loop.run_forever)).start()
-    yield f"http://127.0.0.1:{runner.addresses[0][1]}/page/"
-    asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
-    loop.call_soon_threadsafe(loop.stop)
-    thread.join()
-    loop.close()
+    with serving(handle) as origin:
+        yield f"{origin}/page/"
 
 
 class Shown(Spider):
@@ -82,3 +72,15 @@ def test_each_page_has_its_own_calls_and_streams_or_is_a_letter(project, url):
     result = project.run(spider, {"defaults": config}, replay=NAME)
     assert {item["page"]: item["text"] for item in result.items} == whole
     assert result.dead_letters == {"render": 2}
+
+
+def test_a_page_is_not_kept_if_the_disk_had_no_room_for_its_stream(project, url, monkeypatch):
+    def refuse(file, records):
+        raise CrawlError("the disk is full")
+
+    spider = starting_with(Request(url + "events", render=True), base=Shown)
+    monkeypatch.setattr(ArchiveFile, "add_at_once", refuse)
+    with pytest.raises(CrawlError, match="the disk is full"):
+        project.run(spider, archive=NAME, job="j")
+    status = project.status()
+    assert (status["items"], status["queued"]) == (0, 1)

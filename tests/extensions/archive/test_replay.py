@@ -14,7 +14,7 @@ from sites import Reply, numbered, page, redirect
 from warcio.statusandheaders import StatusAndHeaders
 from warcio.warcwriter import WARCWriter
 
-from crawler import Request, Response, Retry
+from crawler import Request, Response, Retry, SiteSpider
 from crawler.model.errors import CrawlError, UsageError
 
 NAME = "site.warc.gz"
@@ -184,17 +184,16 @@ def test_a_short_value_under_a_credentials_name_chooses_the_page(both, project, 
 
 
 def test_the_views_that_the_site_spider_gave_up_are_not_missing(project, site):
-    view = "<meta name=robots content=noindex,nofollow><title>Sitemap</title><p>Nothing.</p>"
-
-    def article(hit):
-        link = f"<a rel=nofollow href='{hit.path}&do=index'>More</a>"
-        text = f"<title>{hit.path}</title><p>{f'This is all about {hit.path}. ' * 9}</p>{link}"
-        return Reply(body=view if "do=" in hit.path else text)
-
-    site.routes |= {"/": page(*(f"/wiki?id=topic{n}" for n in range(40))), "*": article}
-    live = project.run(site.url(), {"defaults": {"concurrency": 1}}, archive=NAME)
+    site.routes["/"] = page(*numbered(40))
+    view = "<meta name=robots content=noindex><title>About it</title><h1>A list of changes</h1>"
+    for path in numbered(40):
+        text = f"<title>{path}</title><p>{f'This is all about {path}. ' * 9}</p>"
+        site.routes[path] = Reply(body=f"{text}<a href='{path}?do=info'>More</a>")
+        site.routes[f"{path}?do=info"] = Reply(body=view)
+    spider = type("Wiki", (SiteSpider,), {"start_urls": [site.url()]})
+    live = project.run(spider, {"defaults": {"concurrency": 1}}, archive=NAME)
     assert 0 < sum("do=" in path for path in site.paths) < 20
-    again = project.run(site.url(), replay=NAME)
+    again = project.run(spider, replay=NAME)
     assert (paths_of(again.items), again.dead_letters) == (paths_of(live.items), {})
     assert project.crawl("run", site.url(), "--every-link", "--replay", NAME).code == 0
     assert "not_archived" in project.crawl("dlq", "list").out

@@ -1,13 +1,13 @@
 """WebSockets and event streams, between a real browser and a real server."""
 
 import asyncio
-import threading
 from contextlib import suppress
 
 import pytest
 from aiohttp import web
 from programs import need_browser
 from project import starting_with
+from streaming import serving
 
 from crawler import Render, Request, Spider
 from crawler.extensions.render import streams
@@ -104,23 +104,9 @@ class Server:
 @pytest.fixture
 def server():
     need_browser()
-    server, loop = Server(), asyncio.new_event_loop()
-
-    async def start():
-        runner = web.ServerRunner(web.Server(server.handle, handler_cancellation=True))
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        await web.TCPSite(runner, "127.0.0.2", runner.addresses[0][1]).start()
-        return runner
-
-    runner = loop.run_until_complete(start())
-    server.url = f"http://127.0.0.1:{runner.addresses[0][1]}"
-    (thread := threading.Thread(target=loop.run_forever)).start()
-    yield server
-    asyncio.run_coroutine_threadsafe(runner.cleanup(), loop).result()
-    loop.call_soon_threadsafe(loop.stop)
-    thread.join()
-    loop.close()
+    server = Server()
+    with serving(server.handle) as server.url:
+        yield server
 
 
 class Shown(Spider):
