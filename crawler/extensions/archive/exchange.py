@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime
+from functools import lru_cache
 from http.client import responses
 from pathlib import Path
 from typing import Any
@@ -186,5 +187,12 @@ def _response_head(answer: RawResponse, asked: Collection[str]) -> bytes:
 
 
 def _head(first: str, fields: Iterable[tuple[str, str]], asked: Collection[str]) -> bytes:
-    lines = [f"{name}: {secrets.mask_header(name, value, asked)}\r\n" for name, value in fields]
+    lines = (_line(field, asked) for field in fields) if asked else map(_usual_line, fields)
     return f"{first}\r\n{''.join(lines)}\r\n".encode(errors="surrogateescape")
+
+
+def _line(field: tuple[str, str], asked: Collection[str] = ()) -> str:
+    return f"{field[0]}: {secrets.mask_header(*field, asked)}\r\n"
+
+
+_usual_line = lru_cache(maxsize=256)(_line)  # a site repeats most of its headers

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import hashlib
 import os
 import struct
@@ -19,6 +18,15 @@ WAS_CHUNKED = "X-Crawler-Transfer-Encoding"
 
 PIECE = 2**20
 _GZIP = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
+_END = b"\r\n\r\n"
+_STORED_END = b"\x01\x04\0\xfb\xff" + _END  # as the last block
+_BLOCK = 2**16 - 1
+_DIGITS = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567" * 8
+# Each step splits every run of digits in halves: a mask of the lower ones, and the others' move.
+_SPREAD = [
+    (sum((1 << 5 * half) - 1 << at for at in range(0, 256, 16 * half)), 3 * half)
+    for half in (16, 8, 4, 2, 1)
+]
 
 
 class Payload:
@@ -69,22 +77,36 @@ class Record(Struct):
                 block.update(piece)
                 payload.update(piece)
                 length += len(piece)
-            fields += f"WARC-Payload-Digest: sha1:{base64.b32encode(payload.digest()).decode()}\r\n"
+            fields += f"WARC-Payload-Digest: sha1:{base32(payload.digest())}\r\n"
         opening = (
             f"WARC/1.1\r\n{fields}"
-            f"WARC-Block-Digest: sha1:{base64.b32encode(block.digest()).decode()}\r\n"
+            f"WARC-Block-Digest: sha1:{base32(block.digest())}\r\n"
             f"Content-Length: {length}\r\n\r\n"
         ).encode() + self.head
-        # Setting up a whole window takes longer than compressing a small record does.
-        level, window, memory = (0, 9, 8) if self.is_packed else (2, 15, 8)
-        packer = zlib.compressobj(level, zlib.DEFLATED, -window, memory)
+        packer = None if self.is_packed else zlib.compressobj(2, zlib.DEFLATED, -15)
+        pack = packer.compress if packer else _stored
         checksum, size = zlib.crc32(opening), len(opening) + 4
-        yield header + packer.compress(opening)
+        yield header + pack(opening)
         for piece in self.payload or ():
             checksum, size = zlib.crc32(piece, checksum), size + len(piece)
-            yield packer.compress(piece)
-        trailer = struct.pack("<II", zlib.crc32(b"\r\n\r\n", checksum), size % 2**32)
-        yield packer.compress(b"\r\n\r\n") + packer.flush() + trailer
+            yield pack(piece)
+        end = packer.compress(_END) + packer.flush() if packer else _STORED_END
+        yield end + struct.pack("<II", zlib.crc32(_END, checksum), size % 2**32)
+
+
+def _stored(data: bytes) -> bytes:
+    """Deflate's blocks with no compression, for which zlib would first clear its tables."""
+    if (size := len(data)) <= _BLOCK:
+        return struct.pack("<xHH", size, size ^ _BLOCK) + data
+    return b"".join(_stored(data[at : at + _BLOCK]) for at in range(0, size, _BLOCK))
+
+
+def base32(sha1: bytes) -> str:
+    """`base64.b32encode` is a loop in Python. This moves each five bits to a byte of their own."""
+    bits = int.from_bytes(sha1)
+    for low, shift in _SPREAD:
+        bits = bits & low | (bits & ~low) << shift
+    return bits.to_bytes(32).translate(_DIGITS).decode()
 
 
 def new_id() -> str:

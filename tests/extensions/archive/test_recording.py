@@ -1,6 +1,8 @@
 """What `--archive` writes, as warcio and fastwarc read it."""
 
+import base64
 import gzip
+import hashlib
 import os
 import random
 import resource
@@ -16,6 +18,7 @@ from warcio.archiveiterator import ArchiveIterator
 
 from crawler import Download, Request
 from crawler.extensions.archive import secrets
+from crawler.extensions.archive.records import Record
 from crawler.extensions.archive.writing import ArchiveFile
 from crawler.model.errors import CrawlError, UsageError
 
@@ -73,6 +76,14 @@ def test_a_body_is_kept_as_it_came_apart_from_its_chunks(project, site):
     record = records()[-1]
     assert (record.body, record.http_headers["Transfer-Encoding"]) == (packed, None)
     assert project.run(site.url(), replay=NAME).items[0]["title"] == "packed"
+
+
+@pytest.mark.parametrize("size", [0, 1, 65_535, 65_536, 200_000])
+def test_a_record_that_is_not_compressed_is_gzip_all_the_same(size):
+    body = random.Random(size).randbytes(size)
+    plain, packed = (b"".join(Record("", b"head", [body], flag).member()) for flag in (True, False))
+    assert gzip.decompress(plain) == gzip.decompress(packed)
+    assert b"sha1:" + base64.b32encode(hashlib.sha1(body).digest()) in gzip.decompress(plain)
 
 
 def test_a_body_that_was_cut_off_is_marked(project, site):
