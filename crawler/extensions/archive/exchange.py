@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime
+from functools import lru_cache
 from http.client import responses
 from pathlib import Path
 from typing import Any
 
 from multidict import CIMultiDictProxy
 
-from crawler.extensions.archive import matching, secrets
+from crawler.extensions.archive import matching, secrets, streams
 from crawler.extensions.archive.records import WAS_CHUNKED, Payload, Record, new_id
 from crawler.fetch.download import writing
 from crawler.fetch.transport.protocol import Connect, Connection, Fault, RawRequest, RawResponse
@@ -33,7 +34,9 @@ class Exchange:
         self._answer: RawResponse | None = None  # as it came; a download's is changed later
         self._body, self._file = Payload(archive.parent), Payload(archive.parent)
         self._cut_by: str | None = "length"  # as WARC-Truncated has it
-        self._is_listening = True
+        self._said: list[streams.Said] = []
+        self._is_released = False
+        self._on_release: Callable[[], None] | None = None
 
     async def connect(self, request: RawRequest, connect: Connect) -> Connection:
         self._connection = await connect(request)
@@ -60,7 +63,7 @@ class Exchange:
             self._cut_by = "disconnect"
             raise
         self._cut_by = "length" if piece else None
-        if piece and self._is_listening:
+        if piece and not self._is_released:
             try:
                 self._body.add(piece)
             except OSError:
@@ -68,8 +71,24 @@ class Exchange:
                     raise
         return piece
 
+    def write(self, data: bytes) -> None:
+        self._connection.write(data)
+        if message := streams.message_of(data):
+            self._said.append(streams.Said(self._body.size, message))
+
     def release(self, reusable: bool) -> None:
         self._connection.release(reusable)
+        self._is_released = True
+        if self._on_release:
+            self._on_release()
+
+    @property
+    def is_stream(self) -> bool:
+        """Once the client has given its answer: whether a page has taken the connection over."""
+        return bool(self._on_release or (self._answer and not self._is_released))
+
+    def when_released(self, function: Callable[[], None]) -> None:
+        self._on_release = function
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._connection, name)
@@ -82,8 +101,9 @@ class Exchange:
         self, request: RawRequest, taken: RawResponse | None, marks: str, passwords: Collection[str]
     ) -> list[Record]:
         """`taken` is the answer as the client gave it, and `marks` are lines for its record."""
-        self._is_listening = False  # a stream may go on, for as long as its page is open
         answer, cut_by = self._answer, self._cut_by
+        if self.is_stream:
+            marks += f"{matching.STREAM}: {streams.described(cut_by, self._said)}\r\n"
         is_bodiless = answer and (
             request.method == "HEAD"
             or answer.status in _NO_BODY
@@ -107,6 +127,7 @@ class Exchange:
         return records
 
     def close(self) -> None:
+        self._on_release = None
         self._body.close()
         self._file.close()
 
@@ -166,5 +187,12 @@ def _response_head(answer: RawResponse, asked: Collection[str]) -> bytes:
 
 
 def _head(first: str, fields: Iterable[tuple[str, str]], asked: Collection[str]) -> bytes:
-    lines = [f"{name}: {secrets.mask_header(name, value, asked)}\r\n" for name, value in fields]
+    lines = (_line(field, asked) for field in fields) if asked else map(_usual_line, fields)
     return f"{first}\r\n{''.join(lines)}\r\n".encode(errors="surrogateescape")
+
+
+def _line(field: tuple[str, str], asked: Collection[str] = ()) -> str:
+    return f"{field[0]}: {secrets.mask_header(*field, asked)}\r\n"
+
+
+_usual_line = lru_cache(maxsize=256)(_line)  # a site repeats most of its headers
