@@ -9,7 +9,15 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from crawler.engine.extension import Attempt, Ending, Extension, Output, RunOptions, Services
+from crawler.engine.extension import (
+    Attempt,
+    Ending,
+    Extension,
+    Output,
+    RunOptions,
+    Services,
+    is_login,
+)
 from crawler.extensions.archive import dropped, matching
 from crawler.extensions.archive.exchange import Exchange
 from crawler.extensions.archive.passwords import PasswordFields
@@ -100,7 +108,9 @@ class Recording(Extension):
         task, exchange = attempt.task, Exchange(file.path)
         # A redirect may take a form's body along, to a place that no form names.
         posts = request.body or task.spec.body
-        passwords = await self._passwords.sent_to(request.url, task.spec.url) if posts else ()
+        passwords = await self._passwords.sent_to(request.url, task.spec.url) if posts else []
+        if posts and is_login(task.spec):
+            passwords.append("p")  # the one usual name that does not say what it holds
 
         def records(answer: RawResponse | None) -> list[Record]:
             marks = self._marks(task, request, answer, passwords)

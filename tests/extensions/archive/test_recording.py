@@ -143,6 +143,19 @@ def test_a_password_is_masked_however_its_form_is_written(project, site, form):
     assert (site.log[-1].body, records("request")[-1].body) == (b"p=hush", b"p=***")
 
 
+@pytest.mark.parametrize(("action", "kept"), [("login", b"p=***"), ("search", b"p=2")])
+def test_a_login_is_masked_though_its_form_was_never_fetched(project, site, action, kept):
+    site.routes["/"] = page()
+
+    class Member(Walker):
+        async def start(self):
+            yield Request(site.url(), form={"do": action, "u": "ada", "p": "2"})
+
+    live = project.run(Member, archive=NAME)
+    assert records("request")[-1].body.endswith(kept)
+    assert project.run(Member, replay=NAME).items == live.items != []
+
+
 def test_the_password_of_a_form_that_a_script_made_is_masked(project, site):
     need_browser()
     site.routes["/"] = Reply(
