@@ -125,6 +125,6 @@ def test_a_subclass_logs_in_and_takes_the_flags(project, site):
 def test_another_spider_imports_none_of_the_site_spider(project):
     start = "async def start(self): yield {'modules': list(sys.modules)}"
     project.write("own.py", f"import sys, crawler\nclass Own(crawler.Spider):\n  {start}")
-    words = [sys.executable, "-m", "crawler", "run", "own.py", "--again", "--job", "j", "-o", "-"]
+    words = [sys.executable, "-m", "crawler", "run", "own.py", "-o", "-"]
     modules = json.loads(subprocess.check_output(words, env=environment()))["modules"]
     assert [name for name in modules if ".site." in name] == ["crawler.extensions.site.signs"]
