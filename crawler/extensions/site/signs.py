@@ -1,4 +1,4 @@
-"""Recognises the site spider without importing it, so that other crawls do not pay for it."""
+"""Recognises the site spider without importing it, which would slow every other crawl's start."""
 
 from __future__ import annotations
 
