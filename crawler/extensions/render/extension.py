@@ -181,12 +181,17 @@ class Rendering(Extension):
         )
         routes, address = Routes(settled), url.partition("#")[0]
         settled._task, settled._route_of = task, routes.of_link
+        missed = page.missed
 
-        async def inspect_page() -> float:
+        async def inspect_page() -> tuple[bool, float]:
             settled.url = address + routes.own
-            return share_lost(response, settled)
+            return bool(missed) and is_empty_shell(settled), share_lost(response, settled)
 
-        if lost := await services.call_for(task, "parse_html", False, inspect_page):
+        is_shell, lost = await services.call_for(task, "parse_html", False, inspect_page)
+        if missed and is_shell:
+            why = f"the page is still empty, and its request for {mask_text(missed)} failed"
+            return self._failed(task, identity, raw.status, why, network.may_repeat)
+        if lost:
             self._warn(url, f"its scripts took away {lost:.0%} of its text; try it unrendered")
         if page.doubt:
             self._warn(url, page.doubt)

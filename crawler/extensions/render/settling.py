@@ -26,14 +26,26 @@ LONG_SILENCE = 3.0  # the same, for a page that has little text yet
 MAX_LISTENING = 5.0  # seconds, to streams that never fall silent
 TICK = 0.05
 
+_NAME_IT = "if it is whole, name what it must have in wait_for"
+
 
 class Look(msgspec.Struct):
     """How far a page seems to have come."""
 
     is_blank: bool  # it shows no text
     is_thin: bool  # it shows little, apart from its menus
+    is_bare: bool  # that little is at most a title, and the word that it is waiting
     has_media: bool
+    has_threads: bool  # a worker, a database or WebAssembly may be at work
     is_waiting: bool  # it says "Loading" or the like, to a reader or to a screen reader
+
+    @property
+    def only_waits(self) -> bool:
+        return self.is_bare and self.is_waiting
+
+    @property
+    def may_be_at_work(self) -> bool:
+        return self.only_waits or (self.is_blank and self.has_threads)
 
 
 class PageLoad:
@@ -44,6 +56,7 @@ class PageLoad:
         self._listened = 0.0  # seconds, in this settling
         self._is_cut_short = False  # it was still waiting for a stream
         self._crash: str | None = None
+        self._missed: str | None = None
         self.act_error: BaseException | None = None
 
     async def run(self, storage: Changes) -> Rendered:
@@ -103,7 +116,7 @@ class PageLoad:
             raise RenderFailed("the page went on to an address that could not be loaded")
         self._goal = "the screenshot was not taken"
         screenshot = await self._tab.screenshot() if options.screenshot else None
-        return Rendered(page["url"], html, screenshot, page["stored"], self._doubt())
+        return Rendered(page["url"], html, screenshot, page["stored"], self._doubt(), self._missed)
 
     def _doubt(self) -> str | None:
         if url := self._traffic.long_poll:
@@ -177,19 +190,41 @@ class PageLoad:
         self._is_cut_short = False
         return is_early and look.is_thin and silence < LONG_SILENCE
 
-    async def _look(self) -> Look:
-        return Look(**await self._tab.call("look"))
+    async def _look(self, is_glance: bool = False) -> Look:
+        """A glance is cheap, but tells no more than `is_thin` of a page that is not."""
+        return Look(**await self._tab.call("look", is_glance))
 
     def _is_unmade(self, look: Look) -> bool:
         is_placeholder = look.is_thin and look.is_waiting and not self._visit.options.wait_for
         return look.is_blank or is_placeholder
 
     async def _check_made(self) -> None:
-        """A page that has come to rest with next to nothing is not whole if we know the cause."""
-        stream = None if self._traffic.streams.has_opened else self._traffic.unopened
-        if not (stream or self._crash):
+        """A page that has come to rest with next to nothing may not be whole."""
+        if not (look := await self._look(is_glance=True)).is_thin:
             return
-        look = await self._look()
+        self._check_causes(look)
+        if self._visit.act:  # which may be what the page is waiting for
+            return
+        if look.may_be_at_work:
+            look = await self._wait_for_work(look)
+            self._check_causes(look)
+        missed = self._traffic.missed
+        if look.only_waits:
+            cause = f"its request for {mask_text(missed)} failed" if missed else _NAME_IT
+            raise RenderFailed(f"the page shows only that it is loading; {cause}")
+        self._missed = missed if look.is_bare else None
+
+    async def _wait_for_work(self, look: Look) -> Look:
+        """A worker or a late timer gives no sign of itself, and has up to a third of the time."""
+        end = max(self._left - self._visit.timeout / 3, self._visit.timeout / 3)
+        while look.may_be_at_work and self._left > end:
+            await self._tick(4 * TICK)
+            look = await self._look()
+        await self._settle()
+        return await self._look()
+
+    def _check_causes(self, look: Look) -> None:
+        stream = None if self._traffic.streams.has_opened else self._traffic.unopened
         if stream and (self._is_unmade(look) or (stream.is_lost and look.is_thin)):
             raise RenderFailed(f"its stream from {mask_text(stream.url)} did not open")
         if self._crash and self._is_unmade(look) and (look.is_waiting or not look.has_media):

@@ -29,6 +29,7 @@ HANDOVER_PATIENCE = 5.0  # seconds that a request is waited for while it is insi
 
 _CACHE_BUSTER = re.compile(r"\b(?:(\d{10})(?:\d{3})?|0\.\d{8,})\b")  # the time, or Math.random()
 _CLOCK_DRIFT = 3600  # seconds that a page's clock may be away from ours
+_MAKE_CONTENT = ("script", "xhr", "fetch", "preflight")
 _Key = tuple[str, str, int]
 
 
@@ -71,6 +72,7 @@ class Traffic:
         self.streams = Streams(visit.user_agent, self._exchange, self.fail)
         self.unopened: SubRequest | None = None  # a stream to the page's own site
         self.long_poll: str | None = None  # the URL of a first call that was given up
+        self.missed: str | None = None  # the URL of a script or a call that failed, on any site
         self._has_document = False
         self._fetches: set[str] = set()  # of the top frame, where streams.js sees the answers
         self._sent = 0
@@ -253,6 +255,8 @@ class Traffic:
         ):
             return None
         response = await self._exchange(request, paused.get("networkId"))
+        if request.kind in _MAKE_CONTENT and not (response and response.status < 400):
+            self.missed = self.missed or request.url
         if response and request.stream:
             response = replace(response, body=self.streams.adopt(request))
         return None if response is None else messages.answer(response)

@@ -98,3 +98,4 @@ class Rendered(Struct):
     screenshot: bytes | None
     stored: Items | None  # the localStorage of its origin
     doubt: str | None  # why it may be incomplete
+    missed: str | None  # if it shows next to nothing: the URL of a script or a call that failed

@@ -13,7 +13,7 @@ from crawler.extensions.render.visit import SubRequest
 
 
 def scripted(code, *links):
-    return Reply(body=page(*links).body + f"<script>{code}</script>")
+    return Reply(body=page(*links).body + f"<p>Text</p><script>{code}</script>")
 
 
 def test_a_page_is_whole_or_kept_whatever_its_requests_meet(project, new_site, monkeypatch):
@@ -46,6 +46,24 @@ def test_a_page_is_whole_or_kept_whatever_its_requests_meet(project, new_site, m
     assert site.paths.count("/missing") == 1
     assert ("/closed" in site.paths, private.log) == (False, [])
     assert {hit.headers.get("X-Token") for hit in other.log} == {None}
+
+
+def test_a_shell_that_a_failed_request_has_left_empty_is_a_dead_letter(project, new_site):
+    need_browser()
+    site, other = new_site("127.0.0.1"), new_site("127.0.0.2")
+    shell = '<nav>Home</nav><div id="app"><img src="/logo.png"></div>'
+    foreign = f'<script src="{other.url("/app.js")}"></script>'
+    bodies = {
+        "/cdn": shell + foreign,
+        "/refused": f"{shell}<script>fetch('/api')</script>",
+        "/filled": f"{shell}{foreign}<script>app.innerHTML = '<h1>Tea</h1>'</script>",
+        "/photo": f'<h1>Tea</h1><img src="/tea.jpg">{foreign}',
+    }
+    site.routes |= {path: Reply(body=body) for path, body in bodies.items()} | {"/api": Reply(403)}
+    other.routes["/app.js"] = Reply(404)
+    config = {"defaults": {"render": True, "retry": {"max_attempts": 1}}}
+    result = project.run(starting_with(*map(site.url, bodies)), config)
+    assert (paths_of(result.items), result.dead_letters) == (["/filled", "/photo"], {"render": 2})
 
 
 def test_a_sites_other_hosts_are_its_own(project, site):

@@ -172,6 +172,16 @@ HOST = """customElements.define("x-card", class extends HTMLElement {
             "",
             "1",
         ),
+        (  # as Stencil does, which imitates shadow roots
+            "<x-card mode=open></x-card><x-a id=a>5</x-a>",
+            HOST + "Object.defineProperty(a, 'childNodes', {value: []}); function Node() {}",
+            "1 fallback <4> 5",
+        ),
+        (
+            "<x-card mode=open></x-card><form>5<input name=childNodes><input name=attributes>",
+            HOST,
+            "1 fallback <4> 5",
+        ),
         ("<iframe hidden srcdoc=no></iframe><iframe src=/page></iframe>1", "", "1"),
     ],
 )
@@ -214,6 +224,16 @@ async def test_a_page_that_an_error_has_left_empty_fails(text):
         await text("missing(); show('done')")
     assert await text("show('done'); missing()") == "done"
     assert await text("show('')") == ""
+
+
+async def test_a_page_that_only_says_that_it_is_loading_is_waited_for_and_then_fails(text):
+    with pytest.raises(RenderFailed, match=r"shows only that it is loading.*wait_for"):
+        await text(html="<nav>Home</nav><h1>Prices</h1>", timeout=4)
+    assert await text(html="<h1>Tea</h1>2 euros") == "loading"
+    assert await text("setTimeout(show, 5400, 'late')") == "late"
+    slow = script("setTimeout(postMessage, 1200, 'computed')")
+    code = "show(''); new Worker('/slow.js').onmessage = event => show(event.data)"
+    assert await text(code, Network({"/slow.js": slow})) == "computed"
 
 
 async def test_a_first_long_poll_fails_only_a_page_that_waits_for_it(renderer):
@@ -392,8 +412,8 @@ async def test_a_page_may_move_on_unless_the_answer_is_204(renderer):
     network = Network({"/next": answer("<p>next</p>"), "/away": answer(status=204)})
     moved = await renderer.render(visit("setTimeout(() => location = '/next', 500)", network))
     assert (moved.url, shown(moved)) == (SITE + "/next", "next")
-    stayed = await renderer.render(visit("location = '/away'", network))
-    assert (stayed.url, shown(stayed)) == (SITE + "/", "loading")
+    stayed = await renderer.render(visit("show('here'); location = '/away'", network))
+    assert (stayed.url, shown(stayed)) == (SITE + "/", "here")
     assert [request.is_navigation for request in network.requests] == [True, True]
 
 

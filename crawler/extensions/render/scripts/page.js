@@ -269,7 +269,7 @@
         return null;
       }
     },
-    look: reading.look,
+    look: isGlance => ({ ...reading.look(isGlance), has_threads: quietMs > QUIET_MS }),
     extent: () => [elements.length, scroller().scrollHeight],
     // A screen at a time, since what loads more may lie above a tall footer.
     async scroll() {

@@ -9,8 +9,24 @@ const reading = (() => {
   const WAITING = /^\W*(loading|(re)?connecting|please wait)(\W*|\b.{0,40}(\.\.\.|…))$|^running(\.\.\.|…)$/i;
   const MAX_THIN = 200; // characters, as in empty_shell.py
 
+  // The browser's own accessors, taken before any script can replace them. Libraries that imitate
+  // shadow roots, such as Stencil, hide an element's real children, and a form's fields hide its
+  // members.
+  const { Node, ShadowRoot, HTMLElement, Set, URL, XMLSerializer, getComputedStyle } = window;
+  function native(type, name) {
+    const { get, value } = Object.getOwnPropertyDescriptor(type.prototype, name);
+    return Function.prototype.call.bind(get ?? value);
+  }
+  const [typeOf, childrenOf, treeOf] = ["nodeType", "childNodes", "getRootNode"].map(name => native(Node, name));
+  const [nameOf, attributesOf, openRootOf, outerHtmlOf] = ["localName", "attributes", "shadowRoot", "outerHTML"].map(
+    name => native(Element, name),
+  );
+  const assignedTo = native(HTMLSlotElement, "assignedNodes");
+  const selectIn = native(Document, "querySelectorAll");
+  const is = (node, name) => typeOf(node) === Node.ELEMENT_NODE && nameOf(node) === name;
+
   const attached = new WeakMap(); // it has the closed roots too
-  const rootOf = element => element.shadowRoot ?? attached.get(element);
+  const rootOf = element => openRootOf(element) ?? attached.get(element);
   const self = { onRoot() {} };
   Element.prototype.attachShadow = new Proxy(Element.prototype.attachShadow, {
     apply(attach, host, args) {
@@ -21,17 +37,18 @@ const reading = (() => {
     },
   });
 
-  const isSlot = node => node instanceof HTMLSlotElement && node.getRootNode() instanceof ShadowRoot;
+  const isSlot = node => is(node, "slot") && node instanceof HTMLElement && treeOf(node) instanceof ShadowRoot;
+  const isData = node => typeOf(node) === Node.ELEMENT_NODE && DATA.test(nameOf(node));
   function shownIn(element) {
     const root = rootOf(element);
-    if (root) return [...root.childNodes].filter(node => node.localName !== "style");
-    const assigned = isSlot(element) ? element.assignedNodes() : [];
-    return assigned.length ? assigned : element.childNodes;
+    if (root) return [...childrenOf(root)].filter(node => !is(node, "style"));
+    const assigned = isSlot(element) ? assignedTo(element) : [];
+    return assigned.length ? assigned : childrenOf(element);
   }
 
   // A frame that has a URL is a page of its own.
   function isPartOfPage(element) {
-    if (element.localName !== "iframe") return false;
+    if (!is(element, "iframe")) return false;
     if (!element.hasAttribute("srcdoc") && /^https?:/.test(element.src) && element.getAttribute("src")) return false;
     if (element.contentDocument && !element.contentDocument.body?.hasChildNodes()) return false;
     const style = getComputedStyle(element);
@@ -41,8 +58,8 @@ const reading = (() => {
   const ESCAPES = { "&": "&amp;", "<": "&lt;", ">": "&gt;", '"': "&quot;" };
   const escaped = (text, which) => text.replace(which, found => ESCAPES[found]);
   function startTag(element) {
-    let tag = `<${element.localName}`;
-    for (let { name, value } of element.attributes) {
+    let tag = `<${nameOf(element)}`;
+    for (let { name, value } of attributesOf(element)) {
       // A frame may have a <base> of its own.
       if (window !== top && /^(href|src)$/.test(name)) value = URL.parse(value, element.baseURI)?.href ?? value;
       tag += ` ${name}="${escaped(value, /[&<>"]/g)}"`;
@@ -57,14 +74,14 @@ const reading = (() => {
     const add = text => (pieces[pieces.length - 1] += text);
     const written = new Set();
     function write(node) {
-      if (node.nodeType === Node.TEXT_NODE || node.nodeType === Node.CDATA_SECTION_NODE)
+      if (typeOf(node) === Node.TEXT_NODE || typeOf(node) === Node.CDATA_SECTION_NODE)
         return add(escaped(node.data, /[&<>]/g));
-      if (node.nodeType === Node.COMMENT_NODE) return add(`<!--${node.data.replace(/--!?>|^-?>/g, "")}-->`);
-      if (node.nodeType !== Node.ELEMENT_NODE) return;
-      const name = node.localName;
+      if (typeOf(node) === Node.COMMENT_NODE) return add(`<!--${node.data.replace(/--!?>|^-?>/g, "")}-->`);
+      if (typeOf(node) !== Node.ELEMENT_NODE) return;
+      const name = nameOf(node);
       if (RAW.test(name)) {
         written.add(node);
-        add(node.outerHTML);
+        add(outerHtmlOf(node));
         if (isPartOfPage(node)) self.frames.push(node), pieces.push("");
         return;
       }
@@ -76,17 +93,17 @@ const reading = (() => {
       const gap = /^(inline|contents)$/.test(display) ? "" : "\n";
       add(gap + (hasTag ? startTag(node) : ""));
       for (const child of shownIn(node)) write(child);
-      if (isHost) for (const child of node.children) if (DATA.test(child.localName) && !written.has(child)) write(child);
+      if (isHost) for (const child of childrenOf(node)) if (isData(child) && !written.has(child)) write(child);
       add((hasTag ? `</${name}>` : display === "none" || node.hidden ? "</span>" : "") + gap);
     }
 
     self.frames = [];
     if (window !== top) {
-      for (const node of document.body?.childNodes ?? []) write(node);
+      for (const node of document.body ? childrenOf(document.body) : []) write(node);
     } else if (document.documentElement) {
       add(document.doctype ? new XMLSerializer().serializeToString(document.doctype) : "");
-      const isComposed = [...document.querySelectorAll("*")].some(each => rootOf(each) || isPartOfPage(each));
-      isComposed ? write(document.documentElement) : add(document.documentElement.outerHTML);
+      const isComposed = [...selectIn(document, "*")].some(each => rootOf(each) || isPartOfPage(each));
+      isComposed ? write(document.documentElement) : add(outerHtmlOf(document.documentElement));
     }
     return pieces.map(piece => piece.toWellFormed());
   };
@@ -104,27 +121,33 @@ const reading = (() => {
   const SEEN = { opacityProperty: true, visibilityProperty: true };
   const isSeen = text => (text.parentElement ?? text.parentNode.host).checkVisibility(SEEN);
 
-  // How far the page seems to have come.
-  self.look = () => {
-    let [all, own, hasMedia, isWaiting] = [0, 0, false, false];
-    function visit(node, isOwn) {
-      if (node.nodeType === Node.TEXT_NODE) {
+  // How far the page seems to have come. A glance ends as soon as the page is not thin.
+  self.look = isGlance => {
+    let [all, own, hasMedia, isWaiting, isBare] = [0, 0, false, false, true];
+    function visit(node, isOwn, isHeading) {
+      if (isGlance && own > MAX_THIN) return;
+      if (typeOf(node) === Node.TEXT_NODE) {
         const text = node.data.trim();
         all += text.length;
         own += isOwn ? text.length : 0;
-        isWaiting ||= isOwn && text.length < 80 && WAITING.test(text) && isSeen(node);
-      } else if (node.nodeType === Node.ELEMENT_NODE && getComputedStyle(node).display !== "none") {
-        hasMedia ||= MEDIA.test(node.localName);
+        const saysWait = isOwn && text.length < 80 && WAITING.test(text);
+        isWaiting ||= saysWait && isSeen(node);
+        isBare &&= saysWait || isHeading || !(isOwn && text);
+      } else if (typeOf(node) === Node.ELEMENT_NODE && getComputedStyle(node).display !== "none") {
+        hasMedia ||= MEDIA.test(nameOf(node));
         const isBusy = node.ariaBusy === "true" || WAITING.test(node.ariaLabel ?? node.alt ?? "");
         isWaiting ||= isBusy && node.checkVisibility(SEEN);
         const body = isPartOfPage(node) && node.contentDocument?.body;
         if (body) visit(body, isOwn);
-        if (RAW.test(node.localName)) return;
-        for (const child of shownIn(node)) visit(child, isOwn && !SURROUNDINGS.test(node.localName));
+        if (RAW.test(nameOf(node))) return;
+        isOwn &&= !SURROUNDINGS.test(nameOf(node));
+        isHeading ||= nameOf(node) === "h1";
+        for (const child of shownIn(node)) visit(child, isOwn, isHeading);
       }
     }
     if (document.body) visit(document.body, true);
-    return { is_blank: !all, is_thin: own <= MAX_THIN, has_media: hasMedia, is_waiting: isWaiting };
+    const isThin = own <= MAX_THIN;
+    return { is_blank: !all, is_thin: isThin, is_bare: isBare && isThin, has_media: hasMedia, is_waiting: isWaiting };
   };
 
   Object.defineProperty(window, "__crawlerReading", { value: self });
