@@ -87,3 +87,51 @@ def test_each_route_is_a_page_once_and_is_never_sent(project, site, mode):
         one["title"] == "page" or one["url"].endswith(one["title"][:-1]) for one in result.items
     )
     assert not [hit for hit in site.log if "#" in hit.path + hit.headers.get("Referer", "")]
+
+
+MANUAL = """<link rel="canonical" href="/"><div id="app"></div><script>
+const name = location.hash.slice(2) || "home";
+fetch(`/${name}.txt`).then(answer => answer.text()).then(text => app.innerHTML = text);
+</script>"""
+
+
+def manual(site, **texts):
+    menu = "".join(f'<a href="#/{name}">{name}</a> ' for name in texts if name != "home")
+    site.routes["/"] = Reply(body=MANUAL)
+    for name, text in texts.items():
+        site.routes[f"/{name}.txt"] = Reply(body=f"<nav>{menu}</nav><h1>{name}</h1><p>{text}</p>")
+
+
+def test_a_whole_site_has_each_route_but_for_those_that_act(project, site):
+    need_browser()
+    links = '<a href="#/history#early">Then</a> and <a href="#/logout">never</a>, as it is told.'
+    manual(site, home="Welcome.", faq=links, history="It began.", logout="Bye.")
+    project.configure(defaults={"cookies": {"user": "ann"}})
+    ran = project.crawl("run", site.url("/#/faq"), "--render", "--markdown", "-o", "site/")
+    assert ran.code == 0, ran.err
+    assert sorted(site.paths) == ["/", "/", "/faq.txt", "/history.txt"]
+    faq = (project.folder / "site/faq.md").read_text()
+    assert f"[Then](history.md#early) and [never]({site.url('/#/logout')})" in faq
+    assert "It began." in (project.folder / "site/history.md").read_text()
+
+
+def test_routes_are_compared_from_run_to_run_and_replayed(project, site):
+    def changes(*words):
+        words = "--job", "j", "--again", "--changes", "changes.jsonl", *words
+        project.crawl("run", site.url(), "--render", "-o", "items.jsonl", *words)
+        found = project.items("changes.jsonl")
+        return {one["key"]["url"].rpartition("/")[2]: one["change"] for one in found}
+
+    need_browser()
+    project.configure(defaults={"retry": {"max_attempts": 1}})
+    manual(site, home="Welcome.", tea="Green.", pots="Clay.", cups="Tin.")
+    assert len(changes("--archive", "site.warc.gz")) == 4
+    first, site.log[:] = project.items(), []
+    project.crawl("run", site.url(), "--render", "--replay", "site.warc.gz", "-o", "again.jsonl")
+    assert (sorted(project.items("again.jsonl"), key=str), site.log) == (sorted(first, key=str), [])
+    manual(site, home="Welcome.", tea="Black.", pots="Clay.")
+    site.routes["/pots.txt"] = Reply(500)
+    found = changes()
+    assert (found["tea"], found.get("pots")) == ("changed", None)
+    manual(site, home="Welcome.", tea="Black.", pots="Clay.")
+    assert "removed" in (found.get("cups"), changes().get("cups"))
