@@ -211,7 +211,9 @@ class Chromium:
             return (
                 "it cannot make its sandbox; allow it user namespaces, or install chromium-sandbox"
             )
-        return (self._output().strip().rpartition("\n")[2] or str(error))[:300]
+        lines = self._output().strip().splitlines() or [str(error)]
+        # After a fatal error, its crash reporter has the last word.
+        return next((line for line in lines if ":FATAL:" in line), lines[-1])[:300]
 
 
 def _unshared_memory(pid: int) -> int:

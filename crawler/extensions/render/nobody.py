@@ -39,15 +39,16 @@ def reachable_program(program: str, folder: Path) -> str:
     if (real.parent / _BESIDE_A_BROWSER).exists():
         shutil.copytree(real.parent, copy, copy_function=_link_or_copy, dirs_exist_ok=True)
     else:  # a script, whose neighbours are none of the browser's business
-        shutil.copy(real, copy)
-    for each in copy, copy / real.name:
-        each.chmod(each.stat().st_mode | 0o555)
+        _link_or_copy(str(real), str(copy / real.name))
+    for inner, _, _ in os.walk(copy):
+        Path(inner).chmod(0o755)
     return str(copy / real.name)
 
 
 def _link_or_copy(source: str, target: str) -> None:
     # A link shares its mode with the original, which we must not change.
-    if Path(source).stat().st_mode & stat.S_IROTH:
+    mode = Path(source).stat().st_mode
+    if mode & stat.S_IROTH and (mode & stat.S_IXOTH or not mode & stat.S_IXUSR):
         with contextlib.suppress(OSError):  # it is on another file system
             return os.link(source, target)
     shutil.copy(source, target)

@@ -102,10 +102,10 @@ class PageLoad:
         await self._settle()
         if options.wait_for:
             await self._wait_for(options.wait_for)
-        else:
-            await self._check_made()
         self._traffic.is_guarded = False
         await self._scroll(options.scroll)
+        if not options.wait_for:
+            await self._check_made()
         if visit.act:
             await self._act(visit.act)
         page = await self._tab.call("snapshot", MAX_HTML_LENGTH)

@@ -21,7 +21,7 @@ from project import CRAWL, environment
 from sites import HANG, Reply, page, wait_until
 
 from crawler.config.models import BrowserSettings
-from crawler.extensions.render import chromium, messages, probe
+from crawler.extensions.render import chromium, messages, nobody, probe
 from crawler.extensions.render.finding import find_browser
 from crawler.extensions.render.profiles import Profile, remove_abandoned_profiles
 from crawler.extensions.render.tab import TabKind
@@ -322,14 +322,30 @@ async def test_only_root_goes_on_where_the_system_allows_no_sandbox(project, bro
     await owner.close()
 
 
-async def test_a_browser_that_cannot_start_says_why(project, temp):
-    program = project.write("broken", "#!/bin/sh\necho libnss3.so is missing >&2; exit 1")
+@pytest.mark.parametrize(
+    "output", [r"hello\nlibnss3.so is missing", r"1:FATAL: libnss3.so is missing\n2:ERROR: no dump"]
+)
+async def test_a_browser_that_cannot_start_says_why(project, temp, output):
+    program = project.write("broken", f"#!/bin/sh\nprintf '{output}' >&2; exit 1")
     program.chmod(0o755)
     owner = chromium.Chromium(BrowserSettings(path=str(program)))
-    with pytest.raises(CrawlError, match=r"did not start: libnss3\.so is missing"):
+    with pytest.raises(CrawlError, match=r"did not start: (1:FATAL: )?libnss3\.so is missing"):
         await owner.start()
     await owner.close()
     assert list(temp.iterdir()) == []
+
+
+def test_a_browser_that_only_its_owner_can_read_is_opened_to_others_in_a_copy(tmp_path):
+    (private := tmp_path / "private").mkdir(0o700)
+    (private / "locales").mkdir(0o700)
+    modes = {"chrome": 0o700, "handler": 0o744, "icudtl.dat": 0o644, "locales/en.pak": 0o600}
+    for name, mode in modes.items():
+        (private / name).touch()
+        (private / name).chmod(mode)
+    nobody.reachable_program(str(private / "chrome"), tmp_path)
+    for_others = {one.name: one.stat().st_mode & 0o7 for one in tmp_path.glob("browser/**/*")}
+    assert for_others == {"chrome": 5, "handler": 5, "icudtl.dat": 4, "locales": 5, "en.pak": 5}
+    assert {name: (private / name).stat().st_mode & 0o777 for name in modes} == modes
 
 
 def test_a_profile_in_use_by_this_process_is_not_abandoned(temp):

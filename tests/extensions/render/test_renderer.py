@@ -173,7 +173,7 @@ HOST = """customElements.define("x-card", class extends HTMLElement {
             "1",
         ),
         (  # as Stencil does, which imitates shadow roots
-            "<x-card mode=open></x-card><x-a id=a>5</x-a>",
+            "<x-card mode=open></x-card><x-a id=a> 5</x-a>",
             HOST + "Object.defineProperty(a, 'childNodes', {value: []}); function Node() {}",
             "1 fallback <4> 5",
         ),
@@ -429,7 +429,8 @@ async def test_popups_and_downloads_do_no_harm(text):
 
 @pytest.mark.parametrize("leaving", ["navigator.sendBeacon('/bye')", "while (true) {}"])
 async def test_nothing_of_a_page_runs_on_into_the_next(text, leaving):
-    await text(f"name = sessionStorage.a = 'old'; onpagehide = () => {{ {leaving} }}", owner="one")
+    code = f"show(name = sessionStorage.a = 'old'); onpagehide = () => {{ {leaving} }}"
+    await text(code, owner="one")
     network = Network()
     assert await text("show(name + sessionStorage.length)", network, owner="one") == "0"
     assert network.paths == []
@@ -438,7 +439,7 @@ async def test_nothing_of_a_page_runs_on_into_the_next(text, leaving):
 async def test_only_pages_of_one_owner_share_cookies_and_storage(text, monkeypatch):
     cookies = [("Set-Cookie", "a=1"), ("Set-Cookie", "b=2")]
     network = Network({"/login": answer(headers=cookies)})
-    await text("localStorage.user = 'ann'; get('/login')", network, owner="ann")
+    await text("show(localStorage.user = 'ann'); get('/login')", network, owner="ann")
     assert network.cookies == [{}, {"a": "1", "b": "2"}]
     code = "show(localStorage.user + ' ' + document.cookie)"
     assert await text(code, network, owner="ann") == "ann a=1; b=2"
@@ -468,7 +469,7 @@ async def test_scrolling_stops_at_its_count_or_when_nothing_more_loads(text, scr
 
 async def test_a_screenshot_shows_the_whole_page(renderer):
     html = "<div style='height: 2000px'></div>"
-    png = (await renderer.render(visit("alert(1)", html=html, screenshot=True))).screenshot
+    png = (await renderer.render(visit("show(alert(1))", html=html, screenshot=True))).screenshot
     width, height = struct.unpack(">II", png[16:24])
     assert (png[1:4], width, height > 2000) == (b"PNG", 1280, True)
 
