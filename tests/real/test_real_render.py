@@ -19,6 +19,7 @@ PACKAGES = (
     "vue-router@4.5.0",
     "@shoelace-style/shoelace@2.20.1",
     "rapidoc@9.3.8",
+    "@ionic/core@8.8.21",
 )
 NAMES = ("install", "usage", "faq")
 
@@ -143,6 +144,21 @@ def test_shoelaces_components_show_their_text(project, app):
         <sl-format-bytes value="2000000"></sl-format-bytes>"""
     )
     check(project, {app.url(): "As on your card"})
+
+
+def test_ionics_routes_and_imitated_shadow_roots(project, app):
+    app.routes["/"] = Reply(
+        body="""<script type="module" src="/ionic-core/dist/ionic/ionic.esm.js"></script>
+        <ion-app><ion-router><ion-route url="/" component="ion-home"></ion-route>
+        <ion-route url="/tea" component="ion-tea"></ion-route></ion-router><ion-nav></ion-nav>
+        </ion-app><script>
+        const define = (name, html) => customElements.define(name, class extends HTMLElement {
+          connectedCallback() { this.innerHTML = html } });
+        define("ion-home", '<ion-item href="#/tea"><ion-label>Go to tea</ion-label></ion-item>');
+        define("ion-tea", '<ion-input label="Cups" helper-text="At most nine"></ion-input>');
+        </script>"""
+    )
+    check(project, {app.url(): "Go to tea", app.url("/#/tea"): "At most nine"})
 
 
 def test_rapidoc_shows_its_api(project, app):

@@ -110,7 +110,7 @@ class Rendering(Extension):
         self, attempt: Attempt, raw: RawResponse, response: Response
     ) -> Decision | None:
         from crawler.extensions.render.network import PageNetwork
-        from crawler.extensions.render.visit import BadOptions, RenderFailed, Visit
+        from crawler.extensions.render.visit import Hopeless, RenderFailed, Visit
 
         renderer, gateway = self._parts or self._set_up()
         task, services, settings = attempt.task, self.services, self._scheduler.settings
@@ -151,10 +151,10 @@ class Rendering(Extension):
                     services.count("render:pages")
                     services.count("render:ms", int(1000 * (time.monotonic() - began)))
                     services.count("render:requests", network.requests)
-        except BadOptions as mistake:
+        except Hopeless as failure:
             now = self.services.now()
-            task.note_failure(now, raw.status, f"render: {mistake}", identity)
-            return Dead("render", f"{mistake}; trying again would not help")
+            task.note_failure(now, raw.status, f"render: {failure}", identity)
+            return Dead("render", f"{failure}; trying again would not help")
         except RenderFailed as failure:
             if network.postponed_until is not None and network.may_repeat:
                 again = Requeue(network.postponed_until)

@@ -13,7 +13,7 @@ import msgspec
 from crawler.extensions.render.devtools import BrowserError
 from crawler.extensions.render.tab import Tab
 from crawler.extensions.render.traffic import Traffic
-from crawler.extensions.render.visit import BadOptions, Changes, Rendered, RenderFailed, Visit
+from crawler.extensions.render.visit import Changes, Hopeless, Rendered, RenderFailed, Visit
 from crawler.model.masking import mask_text
 
 MAX_ELEMENTS = 250_000
@@ -56,7 +56,7 @@ class PageLoad:
         self._listened = 0.0  # seconds, in this settling
         self._is_cut_short = False  # it was still waiting for a stream
         self._crash: str | None = None
-        self._missed: str | None = None
+        self._rested: Look | None = None  # if it came to rest as a thin page
         self.act_error: BaseException | None = None
 
     async def run(self, storage: Changes) -> Rendered:
@@ -98,7 +98,7 @@ class PageLoad:
         await self._tab.load(visit.url, visit.user_agent, storage)
         # Only the browser knows which selectors it accepts.
         if options.wait_for and await self._tab.call("has", options.wait_for) is None:
-            raise BadOptions(f"wait_for is not a CSS selector: {options.wait_for!r}")
+            raise Hopeless(f"wait_for is not a CSS selector: {options.wait_for!r}")
         await self._settle()
         if options.wait_for:
             await self._wait_for(options.wait_for)
@@ -116,13 +116,17 @@ class PageLoad:
             raise RenderFailed("the page went on to an address that could not be loaded")
         self._goal = "the screenshot was not taken"
         screenshot = await self._tab.screenshot() if options.screenshot else None
-        return Rendered(page["url"], html, screenshot, page["stored"], self._doubt(), self._missed)
+        missed = self._traffic.missed if self._rested else None
+        return Rendered(page["url"], html, screenshot, page["stored"], self._doubt(), missed)
 
     def _doubt(self) -> str | None:
         if url := self._traffic.long_poll:
             return f"its call to {url} was taken for a long poll"
         if self._is_cut_short and self._traffic.streams.open and not self._visit.options.wait_for:
             return "it still seemed to wait for its stream; name what it needs in wait_for"
+        if (look := self._rested) and (look.is_waiting or (look.is_blank and not look.has_media)):
+            sign = "still says that it is loading" if look.is_waiting else "shows nothing"
+            return f"it {sign}; name what it needs in wait_for"
         return None
 
     async def _settle(self) -> None:
@@ -208,11 +212,11 @@ class PageLoad:
         if look.may_be_at_work:
             look = await self._wait_for_work(look)
             self._check_causes(look)
-        missed = self._traffic.missed
         if look.only_waits:
+            missed = self._traffic.missed
             cause = f"its request for {mask_text(missed)} failed" if missed else _NAME_IT
             raise RenderFailed(f"the page shows only that it is loading; {cause}")
-        self._missed = missed if look.is_bare else None
+        self._rested = look if look.is_thin else None
 
     async def _wait_for_work(self, look: Look) -> Look:
         """A worker or a late timer gives no sign of itself, and has up to a third of the time."""

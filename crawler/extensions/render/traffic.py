@@ -15,8 +15,10 @@ from msgspec.structs import replace
 from crawler.extensions.render import messages
 from crawler.extensions.render.devtools import BrowserError, Message, Session
 from crawler.extensions.render.streams import Streams
-from crawler.extensions.render.visit import STREAMS, RenderFailed, SubRequest, Visit
+from crawler.extensions.render.visit import STREAMS, Hopeless, RenderFailed, SubRequest, Visit
 from crawler.fetch.transport.protocol import RawResponse
+from crawler.model.masking import mask_text
+from crawler.spider.content_type import content_type
 
 MAX_REQUESTS = 1000  # that one page may send
 MAX_NAVIGATIONS = 30  # that a page may make by itself, redirects included
@@ -30,6 +32,7 @@ HANDOVER_PATIENCE = 5.0  # seconds that a request is waited for while it is insi
 _CACHE_BUSTER = re.compile(r"\b(?:(\d{10})(?:\d{3})?|0\.\d{8,})\b")  # the time, or Math.random()
 _CLOCK_DRIFT = 3600  # seconds that a page's clock may be away from ours
 _MAKE_CONTENT = ("script", "xhr", "fetch", "preflight")
+_READABLE = re.compile(r"|text/.*|.*[/+](xml|json)")  # media types
 _Key = tuple[str, str, int]
 
 
@@ -257,9 +260,20 @@ class Traffic:
         response = await self._exchange(request, paused.get("networkId"))
         if request.kind in _MAKE_CONTENT and not (response and response.status < 400):
             self.missed = self.missed or request.url
+        if response and request.is_navigation and not self._may_go_to(request, response):
+            return None
         if response and request.stream:
             response = replace(response, body=self.streams.adopt(request))
         return None if response is None else messages.answer(response)
+
+    def _may_go_to(self, request: SubRequest, answer: RawResponse) -> bool:
+        """An error page must not pass for this one. At a file it stays, as at a download."""
+        if self._visit.act or 300 <= answer.status < 400:
+            return True
+        if answer.status >= 400 and answer.status != self._visit.document.status:
+            url = mask_text(request.url)
+            raise Hopeless(f"the page moved on to {url}, which answered HTTP {answer.status}")
+        return bool(_READABLE.fullmatch(content_type(answer.headers)[0] or ""))
 
     async def _exchange(
         self, request: SubRequest, network_id: str | None = None

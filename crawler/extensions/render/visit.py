@@ -20,8 +20,8 @@ class RenderFailed(Exception):
     """The page could not be made whole. The message says why, in a sentence without a stop."""
 
 
-class BadOptions(RenderFailed):
-    """The request's own options are at fault, so another try cannot help."""
+class Hopeless(RenderFailed):
+    """Another try cannot help, as when the request's own options are at fault."""
 
 
 class Sending(Protocol):
@@ -98,4 +98,4 @@ class Rendered(Struct):
     screenshot: bytes | None
     stored: Items | None  # the localStorage of its origin
     doubt: str | None  # why it may be incomplete
-    missed: str | None  # if it shows next to nothing: the URL of a script or a call that failed
+    missed: str | None  # if it shows little: the URL of a script or a call that failed

@@ -56,6 +56,7 @@ def test_a_shell_that_a_failed_request_has_left_empty_is_a_dead_letter(project, 
     bodies = {
         "/cdn": shell + foreign,
         "/refused": f"{shell}<script>fetch('/api')</script>",
+        "/chunk": f"<h2>Teas</h2>{shell}<script>import('/api')</script>",
         "/filled": f"{shell}{foreign}<script>app.innerHTML = '<h1>Tea</h1>'</script>",
         "/photo": f'<h1>Tea</h1><img src="/tea.jpg">{foreign}',
     }
@@ -63,7 +64,25 @@ def test_a_shell_that_a_failed_request_has_left_empty_is_a_dead_letter(project, 
     other.routes["/app.js"] = Reply(404)
     config = {"defaults": {"render": True, "retry": {"max_attempts": 1}}}
     result = project.run(starting_with(*map(site.url, bodies)), config)
-    assert (paths_of(result.items), result.dead_letters) == (["/filled", "/photo"], {"render": 2})
+    assert (paths_of(result.items), result.dead_letters) == (["/filled", "/photo"], {"render": 3})
+
+
+def test_an_error_page_or_a_file_that_a_script_moves_on_to_is_no_item(project, site):
+    need_browser()
+    answers = {
+        "/gone": Reply(404, "Not found"),
+        "/file": Reply(200, "%PDF-1.4", {"Content-Type": "application/pdf"}),
+        "/new": page(),
+    }
+    site.routes |= answers | {f"/to{path}": scripted(f"location = '{path}'") for path in answers}
+    spider = starting_with(*(site.url(f"/to{path}") for path in answers))
+    assert paths_of(project.run(spider, {"defaults": {"render": True}}).items) == [
+        "/new",
+        "/to/file",
+    ]
+    (letter,) = project.letters()
+    assert "/gone, which answered HTTP 404" in letter["explanation"]
+    assert site.paths.count("/gone") == 1
 
 
 def test_a_sites_other_hosts_are_its_own(project, site):

@@ -226,10 +226,10 @@ async def test_a_page_that_an_error_has_left_empty_fails(text):
     assert await text("show('')") == ""
 
 
-async def test_a_page_that_only_says_that_it_is_loading_is_waited_for_and_then_fails(text):
+async def test_a_page_that_only_says_that_it_is_loading_is_waited_for_and_fails(renderer, text):
     with pytest.raises(RenderFailed, match=r"shows only that it is loading.*wait_for"):
         await text(html="<nav>Home</nav><h1>Prices</h1>", timeout=4)
-    assert await text(html="<h1>Tea</h1>2 euros") == "loading"
+    assert "still says" in (await renderer.render(visit(html="<h1>Tea</h1>2 euros"))).doubt
     assert await text("setTimeout(show, 5400, 'late')") == "late"
     slow = script("setTimeout(postMessage, 1200, 'computed')")
     code = "show(''); new Worker('/slow.js').onmessage = event => show(event.data)"
