@@ -1,5 +1,7 @@
 """What the engine does with a rendered page's requests, cookies and failures."""
 
+import asyncio
+
 import pytest
 from multidict import CIMultiDict
 from programs import need_browser
@@ -76,10 +78,8 @@ def test_an_error_page_or_a_file_that_a_script_moves_on_to_is_no_item(project, s
     }
     site.routes |= answers | {f"/to{path}": scripted(f"location = '{path}'") for path in answers}
     spider = starting_with(*(site.url(f"/to{path}") for path in answers))
-    assert paths_of(project.run(spider, {"defaults": {"render": True}}).items) == [
-        "/new",
-        "/to/file",
-    ]
+    result = project.run(spider, {"defaults": {"render": True}})
+    assert paths_of(result.items) == ["/new", "/to/file"]
     (letter,) = project.letters()
     assert "/gone, which answered HTTP 404" in letter["explanation"]
     assert site.paths.count("/gone") == 1
@@ -101,13 +101,18 @@ def test_a_sites_other_hosts_are_its_own(project, site):
 
 
 def test_a_page_that_has_posted_is_tried_again_only_if_that_is_safe(project, site):
+    async def answer(hit):
+        while hit.path == "/counted/data" and "/counted/post" not in site.paths:
+            await asyncio.sleep(0.01)  # a page that fails withdraws a beacon that has yet to leave
+        return Reply(500 if hit.path.endswith("/data") and hit.visit <= 2 else 200)
+
     need_browser()
     posts = "fetch(location + '/post', {method: 'POST'}).then(() => fetch(location + '/data'))"
     site.routes |= {
         "/order": scripted(posts),
         "/query": scripted(posts),
         "/counted": scripted("navigator.sendBeacon('/counted/post'); fetch('/counted/data')"),
-        "*": lambda hit: Reply(500 if hit.path.endswith("/data") and hit.visit <= 2 else 200),
+        "*": answer,
     }
     spider = starting_with(
         site.url("/order"), site.url("/counted"), Request(site.url("/query"), idempotent=True)
