@@ -103,8 +103,7 @@ def find_actions(response: Response, is_logged_in: bool) -> tuple[set[str], set[
     acting, sent = set(), set()
     for anchor in response.css(_ANCHORS if is_logged_in else _MARKED):
         marks = anchor.attrib
-        route = urls.route(marks["href"]) if response._route_of else ""
-        if not (href := marks["href"].partition("#")[0].strip() + route):
+        if not (href := marks["href"].partition("#")[0].strip()):
             continue
         relations = marks.get("rel", "").lower().split()
         is_paging = "next" in relations or "prev" in relations
@@ -132,9 +131,6 @@ def says_action(url: str, labels: tuple[str, ...] = ()) -> bool:
         parts = urlsplit(url)
     except ValueError:
         return False
-    if route := urls.route(url):
-        as_path = f"{parts.path}/{route.lstrip('#!/')}"
-        return says_action(as_path, labels) or says_action(url.partition("#")[0])
     pairs = [(name, _words(value)) for name, value in _pairs(parts.query)]
     for name, value in pairs:
         if _IN_URL.fullmatch(_words(name)):

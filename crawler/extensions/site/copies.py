@@ -91,11 +91,7 @@ def canonical_of(response: Response) -> str | None:
     for tag in _LINK.findall(response.body, 0, end.start() if end else 2**18)[:3]:
         link = LexborHTMLParser(tag).css_first("link[rel~=canonical i][href]")
         if link and (href := link.attrs["href"]):
-            url, route = urls.resolve(can_ada.parse(response.url), href.strip()), urls.route(href)
-            if "#" not in response.url:
-                return url
-            # All routes share one document, whose link says nothing about any of them.
-            return url + route if url and route else None
+            return urls.resolve(can_ada.parse(response.url), href.strip())
     return None
 
 

@@ -248,7 +248,7 @@ def _listed(values: Iterable[str]) -> list[str]:
 
 
 def _checked(start_url: str) -> str:
-    if (url := urls.clean_with_route(start_url)) is None:
+    if (url := urls.clean(start_url)) is None:
         raise UsageError("a start URL is not valid; write it as https://shop.example/")
     return url
 

@@ -7,8 +7,6 @@ import re
 from collections.abc import Callable
 from urllib.parse import quote
 
-from crawler.model import urls
-
 _FENCE = re.compile(r"(?:[ >]|[-*+] |\d+[.)] )*(`{3,}(?!.*`)|~{3,})(.*)")
 # What is escaped or in a code span is matched only to be passed over.
 _INLINE = re.compile(
@@ -24,8 +22,6 @@ def with_relative_links(markdown: str, path: str, path_of: Callable[[str], str |
 
     def relative(found: re.Match[str]) -> str:
         url, mark, fragment = (found["enclosed"] or found["bare"] or "").partition("#")
-        if route := urls.route(_ESCAPE.sub(r"\1", mark + fragment)):  # it names another page
-            url, (_, mark, fragment) = url + route, fragment.partition("#")
         if not (url and (target := path_of(_ESCAPE.sub(r"\1", url)))):
             return found[0]
         link = posixpath.relpath(f"/{target}", posixpath.dirname(f"/{path}"))
