@@ -39,9 +39,12 @@ CREATE TABLE calls (page, links, mark);
 CREATE TABLE owners (first INTEGER PRIMARY KEY, items, page);
 CREATE TABLE needs (page, needed);  -- a redirect needs its target, and a page its inline fetches
 CREATE TABLE fruitful (page PRIMARY KEY) WITHOUT ROWID;  -- has given an item with a key
+CREATE TABLE passed (page PRIMARY KEY) WITHOUT ROWID;  -- not fetched, by the site spider's choice
+CREATE TABLE left_out (page PRIMARY KEY, stands_for) WITHOUT ROWID;  -- fetched, as a view or copy
 CREATE TABLE states (page PRIMARY KEY, kind, verdict, failures, loss, is_new, is_gone)
     WITHOUT ROWID;
 CREATE TABLE hidden (page PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE spared (page PRIMARY KEY) WITHOUT ROWID;  -- hidden only by what was passed
 CREATE TABLE old_links (page, links);
 CREATE TABLE old_items (page, url);
 CREATE TABLE old_states (page PRIMARY KEY, kind, verdict, failures, loss) WITHOUT ROWID;
@@ -70,7 +73,9 @@ INSERT INTO sequels
     SELECT value FROM old_counts JOIN old_links USING (page), json_each(links) WHERE items > 1
     UNION SELECT substr(page, 1, {FAMILY}) FROM old_counts WHERE items > 1;
 INSERT INTO calls SELECT DISTINCT value, '[]', {Mark.UNREACHED} FROM calls, json_each(links)
-    WHERE value NOT IN (SELECT page FROM calls);
+    WHERE value NOT IN (SELECT page FROM calls) AND value NOT IN passed;
+-- The site itself says that such a page is only another name for one that has given its item.
+DELETE FROM left_out WHERE stands_for IN fruitful;
 """
 # A baseline of job format 2 has links and items, and no states.
 _STATES_FROM_LINKS = """
@@ -81,7 +86,8 @@ INSERT OR IGNORE INTO old_states
 """
 _VISITS = f"""
 SELECT page, marks, new.links, new.own_links, page IN fruitful,
-    ifnull(old.links, 0), ifnull(old.own_links, 0), ifnull(items, 0), kind, verdict, failures, loss
+    ifnull(old.links, 0), ifnull(old.own_links, 0), ifnull(items, 0),
+    page IN (SELECT page FROM left_out), kind, verdict, failures, loss
 FROM (SELECT page, sum(DISTINCT 1 << mark) AS marks, {_COUNT_LINKS} FROM calls GROUP BY page) new
     LEFT JOIN old_reach old USING (page) LEFT JOIN old_counts USING (page)
     LEFT JOIN old_states USING (page)
@@ -111,6 +117,17 @@ WITH RECURSIVE found(page) AS (
         WHERE value NOT IN (SELECT page FROM states)
 ) INSERT OR IGNORE INTO hidden SELECT page FROM found
 """
+# Views have the site's menus, so one keeps only those pages that no fetched page used to link.
+_HIDE_PASSED = """
+CREATE TABLE unlinked AS SELECT DISTINCT value FROM old_links, json_each(links)
+    WHERE page IN (SELECT page FROM states) AND value NOT IN (SELECT page FROM states);
+WITH RECURSIVE found(page) AS (
+    SELECT page FROM passed JOIN old_states USING (page) WHERE page NOT IN (SELECT page FROM states)
+    UNION SELECT value FROM found JOIN old_links USING (page), json_each(links)
+        WHERE value NOT IN (SELECT page FROM states) AND value NOT IN unlinked
+) INSERT INTO spared SELECT page FROM found WHERE page NOT IN hidden;
+INSERT INTO hidden SELECT page FROM spared
+"""
 # A detour that has failed keeps only its old links, to be known again when it is mended.
 _NEXT_LINKS = f"""
 WITH believed AS NOT MATERIALIZED (
@@ -124,7 +141,8 @@ SELECT page, links FROM believed UNION ALL SELECT page, json_group_array(value) 
 """
 _NEXT_STATES = f"""
 SELECT page, kind, verdict, failures, loss FROM states
-UNION ALL SELECT page, kind, 'hidden', failures, 0 {_VANISHED} AND page IN hidden
+UNION ALL SELECT page, kind, iif(page IN spared, 'passed', 'hidden'), failures, 0
+    {_VANISHED} AND page IN hidden
 """
 
 
@@ -144,6 +162,13 @@ class Lineage:
 
     def add_record(self, record: PageRecord, first_item: int = 0) -> None:
         db, page = self._db, record.page
+        if record.mark is Mark.PASSED:
+            db.execute("INSERT OR IGNORE INTO passed VALUES (?)", [page])
+            return
+        if record.passed:
+            db.executemany("INSERT OR IGNORE INTO passed VALUES (?)", zip(record.passed))
+        if record.stands_for:
+            db.execute("INSERT OR IGNORE INTO left_out VALUES (?, ?)", (page, record.stands_for))
         db.execute("INSERT INTO calls VALUES (?, ?, ?)", (page, encode(record.links), record.mark))
         if record.items:
             db.execute("INSERT INTO owners VALUES (?, ?, ?)", (first_item, record.items, page))
@@ -180,6 +205,9 @@ class Lineage:
         db.execute(_HIDE_DOUBTED)
         self._follow_strays()
         db.execute(_HIDE_WHAT_THEY_LED_TO)
+        if self._one("SELECT 1 FROM passed"):
+            for statement in _HIDE_PASSED.split(";"):
+                db.execute(statement)
         doubted = f"SELECT page, failures, is_gone FROM states WHERE {_IS_DOUBTED}"
         for page, failures, is_gone in db.execute(doubted):
             self._has_failures = True
@@ -195,7 +223,14 @@ class Lineage:
         self._is_wary |= self._has_more(Verdict.ABSENT) and any(self._vanished_listings())
 
     def hides(self, page: str) -> bool:
-        return bool(self._one("SELECT 1 FROM hidden WHERE page = ?", page))
+        query = "SELECT ? IN hidden OR ? IN (SELECT page FROM left_out)"
+        return bool(self._one(query, page, page))
+
+    def may_be_stand_in(self, url: object) -> bool:
+        """Whether the page at a URL has lost its links, and the next run is yet to confirm that."""
+        query = "SELECT loss FROM states WHERE page = ? AND verdict = 'lost'"
+        page = self._page_named(url)
+        return bool(page and (self._one(query, page) or 0) & ~Loss.ITEMS)
 
     def keeps(self, pages: set[str], url: object) -> list[str]:
         """The pages under which a missing item stays in the baseline. Empty, if it is removed."""
@@ -225,9 +260,9 @@ class Lineage:
     def _judge_pages(self) -> Iterator[tuple[Any, ...]]:
         for row in self._db.execute(_VISITS):
             page, bits, links, own_links, has_items, old_links, old_own_links, old_items = row[:8]
-            marks, old = _marks(bits), State(*row[8:]) if row[8] else None
-            is_blank, loss = not (has_items or own_links), 0
-            if old_items and not has_items:
+            marks, is_left_out, old = _marks(bits), row[8], State(*row[9:]) if row[9] else None
+            is_blank, loss = not (has_items or own_links or is_left_out), 0
+            if old_items and not (has_items or is_left_out):
                 loss |= Loss.ITEMS
             # A stand-in may have a few links of its own, or the site's menu. A page whose links
             # are all new, and about as many, only has tokens in them or has turned over.
@@ -269,7 +304,9 @@ class Lineage:
         )
 
     def _vanished_listings(self, condition: str = "") -> Iterator[str]:
-        rows = self._db.execute(f"SELECT page {_VANISHED} AND kind != 'unknown' {condition}")
+        rows = self._db.execute(
+            f"SELECT page {_VANISHED} AND kind != 'unknown' AND verdict != 'passed' {condition}"
+        )
         return (page for (page,) in rows if self._may_be_listing(page))
 
     def _may_be_listing(self, page: str, follows_redirect: bool = True) -> bool:

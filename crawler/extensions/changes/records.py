@@ -21,6 +21,8 @@ START = "start"  # stands for the spider's `start()`, from which all pages are r
 FETCH = "fetch:"  # before the id of an inline fetch, which counts as a page of its own
 FAMILY = 4  # characters of an id, which are equal for URLs that differ only in query or body
 BARRING = ("robots", "offsite", "pattern", "private")  # reasons to skip a page in every run
+# Reasons for which the site spider passes a page over. What it met first can decide them.
+PASSING = ("view", "copy", "action")
 
 
 class Mark(IntEnum):
@@ -34,6 +36,7 @@ class Mark(IntEnum):
     BARRED = 5  # a rule or the site keeps us out, which is a failure only if we have been in
     GONE = 6
     UNREACHED = 7
+    PASSED = 8  # it was taken out of the queue as a view
 
     @classmethod
     def of_status(cls, status: int) -> Mark:
@@ -52,6 +55,9 @@ class PageRecord(Struct, array_like=True, omit_defaults=True, gc=False):
     items: int = 0
     mark: Mark = Mark.READ
     caller: str | None = None  # the page that made this inline fetch
+    passed: list[str] = []  # its links that were passed over
+    # If the page itself was passed over: the canonical page that it names, or else its own id.
+    stands_for: str | None = None
 
 
 def page_id(url: str, method: str = "GET", body: bytes = b"", session: str | None = None) -> str:
