@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import pairwise
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from crawler.config.parameters import SESSIONS_AND_TRACKERS, IgnoredParameters
 from crawler.extensions.site.logins import login_of
+from crawler.extensions.site.shapes import place_of, split_query
 from crawler.model import urls
 from crawler.model.masking import is_secret
 from crawler.spider.base import Spider
@@ -39,6 +41,8 @@ _SUBJECT = re.compile(
     r"|cat(egory)?|query|search|term|keywords?|commit|sha|rev(ision)?|v(ersion)?|filter|sort|ns",
     re.I,
 )
+_FILTER = re.compile(r"status|state|type|kind|tab|show|filter|label|level|sort.*|order.?by|dir|q")
+_IN_NAMESPACE = re.compile(r"[^\W\d][\w -]*(?::[^\W\d][\w -]*)+")
 _FILLS_CART = re.compile(r"[?&=]add.?to.?(cart|basket|bag|wishlist)", re.I)  # needs no login
 _NO_TOKENS = IgnoredParameters(SESSIONS_AND_TRACKERS)
 
@@ -49,8 +53,15 @@ _LEAVE = (
 _CHANGE = (
     r"delete|del|remove|destroy|erase|purge|trash|revert|restore|roll ?back|undo|undelete|reset"
     r"|(?:un)?(?:subscribe|publish|approve|follow|watch|block|lock|ban|protect)|reject|revoke"
-    r"|cancel|mark ?(?:as )?(?:read|unread|spam|patrolled)|add to (?:cart|basket|bag|wishlist)"
+    r"|cancel|mark ?(?:as )?(?:read|unread|spam|patrolled)|add to (?:cart|basket|bag|wish ?list)"
     r"|(?:de)?activate|disable|enable|uninstall|(?:up|down)?vote|löschen|supprimer|eliminar|удалить"
+)
+# Elsewhere these are ordinary words, so they count only beside the id of a record.
+_ALTER = (
+    r"add|move(?: (?:to|up|down))?|toggle(?: \w+)?|(?:un)?(?:like|star|pin|hide|mute|flag|assign)"
+    r"|accept|decline|join|leave|close|reopen|resolve|complete|confirm|clear|duplicate|clone"
+    r"|(?:re)?send|reorder|renew|retry|restart|promote|suspend|mark(?: as)? \w+"
+    r"|(?:set|make)(?: as)? (?:default|primary|active)|default(?: for)? (?:shipping|billing)"
 )
 _VERB = f"(?:{_LEAVE}|{_CHANGE})"
 _THING = (
@@ -62,14 +73,20 @@ _LEAVES = re.compile(_LEAVE)
 _COMMAND = re.compile(
     rf"(?:(?:click here to|yes|permanently) )?(?:{_VERB}(?: {_THING}| (?:to )?(?:this|my|selected)"
     rf"(?: \w+){{0,2}})?|(?:{_LEAVE})(?: \w+)?|(?:move to|empty) (?:the )?(?:trash|bin)"
-    r"|mark (?:all )?(?:as )?(?:read|unread|spam))"
+    r"|mark (?:all )?(?:as )?(?:read|unread|spam)|mark as \w+|move (?:up|down)"
+    r"|(?:empty|clear) (?:my |the )?(?:cart|basket|bag)"
+    r"|(?:set as|use as|make(?: this)?) (?:my |the )?(?:default|primary)"
+    r"(?: for \w+|(?: \w+)? address)?)"
 )
+_AFTER_ID, _BEFORE_ID = re.compile(_ALTER), re.compile(r"add|toggle(?: \w+)?|move (?:to|up|down)")
+_DOES = re.compile(r"do|op|cmd|task|.*action", re.I)
 _QUESTION = re.compile(r"(?:how|why|what|when)\b")
 _LIBRARY = re.compile(
     r"/(?:wiki|docs?|documentation|manual|guides?|help|reference|tags?|category|blog)/|\.html?$",
     re.I,
 )
 _RECORD = re.compile(r"/\d+/[^/]+/?$|/\d+/?$")
+_BEFORE_TITLE = re.compile(r"/(?:19|20)\d\d/\d\d?/|/(?:docs|manual|reference)/\d+/")  # and no id
 _ENDING = re.compile(r"\.\w{2,5}$")
 _WORD = re.compile(r"[^\W_]+")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
@@ -103,7 +120,8 @@ def find_actions(response: Response, is_logged_in: bool) -> tuple[set[str], set[
     acting, sent = set(), set()
     for anchor in response.css(_ANCHORS if is_logged_in else _MARKED):
         marks = anchor.attrib
-        if not (href := marks["href"].partition("#")[0].strip()):
+        route = urls.route(marks["href"]) if response._route_of else ""
+        if not (href := marks["href"].partition("#")[0].strip() + route):
             continue
         relations = marks.get("rel", "").lower().split()
         is_paging = "next" in relations or "prev" in relations
@@ -114,7 +132,9 @@ def find_actions(response: Response, is_logged_in: bool) -> tuple[set[str], set[
         elif is_sent:
             sent.add(href)
         elif any(name in marks for name in _CONFIRMS) or (
-            is_logged_in and says_action(response.urljoin(href), _labels(anchor))
+            is_logged_in
+            and says_action(url := response.urljoin(href), _labels(anchor))
+            and not (_is_filter(url, response) or _is_record(url, response))
         ):
             acting.add(href)
     scripted = _resolved(response, sent)
@@ -131,13 +151,20 @@ def says_action(url: str, labels: tuple[str, ...] = ()) -> bool:
         parts = urlsplit(url)
     except ValueError:
         return False
+    if route := urls.route(url):
+        as_path = f"{parts.path}/{route.lstrip('#!/')}"
+        return says_action(as_path, labels) or says_action(url.partition("#")[0])
     pairs = [(name, _words(value)) for name, value in _pairs(parts.query)]
     for name, value in pairs:
         if _IN_URL.fullmatch(_words(name)):
             return True
         if _IN_URL.fullmatch(value) and not _SUBJECT.fullmatch(name):
             return True
+    if _names_article(url, labels):
+        return False
     path = unquote(parts.path)
+    if _changes_record(path, pairs):
+        return True
     steps = [_words(_ENDING.sub("", step)) for step in re.split("[/:;]", path) if step]
     verbs = [step for step in steps[-2:] if _IN_URL.fullmatch(step)]
     commands = [label for label in labels if _COMMAND.fullmatch(label)]
@@ -152,6 +179,64 @@ def says_action(url: str, labels: tuple[str, ...] = ()) -> bool:
         commands = [label for label in commands if label != pairs[0][1]]
     is_titled = any(label.count(" ") > 1 and not _IN_URL.match(label) for label in labels)
     return bool(commands or (verbs and not is_titled))
+
+
+def _changes_record(path: str, pairs: list[tuple[str, str]]) -> bool:
+    """As /lists/7/move-up, /lists/mine/add/7 and ?action=close&id=7 do."""
+    steps = [_words(step) for step in path.split("/") if step]
+    has_id = any(map(str.isdigit, [*steps, *(value for _, value in pairs)]))
+    if has_id and any(_DOES.fullmatch(name) and _AFTER_ID.fullmatch(what) for name, what in pairs):
+        return True
+    return not _BEFORE_TITLE.search(path) and any(
+        (one.isdigit() and _AFTER_ID.fullmatch(other))
+        or (other.isdigit() and _BEFORE_ID.fullmatch(one))
+        for one, other in pairwise(steps[-3:])
+    )
+
+
+def _is_record(url: str, response: Response) -> bool:
+    """Whether its command is only its title, as the page also links it by its number."""
+    number = url.rstrip("/").rpartition("/")[2]
+    if "?" in url or not number.isdigit() or says_action(url):
+        return False
+    return any(
+        number in label.split()[:2] and not _IN_URL.match(label)
+        for anchor in response.css(f'a[href*="{number}"]')
+        if response.urljoin(anchor.attrib["href"]) == url
+        for label in _labels(anchor)[:1]
+    )
+
+
+def _names_article(url: str, labels: tuple[str, ...]) -> bool:
+    """Whether it leads to a wiki's page such as `guide:restore`, and shows only that name."""
+    address, query = split_query(url)
+    pairs = _pairs(query) or [("id", unquote(address.rpartition("/")[2]))]
+    if len(pairs) > 1 or not _SUBJECT.fullmatch(pairs[0][0]):
+        return False
+    if not _IN_NAMESPACE.fullmatch(name := pairs[0][1]) or (query and says_action(address)):
+        return False
+    whole, last = _words(name), _words(name.rpartition(":")[2])
+    if _LEAVES.search(last) and not (whole in labels and last in labels):
+        return False  # wikis keep their own way out in a namespace too
+    others = set(labels) - {whole, last}
+    return others != set(labels) and not any(map(_COMMAND.fullmatch, others))
+
+
+def _is_filter(url: str, response: Response) -> bool:
+    """Whether it chooses what a list shows, as `?status=cancel` does beside `?status=open`."""
+    if not urls.parse(url) or any(map(str.isdigit, "".join((link := place_of(url)).steps))):
+        return False  # a record's own status may be set that way
+    names = {name for name, _ in link.extras | link.subject}
+    if not all(map(_FILTER.fullmatch, names)) or says_action(split_query(url)[0]):
+        return False
+    said = {name for name, value in link.extras | link.subject if _IN_URL.fullmatch(_words(value))}
+    others = (place_of(one.url) for one in response.follow_all(css=_ANCHORS) if urls.parse(one.url))
+    return any(
+        name in said and not _IN_URL.fullmatch(_words(value))
+        for other in others
+        if other[:2] == link[:2]
+        for name, value in other.extras | other.subject
+    )
 
 
 def _is_sent(marks: dict[str, str]) -> bool:
