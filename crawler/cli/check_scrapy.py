@@ -16,6 +16,8 @@ from crawler.extensions.scrapy.project import make_bridge
 from crawler.model.errors import UsageError
 from crawler.model.masking import mask_text, printable
 
+_NAMED = 8  # spiders in a heading
+
 
 async def check_scrapy_spiders(kinds: Sequence[type[scrapy.Spider]], options: Namespace) -> int:
     """Print the findings, and give the number of spiders that cannot run.
@@ -24,13 +26,29 @@ async def check_scrapy_spiders(kinds: Sequence[type[scrapy.Spider]], options: Na
     """
     settings = open_project(options)
     each = [(kind.name, _rows_of(kind, settings, options)) for kind in kinds]
-    shared = set.intersection(*(set(rows) for _, rows in each)) if each[1:] else set()
-    if shared:
-        _print("Every Scrapy spider", [row for row in each[0][1] if row in shared])
+    spiders: dict[Finding, list[str]] = {}
     for name, rows in each:
-        if (own := [row for row in rows if row not in shared]) or not shared:
-            _print(f"Scrapy spider {name}", own)
+        for row in dict.fromkeys(rows):
+            spiders.setdefault(row, []).append(name)
+    groups: dict[tuple[str, ...], list[Finding]] = {}
+    for row, names in spiders.items():
+        # What is only translated is listed for all, or for a spider that is checked alone.
+        if row.kind != "mapped" or len(names) == len(each) or len(each) <= _NAMED:
+            groups.setdefault(tuple(names), []).append(row)
+    for group in sorted(groups, key=lambda group: (-len(group), group)):
+        _print(_heading(group, [name for name, _ in each]), groups[group])
     return sum(any(row.kind == "stops" for row in rows) for _, rows in each)
+
+
+def _heading(names: Sequence[str], everyone: Sequence[str]) -> str:
+    if len(names) == 1:
+        return f"Scrapy spider {names[0]}"
+    if len(names) == len(everyone):
+        return "Every Scrapy spider"
+    if len(everyone) - len(names) <= _NAMED < len(names):
+        return f"Every Scrapy spider but {', '.join(sorted(set(everyone) - set(names)))}"
+    more = f" and {len(names) - _NAMED:,} more" if names[_NAMED:] else ""
+    return f"Scrapy spiders {', '.join(names[:_NAMED])}{more}"
 
 
 def _rows_of(kind: type[scrapy.Spider], settings: Settings, options: Namespace) -> list[Finding]:
@@ -39,13 +57,16 @@ def _rows_of(kind: type[scrapy.Spider], settings: Settings, options: Namespace) 
         try:
             bridge = make_bridge(kind, settings, {})
         except UsageError as error:
-            bridge = make_bridge(_without_init(kind), settings, {})
-            text = f"checked without its __init__, which may need -a: {error}"
-            rows.append(Finding("differs", text))
+            try:
+                bridge = make_bridge(_without_init(kind), settings, {})
+            except UsageError:
+                raise error from None  # what fails without its __init__ is not the cause
+            cause = str(error).removeprefix(f"cannot create {kind.__name__}: ")
+            rows.append(Finding("differs", f"checked without its __init__, which raised {cause}"))
         rows += findings(bridge)
         sources_of(options, bridge).load()
     except UsageError as error:
-        rows.append(Finding("stops", str(error)))
+        rows.append(Finding("stops", str(error).replace(f" {kind.__name__}:", " the spider:", 1)))
     return rows
 
 

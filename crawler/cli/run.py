@@ -11,7 +11,7 @@ from argparse import Namespace
 import msgspec
 
 from crawler.cli import tuning
-from crawler.cli.loading.targets import apply_project
+from crawler.cli.loading.targets import apply_project, without_feeds
 from crawler.cli.main import INTERRUPTED
 from crawler.cli.options import job_flags, resume_command, sources_of
 from crawler.cli.progress import showing_progress
@@ -56,7 +56,8 @@ async def run(options: Namespace) -> int:
     run_options.worker, run_options.facts = options.worker, invocation.facts
     run_options.facts.workers, run_options.facts.cores = options.workers or 1, usable_cores()
     config = run_options.settings.config
-    run_options.outputs = open_outputs(options.output, config.store, config.csv_formula_guard)
+    names = without_feeds(spider, options.output)
+    run_options.outputs = open_outputs(names, config.store, config.csv_formula_guard)
     if not options.worker:
         run_options.again = options.again
         run_options.changes = open_outputs(options.changes, config.store, config.csv_formula_guard)

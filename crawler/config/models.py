@@ -274,6 +274,7 @@ class Config(Section):
     concurrency: Count = 64
     user_agent: Text = f"crawler/{__version__}"
     robots: bool = True
+    robots_agent: Text | None = None
     allow_private: bool = False
     store: Annotated[str, AfterValidator(_store)] = ".crawl"
     downloads: str = "downloads"

@@ -100,7 +100,7 @@ class Settings:
     @cached_property
     def agent_token(self) -> str:
         """The name by which robots.txt knows us: `Bot` in `Mozilla/5.0 (compatible; Bot/1)`."""
-        agent = self.config.user_agent
+        agent = self.config.robots_agent or self.config.user_agent
         words = (agent.partition("compatible;")[2] or agent).replace("/", " ").split()
         return words[0].strip(";)") if words else "*"
 

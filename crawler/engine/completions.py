@@ -17,7 +17,7 @@ from crawler.fetch.transport.protocol import RawResponse
 from crawler.model.errors import Failure, one_line, user_traceback
 from crawler.model.masking import mask_text
 from crawler.model.task import Task
-from crawler.scheduler.outcomes import AGAIN, Dead, Decision, Requeue, Skip
+from crawler.scheduler.outcomes import AGAIN, REPLACED, Dead, Decision, Deliver, Requeue, Skip
 from crawler.scheduler.redirects import final_key, is_always_delivered
 from crawler.scheduler.retry.plain_http import by_http, lacks_https
 from crawler.scheduler.scheduler import Scheduler
@@ -37,6 +37,11 @@ def needs_errback(task: Task, decision: Decision) -> bool:
     if isinstance(decision, Dead):
         return decision.reason not in ("callback_error", "poison")
     return isinstance(decision, Skip) and decision is not DUPLICATE
+
+
+def _errback_raised(failure: Dead | Skip, error: BaseException) -> Dead:
+    why = f"{failure.explanation}. Then its errback raised {one_line(error)}"
+    return Dead("callback_error", why, user_traceback(error))
 
 
 class Completions:
@@ -61,7 +66,7 @@ class Completions:
         key = None if is_always_delivered(task) else final_key(task, strip)
         return key is not None and await self._journal.has_seen(key)
 
-    def handled(self, task: Task, output: Output) -> None:
+    def handled(self, task: Task, output: Output, raw: RawResponse | None, identity: str) -> None:
         """Complete a page whose callback has run to its end."""
         if is_page := task.keep_items is None:
             count_page(output, task, self._scheduler)
@@ -69,6 +74,13 @@ class Completions:
         for items, why, item in output.invalid:
             dead = Dead("invalid_item", f"An item is not valid: {why}")
             letter = self._letters.make(replace(task, keep_items=items), dead, item=item)
+            output.entry.letters.append(letter)
+        if error := output.error:
+            what, status = one_line(error), raw.status if raw else None
+            task.note_failure(self._journal.now(), status, f"callback: {what}", identity)
+            why = f"The spider raised {what}; what it had yielded is kept"
+            dead = Dead("callback_error", why, user_traceback(error))
+            letter = self._letters.make(replace(task, keep_items=output.rest), dead, raw)
             output.entry.letters.append(letter)
         if task.hops:
             self._own_final_url(task, output)
@@ -91,13 +103,18 @@ class Completions:
             try:
                 output = await self._callbacks.errback(task, failure, trusted)
             except Raised as raised:
-                why = f"{decision.explanation}. Then its errback raised {one_line(raised.error)}"
-                decision = Dead("callback_error", why, user_traceback(raised.error))
+                decision = _errback_raised(decision, raised.error)
             else:
+                for extension in self._extensions:
+                    if isinstance(after := extension.after_errback(task, decision), Deliver):
+                        return self.handled(task, output, raw, task.via or "direct")
+                    decision = after
+                if output.error:
+                    decision = _errback_raised(decision, output.error)
                 for _, why, item in output.invalid:
                     dead = Dead("invalid_item", f"An item of its errback is not valid: {why}")
                     output.entry.letters.append(self._letters.make(task, dead, item=item))
-        self.record(task, decision, raw, response, output)
+        return self.record(task, decision, raw, response, output)
 
     def record(
         self,
@@ -121,7 +138,9 @@ class Completions:
             self._letters.log_skip(task, decision)
             self._journal.count(f"skip:{decision.reason}")
             # A login is often off-site or closed by robots.txt, and then it is never fetched.
-            self._divert(replace(task, hops=(*task.hops, decision.hop)) if decision.hop else task)
+            if decision is not REPLACED:
+                hop = decision.hop
+                self._divert(replace(task, hops=(*task.hops, hop)) if hop else task)
         else:
             self._journal.add(Entry(letters=[self._letters.make(task, decision, raw)]))
         return self._end(task, output, decision, is_page=False)

@@ -17,7 +17,7 @@ from crawler.fetch.transport.protocol import RawRequest, RawResponse, Send
 from crawler.model.errors import CrawlError
 from crawler.model.spec import Spec
 from crawler.model.task import Task
-from crawler.scheduler.outcomes import DELIVER, Dead, Decision, Outcome, Skip
+from crawler.scheduler.outcomes import DELIVER, Dead, Decision, Deliver, Outcome, Skip
 from crawler.scheduler.scope import Scope
 from crawler.store.facts import Facts
 from crawler.store.protocol import Store
@@ -89,6 +89,10 @@ class Extension:
     def on_exchange(self, attempt: Attempt, outcome: Outcome) -> None:
         """A site has answered, and the answer is classified."""
 
+    async def review(self, attempt: Attempt, outcome: Outcome) -> Skip | None:
+        """An attempt has failed or was redirected. A skip ends the request, through its errback."""
+        return None
+
     def on_rejected(self, task: Task) -> None:
         """The spider has not taken the request's last answer as it came."""
 
@@ -98,6 +102,10 @@ class Extension:
         Any other decision ends the attempt. None means that the scheduler has kept the request.
         """
         return DELIVER
+
+    def after_errback(self, task: Task, failure: Dead | Skip) -> Deliver | Dead | Skip:
+        """What becomes of the request. `DELIVER` means that the errback has handled its page."""
+        return failure
 
     def on_output(self, output: Output) -> None:
         """A call of the spider has ended. Changes to `output.entry` are committed with it."""

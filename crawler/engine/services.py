@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from multidict import CIMultiDict
 
 from crawler.engine.calls.guard import CALL
+from crawler.engine.walls.logins import login_wall, may_be_login
 from crawler.fetch.cookies.jar import Jar
 from crawler.fetch.fetcher import Fetcher
 from crawler.fetch.outgoing import Outgoing
@@ -15,6 +16,7 @@ from crawler.model.errors import Failure
 from crawler.model.task import Task
 from crawler.scheduler.scheduler import Scheduler
 from crawler.scheduler.scope import Scope
+from crawler.spider.large_pages import is_large_page
 from crawler.spider.request import Request
 from crawler.spider.response import Response
 from crawler.store.batch import Entry
@@ -64,6 +66,10 @@ class Services:
     def stop(self, reason: str) -> None:
         self._journal.stop(reason)
 
+    def wake(self) -> None:
+        """An extension is no longer behind."""
+        self._dispatcher.dispatch()
+
     async def committed(self) -> None:
         await self._journal.committed()
 
@@ -81,6 +87,13 @@ class Services:
     async def fetch(self, task: Task) -> Response:
         """Send a transient request under all the limits. Raises `Failure`."""
         return await self._dispatcher.fetch_task(task)
+
+    def is_login_wall(self, page: Response) -> bool:
+        """For the answer to an inline fetch, which the engine leaves to whoever awaits it."""
+        task = self.task_of(page)
+        if not may_be_login(task, page) or is_large_page(page.body, page.headers):
+            return False
+        return login_wall(task, page) is not None
 
     def outgoing(self, task: Task) -> Outgoing:
         """What would be sent for a request, `on_request` aside."""

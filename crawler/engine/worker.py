@@ -123,7 +123,7 @@ class Worker:
 
         # 10. The request and all that came of it go to the journal, or to whoever awaits it.
         if isinstance(result, Output):
-            self._completions.handled(task, result)
+            self._completions.handled(task, result, attempt.raw, attempt.identity)
         elif result is DELIVER:
             if not task.reply.done():
                 task.reply.set_result(attempt.response)
@@ -163,6 +163,8 @@ class Worker:
         outgoing, send = self._fetcher.outgoing(task, changed), self._sender(attempt, permit)
         outcome = await self._fetcher.fetch(permit, attempt.settings, outgoing, send, attempt.part)
 
+        attempt.acquire = None  # or the two would keep each other alive
+
         # 7. Classify, and release the permit.
         if isinstance(raw := outcome, RawResponse):
             self._take(attempt, raw)
@@ -187,6 +189,11 @@ class Worker:
             if response.status != outcome.status:
                 self._rejected(task)
                 outcome = self._classify(task, response, outcome.private)
+        for extension in self._extensions if outcome.kind is not Kind.OK else ():
+            if not permit.free and (skip := await extension.review(attempt, outcome)):
+                outcome.wanted = True
+                self._scheduler.decide(permit, outcome, self._now())
+                return skip
         return self._scheduler.decide(permit, outcome, self._now())
 
     async def _recall(self, attempt: Attempt) -> Decision | None:
@@ -326,6 +333,7 @@ class Worker:
         send: Send = functools.partial(self._client.fetch, acquire=acquire)
         for extension in reversed(self._extensions):
             send = functools.partial(extension.send, attempt, send=send)
+            attempt.acquire = acquire
         return send
 
     def _rejected(self, task: Task) -> None:

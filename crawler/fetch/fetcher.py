@@ -67,6 +67,8 @@ class Fetcher:
         if task.spec.cookies and not task.hops and task.role.for_spider:
             for name, value in task.spec.restored("cookies").items():
                 held.put(Cookie(name, value, permit.host), permit.sent_at)
+        if outgoing.set_cookies:
+            held.take(outgoing.set_cookies, task.url, self._now())
         request = _on_the_wire(
             permit, settings, outgoing, _headers(permit, settings, outgoing, held)
         )
@@ -95,6 +97,7 @@ class Fetcher:
         name, now = settings.domain_of(host), self._now()
         if not task.hops:
             outgoing.cookies = (task.spec.sent("cookies") or {}) | outgoing.cookies
+        outgoing.cookies |= dict.fromkeys(outgoing.set_cookies, "")
         domain = Domain(name, settings.limits(name), settings.route(name))
         identities = [Identity(proxy.name, proxy) for proxy in domain.route.proxies]
         found: dict[bool, dict[str, CIMultiDict[str]]] = {True: {}, False: {}}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -20,3 +20,4 @@ class Outgoing(Struct):
     proxy: str | None = None  # a URL, in place of the permit's identity
     login: str | None = None  # the Authorization header, unless it has one
     uses_jar: bool = True
+    set_cookies: Sequence[str] = ()  # put in the jar first, as if its URL had set them

@@ -57,6 +57,10 @@ class Retry(Exception):
             raise ValueError("Retry(after=...) must be a finite number of seconds")
 
 
+class CutShort(Exception):
+    """Raised from a callback's error, it keeps what the callback has yielded beside the letter."""
+
+
 class Stop(Exception):
     """Raise from the spider's code to end the crawl early and cleanly, in all of its processes.
 

@@ -48,6 +48,7 @@ class Spec(Struct, omit_defaults=True, gc=False):
     render: RenderSpec | bool | None = None  # None leaves it to the domain's settings
     content_disposition: bool = False  # the server names the download
     or_http: bool = False  # its https is a guess
+    ignores_robots: bool = False
     shapes: dict[str, Shape] | None = None  # of the fields that stand for more than plain JSON
 
     def put(self, field: str, value: dict[Any, Any]) -> None:

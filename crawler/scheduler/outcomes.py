@@ -118,6 +118,7 @@ Decision = Deliver | Requeue | Skip | Dead
 DELIVER = Deliver()
 AGAIN = Requeue()
 DISALLOWED = Skip("robots", "robots.txt does not allow it")
+REPLACED = Skip("replaced", "The spider has put another request in its place")
 PRIVATE = Skip(
     "private", "It leads to a private address; set `allow_private: true` to follow such links"
 )

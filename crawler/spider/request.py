@@ -234,6 +234,17 @@ class SkippedLink(PlainLink):
         self.callback, self.reason = None, reason
 
 
+class Tailored(PlainLink):
+    """A request with the options that only an extension may set."""
+
+    key: str | None = None  # with `dont_filter`, the duplicate key in place of the usual one
+    ignores_robots = False
+
+    def __init__(self, url: str, callback: Callback) -> None:
+        self.url = self._valid = url
+        self.callback = callback
+
+
 def link(url: str, callback: Callback | None) -> Request:
     """`Request(url, callback)` for a URL that is already clean."""
     request = object.__new__(PlainLink)
@@ -255,6 +266,7 @@ def to_spec(request: Request, url: str, session: str | None, owner: object) -> S
     if type(request) is PlainLink and not request.__dict__:
         return spec  # none of its options has been set
     spec.or_http = request._or_http
+    spec.ignores_robots = type(request) is Tailored and request.ignores_robots
     if request.errback is not None:
         spec.errback = _method_name(request.errback, owner)
     if request.method != "GET":

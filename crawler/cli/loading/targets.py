@@ -13,6 +13,7 @@ from crawler.cli.loading.importing import FOLDER
 from crawler.cli.loading.spiders import Found, find_spiders
 from crawler.cli.options import scrapy_settings
 from crawler.cli.terminal import log, show_scrapy_logs
+from crawler.extensions.scrapy import reactor
 from crawler.extensions.scrapy.signs import (
     in_project,
     is_bridge,
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 def load_target(target: str, arguments: dict[str, str], options: Namespace) -> Spider:
     if not loading.names_a_class(target):
         return loading.load_spider(target, arguments)
+    reactor.install_on_import()
     kind: Any = _class_in_project(target, options) if in_project() else loading.class_of(target)
     if not is_scrapy_spider(kind):
         return loading.create(kind, arguments)
@@ -54,6 +56,15 @@ def apply_project(run_options: RunOptions) -> None:
         apply_to_run(cast("Bridge", run_options.spider), run_options)
 
 
+def without_feeds(spider: Spider, outputs: list[str]) -> list[str]:
+    """The outputs that are ours. A Scrapy spider takes those in its own formats as feeds."""
+    if not is_bridge(spider):
+        return outputs
+    from crawler.extensions.scrapy.findings import take_feeds
+
+    return take_feeds(cast("Bridge", spider), outputs)
+
+
 def load_without_outputs(target: str, options: Namespace) -> Spider:
     """Opening a Scrapy pipeline or feed often empties the file or table that it writes."""
     settings = [*options.settings, "ITEM_PIPELINES={}", "FEEDS={}", "FEED_URI="]
@@ -66,12 +77,12 @@ def open_project(options: Namespace) -> Settings:
     from crawler.extensions.scrapy import project
 
     show_scrapy_logs()
-    project.forbid_reactor()
     return project.project_settings(scrapy_settings(options))
 
 
 def every_spider(options: Namespace) -> Found:
     """Those of ./spiders, and those of the Scrapy project that we are in."""
+    reactor.install_on_import()
     if not in_project():
         return find_spiders()
     try:

@@ -22,7 +22,7 @@ from crawler.engine.journal.journal import Journal
 from crawler.engine.journal.state import SpiderState
 from crawler.engine.walls.logins import Diverted, LoginWall
 from crawler.model import urls
-from crawler.model.errors import CrawlError, Failure, Retry, SpiderError, Stop, one_line
+from crawler.model.errors import CrawlError, CutShort, Failure, Retry, SpiderError, Stop, one_line
 from crawler.model.spec import Spec
 from crawler.model.task import FROM_HOOK, INLINE, SET_UP, Role, Task
 from crawler.spider.base import Sink, Spider, overrides
@@ -225,6 +225,8 @@ class Callbacks:
             error = raised.error if isinstance(raised, Raised) else None
             if isinstance(error, ValidationError) and call.source == "callback":
                 output.cut_short(describe(error))
+            elif isinstance(error, CutShort):
+                output.error = error.__cause__
             elif isinstance(error, Stop) and (
                 call.source == "errback" or not isinstance(error, StopInFetch)
             ):

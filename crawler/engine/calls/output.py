@@ -24,6 +24,7 @@ from crawler.spider.request import (
     Request,
     Seed,
     SkippedLink,
+    Tailored,
     clean_url,
     to_spec,
 )
@@ -58,6 +59,7 @@ class Output:
         self.duplicates = 0
         self.action: StoredRequest | None = None  # its last request that must not be repeated
         self.invalid: list[tuple[Slice, str, str | None]] = []  # which items, why, and the item
+        self.error: BaseException | None = None  # if the call raised `CutShort` for it
         self.stop_reason: str | None = None  # if the call raised Stop
         self._options, self._scope, self._journal = options, scope, journal
         self._extensions, self._call = extensions, call
@@ -115,8 +117,13 @@ class Output:
 
     def cut_short(self, why: str) -> None:
         """A model raised inside the callback, which ends it. What came before is good."""
+        self.invalid.append((self.rest, why, None))
+
+    @property
+    def rest(self) -> Slice:
+        """The items that the call has not come to."""
         first = max(self._items, self._only[0]) if self._only else self._items
-        self.invalid.append(((first, self._only and self._only[1]), why, None))
+        return first, self._only and self._only[1]
 
     def add_request(self, request: Request, place: str = "") -> None:
         """`place` stands for where `start()` yielded it."""
@@ -137,7 +144,8 @@ class Output:
             self.links[Link(plain, request.method, request.body, session)] = None
         key = request_key(plain, purpose := _purpose(request), request.body, session)
         if request.dont_filter:
-            return self._add_new(request, url, session, (place + key,) if place else ())
+            own = (request.key,) if type(request) is Tailored and request.key else ()
+            return self._add_new(request, url, session, (place + key, *own) if place else own)
         if key in self.keys or (key in self._journal.seen and type(request) is not Seed):
             self.duplicates += 1
             return None
@@ -182,6 +190,7 @@ class Output:
         url = request.url[: urls.MAX_LENGTH].encode(errors="replace").decode()
         spec = to_spec(request, url, None, self._options.spider)
         stored = StoredRequest(spec=spec, depth=self._call.depth, referer=self._call.referer)
+        stored.start, stored.trusted = self.source == "start", self._call.trusted
         keys = (f"{place}invalid:{url}",) if place or not request.dont_filter else ()
         self.entry.rows.append((keys, Row(NO_DOMAIN, 0, 0, encode(stored))))
 

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import AsyncIterator, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,68 +12,57 @@ from weakref import WeakKeyDictionary
 import scrapy
 from scrapy import signals
 from scrapy.crawler import Crawler
-from scrapy.exceptions import (
-    CloseSpider,
-    DontCloseSpider,
-    DownloadFailedError,
-    DropItem,
-    IgnoreRequest,
-)
-from scrapy.spidermiddlewares.referer import RefererMiddleware
+from scrapy.exceptions import CloseSpider, DontCloseSpider, DropItem, IgnoreRequest
 from scrapy.utils.asyncgen import as_async_generator
 from twisted.python.failure import Failure as TwistedFailure
 
 from crawler.engine.extension import Services
-from crawler.extensions.scrapy import internals, playwright_pages
+from crawler.extensions.scrapy import internals, playwright_pages, versions
+from crawler.extensions.scrapy.duplicates import Duplicates
 from crawler.extensions.scrapy.engine import Engine
+from crawler.extensions.scrapy.exchanges import Exchange, Exchanges
+from crawler.extensions.scrapy.handlers import Handlers
 from crawler.extensions.scrapy.items import Scraped, as_data
+from crawler.extensions.scrapy.middlewares import Middlewares
+from crawler.extensions.scrapy.originals import Originals
 from crawler.extensions.scrapy.proxies import proxy_url
+from crawler.extensions.scrapy.read_ahead import read_ahead
 from crawler.extensions.scrapy.requests import Requests, duplicate_key, header_text, ticket_of
-from crawler.extensions.scrapy.responses import after_redirects, exception_for, to_scrapy
 from crawler.model import urls
-from crawler.model.errors import CrawlError, Failure, Retry, Stop, one_line
+from crawler.model.errors import CrawlError, CutShort, Failure, Retry, Stop, one_line
 from crawler.model.keys import request_key
 from crawler.model.task import Task
 from crawler.spider.base import Spider
 from crawler.spider.items import InvalidItem
-from crawler.spider.request import Request, from_spec, link
+from crawler.spider.request import Request, link
 from crawler.spider.response import Response
 
-Result = scrapy.http.Response | scrapy.Request | Exception
-
 _CLOSE_REASONS = {"finished": "finished", "interrupted": "shutdown"}
-_NO_ANSWER = ("redirect_loop", "offsite", "robots", "private", "render", "diverted")
-# A request that must not be repeated ends for one of these only if no site has acted on it.
-_NOT_ACTED_ON = ("exhausted", "host_down")
-_NOT_RESENT = "a middleware asked to send it again; if that is safe, set safe_posts"
 
 # What `engine.crawl` is given during a callback, so that it is committed with that page.
 _SCHEDULED: ContextVar[list[scrapy.Request | None] | None] = ContextVar("scheduled", default=None)
 
 
-@dataclass(slots=True)
-class _Exchange:
-    """Scrapy's request as its middlewares left it, and what they gave in place of sending it."""
-
-    request: scrapy.Request
-    result: Result | None
-    began: float
-    is_refused: bool = False  # the middlewares have had its answer, and may not send it again
-
-
 class Bridge(Spider):
     services: Services  # the extension sets it
+    # These come with the engine.
+    exchanges: Exchanges
+    handlers: Handlers
+    originals: Originals
+    _duplicates: Duplicates
 
     def __init__(self, crawler: Crawler, settings: Mapping[str, Any]) -> None:
         """The crawler has its spider already. `settings` are that spider's, with our keys."""
         assert crawler.spider
         super().__init__(crawler.spider.name)
         self.crawler, self.spider, self.settings = crawler, crawler.spider, settings
+        self.stats: Any = crawler.stats
         self.requests = Requests(self.spider)
         self.pipelines = [self._process_item]
-        self.exchanges = WeakKeyDictionary[Task, _Exchange]()  # once the middlewares have had one
+        self.final_keys = WeakKeyDictionary[Task, str]()  # fingerprints that redirects ended at
+        self.is_paused = False
+        self._early_outputs = WeakKeyDictionary[Task, AsyncIterator[Any]]()
         self._engine: Engine | None = None
-        self._processed: set[scrapy.Request] = set()  # downloads that the middlewares have seen
 
     @property
     def engine(self) -> Engine:
@@ -83,56 +70,57 @@ class Bridge(Spider):
         return self._engine
 
     async def on_start(self) -> None:
-        engine = self._engine = Engine(self.crawler, self)
+        crawler, spider = self.crawler, self.spider
+        engine = self._engine = Engine(crawler, self)
+        self.exchanges = Exchanges(self, Middlewares(engine.downloader.middleware, spider))
+        self.handlers, self.originals = Handlers(crawler, engine.downloader), Originals(crawler)
+        self._duplicates = Duplicates(crawler)
+        self._read_ahead = max(crawler.settings.getint("CONCURRENT_ITEMS"), 1)
         try:
-            await engine.scraper.open_spider_async()
+            await versions.result_of(self._duplicates.filter.open())
+            await versions.step(engine.scraper, "open_spider", spider)
         except CloseSpider as error:
             raise self._stop_for(error) from None
-        self.crawler.stats.open_spider()
+        self.stats.open_spider(*versions.with_spider(spider))
         for _, result in await self._signal_async(signals.spider_opened, dont_log=CloseSpider):
-            if isinstance(result, CloseSpider):
-                raise self._stop_for(result)
-        await self.crawler.signals.send_catch_log_async(signals.engine_started)
+            if isinstance(raised := getattr(result, "value", result), CloseSpider):
+                raise self._stop_for(raised)
+        await versions.send_async(crawler.signals, signals.engine_started)
 
     async def start(self) -> AsyncIterator[Any]:
         _honour_start_requests(self.spider)
+        self.originals.begin()
+        middlewares = self.engine.scraper.spidermw
         try:
-            if (outputs := await self.engine.scraper.spidermw.process_start()) is not None:
-                async for output in self._convert(outputs, None, None):
+            outputs = await middlewares.process_start(*versions.with_spider(self.spider))
+            if outputs is not None:
+                async for output in self._convert(outputs, None):
                     yield output
         except CloseSpider as error:
             raise self._stop_for(error) from None
 
     async def on_request(self, request: Request) -> Request | Response:
-        exchange = self._begin_exchange(request, self.services.task_of())
-        theirs = exchange.request
-        if theirs not in self._processed:
-            exchange.result = await self._process_request(theirs)
-        if exchange.result is None and theirs.meta.get("playwright") and not request.render:
-            # A middleware asked for it, and only a queued request can be rendered.
-            exchange.result = theirs.replace(dont_filter=True)
-        if exchange.result is not None:
+        exchange = await self.exchanges.begin(self.services.task_of(), request)
+        if not exchange.is_sent:
             return Response(request.url)  # `parse` finds the result in the exchange
+        theirs = exchange.request
         request.headers, request.body = header_text(theirs.headers), theirs.body
         request.proxy = proxy_url(theirs)
-        request.cookies = self.requests.cookies(theirs)
-        request.timeout = theirs.meta.get("download_timeout")
-        self._signal(signals.request_reached_downloader, request=theirs)
+        request.timeout = theirs.meta.get("download_timeout") or None
         return request
 
     def parse(self, response: Response) -> AsyncIterator[Any]:
-        return self._scrape(response)
+        early = self._early_outputs.pop(self.services.task_of(response), None)
+        return early or self._scrape(response)
 
     def failed(self, failure: Failure) -> AsyncIterator[Any]:
         return self._scrape(failure)
 
     async def run_page_methods(self, page: Any) -> None:
-        task = self.services.task_of()
-        # A document from the cache has gone past `on_request`.
-        exchange = self.exchanges.get(task) or self._begin_exchange(
-            from_spec(task.spec, self), task
-        )
+        exchange = await self.exchanges.restored(task := self.services.task_of())
         await playwright_pages.run_page_methods(exchange.request, page)
+        if exchange.request.meta.get("playwright_include_page") and not task.is_transient:
+            await self._call_while_open(task, exchange, page)
 
     def schedule(self, request: scrapy.Request) -> None:
         """`engine.crawl`."""
@@ -142,31 +130,10 @@ class Bridge(Spider):
         elif ours := self._accept(request):
             self.services.enqueue(ours)
 
-    async def download(self, request: scrapy.Request) -> scrapy.http.Response:
-        """`engine.download_async`."""
-        while True:
-            end: Response | Failure | None = None
-            if (result := await self._process_request(request)) is None:
-                ours = self.requests.to_ours(request, in_memory=True)
-                self._processed.add(first := request)
-                try:
-                    request, result = self._result_of(end := await self.fetch(ours))
-                except Failure as failure:
-                    request, result = self._result_of(end := failure)
-                finally:
-                    self._processed.discard(first)
-                    self.requests.finish(ours)
-            done = await self._process_result(request, result)
-            if isinstance(done, scrapy.http.Response):
-                return done
-            if end and self._repeats_unsafely(done, request, end):
-                raise DownloadFailedError(f"It may have been acted on, and {_NOT_RESENT}")
-            request = done
-
     async def idle(self) -> bool:
         """True if a handler keeps the spider open."""
         expected = DontCloseSpider, CloseSpider
-        results = self._signal(signals.spider_idle, dont_log=expected)
+        results = self.signal(signals.spider_idle, dont_log=expected)
         errors = [one.value for _, one in results if isinstance(one, TwistedFailure)]
         for error in errors:
             if isinstance(error, CloseSpider):
@@ -177,175 +144,147 @@ class Bridge(Spider):
         if (engine := self._engine) is None:
             return
         reason = engine.close_reason or _CLOSE_REASONS.get(ending, "cancelled")
-        await engine.scraper.close_spider_async()
+        engine.downloader.close()
+        await versions.close_scraper(engine.scraper)
+        await versions.result_of(self._duplicates.filter.close(reason))
         await self._signal_async(signals.spider_closed, reason=reason)
-        self.crawler.stats.close_spider(reason=reason)
+        self.stats.close_spider(*versions.with_spider(self.spider), reason=reason)
         engine.running = self.crawler.crawling = False
-        await self.crawler.signals.send_catch_log_async(signals.engine_stopped)
+        await versions.send_async(self.crawler.signals, signals.engine_stopped)
 
-    def _begin_exchange(self, ours: Request, task: Task) -> _Exchange:
-        self.exchanges.pop(task, None)  # if this fails, an earlier hop's must not stand for it
-        exchange = self.exchanges[task] = _Exchange(
-            self._restore(ours, task), None, time.monotonic()
-        )
-        return exchange
+    def count_queued(self, amount: int) -> None:
+        self.stats.inc_value("scheduler/enqueued", amount)
+        self.stats.inc_value("scheduler/enqueued/memory", amount)
 
-    def _repeats_unsafely(
-        self, new: scrapy.Request, old: scrapy.Request, end: Response | Failure
-    ) -> bool:
-        """Whether a middleware's request is one that the site may have acted on already."""
-        exchange = self.exchanges.get(task := self.services.task_of(end))
-        if task.repeatable or end.status == 429 or (exchange and exchange.result is not None):
-            return False
-        if isinstance(end, Failure) and end.reason in _NOT_ACTED_ON:
-            return False
-        return (new.method, new.body) == (old.method, old.body)
+    def signal(self, signal: object, **arguments: Any) -> list[tuple[Any, Any]]:
+        if not internals.has_listener(self.crawler, signal):
+            return []
+        return self.crawler.signals.send_catch_log(signal, spider=self.spider, **arguments)
 
-    def _restore(self, ours: Request, task: Task) -> scrapy.Request:
-        if not task.hops:
-            return self.requests.from_ours(ours)
-        request = after_redirects(self.requests.from_ours(from_spec(task.spec, self)), task.hops)
-        request.headers.pop("Referer", None)
-        if referers := self.crawler.get_spider_middleware(RefererMiddleware):
-            source = scrapy.http.Response(request.meta["redirect_urls"][-1])
-            referers.get_processed_request(request, source)
-        return request
-
-    def _result_of(self, end: Response | Failure) -> tuple[scrapy.Request, Result]:
-        """Scrapy's request, and what its downloader would have given for it."""
-        task, response = (
-            self.services.task_of(end),
-            end if isinstance(end, Response) else end.response,
-        )
-        exchange = self.exchanges.get(task)
-        request = exchange.request if exchange else self._restore(end.request, task)
-        if exchange and exchange.result is not None:
-            return request, exchange.result
-        # Their own retry middlewares read this, and so add no round of tries to ours.
-        if (retries := len(task.attempts) - isinstance(end, Failure)) > 0:
-            request.meta["retry_times"] = request.meta.get("retry_times", 0) + retries
-        if exchange:
-            request.meta["download_latency"] = time.monotonic() - exchange.began
-            self._signal(signals.request_left_downloader, request=request)
-        if response is None and task.attempts and (status := task.attempts[-1].status or 0) >= 400:
-            # It was given up later, as after a probe, when the answer's body was gone.
-            response = Response(task.url, status=status, request=end.request)
-        if isinstance(end, Failure) and (
-            response is None or end.reason in _NO_ANSWER or task.met_challenge
-        ):
-            return request, exception_for(end)
-        theirs = to_scrapy(response, request)
-        if request.meta.get("playwright"):
-            playwright_pages.mark_rendered(theirs, request)
-        self._signal(signals.response_downloaded, response=theirs, request=request)
-        return request, theirs
-
-    async def _process_request(self, request: scrapy.Request) -> Result | None:
+    async def _call_while_open(self, task: Task, exchange: Exchange, page: Any) -> None:
+        """The callback runs now. Its output waits until the engine has accepted the page."""
+        assert exchange.document
+        exchange.request.meta["playwright_page"] = playwright_pages.LentPage(page, task)
+        outputs: list[Any] = []
+        ending: Exception | None = None
         try:
-            result: Result | None = await internals.process_request(
-                self.engine.downloader.middleware, request
-            )
-        except CrawlError:
-            raise
-        except Exception as error:
-            return error
-        return result
+            async for output in self._scrape(
+                await playwright_pages.as_shown(exchange.document, page)
+            ):
+                outputs.append(output)
+        except (CutShort, Stop) as error:
+            ending = error
 
-    async def _process_result(
-        self, request: scrapy.Request, result: Result
-    ) -> scrapy.http.Response | scrapy.Request:
-        done = await internals.process_result(self.engine.downloader.middleware, request, result)
-        if isinstance(done, scrapy.http.Response):
-            done.request = done.request or request
-            self._signal(signals.response_received, response=done, request=done.request)
-        return done
+        async def again() -> AsyncIterator[Any]:
+            self.originals.begin()
+            for output in outputs:
+                yield output
+            if ending:
+                raise ending
 
-    async def _through_middlewares(
-        self, end: Response | Failure
-    ) -> tuple[scrapy.Request, Any, Any]:
-        """Scrapy's request, what came of sending it, and what the middlewares made of that."""
-        exchange = self.exchanges.get(self.services.task_of(end))
-        if exchange and exchange.is_refused:
-            assert isinstance(end, Failure)
-            error = DownloadFailedError(end.explanation)
-            return exchange.request, error, TwistedFailure(error)  # type: ignore[no-untyped-call]
-        request, result = self._result_of(end)
-        try:
-            done = await self._process_result(request, result)
-        except Exception as error:
-            return request, result, TwistedFailure(error)  # type: ignore[no-untyped-call]
-        if not (isinstance(done, scrapy.Request) and self._repeats_unsafely(done, request, end)):
-            return request, result, done
-        if exchange and isinstance(end, Response):
-            exchange.is_refused = True
-            raise Retry(_NOT_RESENT)  # which the engine turns into an `unsafe` dead letter
-        # It has its letter. The spider hears of it as if the middleware had given up.
-        if isinstance(result, Exception):
-            return request, result, TwistedFailure(result)  # type: ignore[no-untyped-call]
-        return request, result, result
+        self._early_outputs[task] = again()
 
     async def _scrape(self, end: Response | Failure) -> AsyncIterator[Any]:
-        scraper, scheduled, held = self.engine.scraper, list[Any](), list[Request]()
+        scheduled, known = list[Any](), list[Request]()
         _SCHEDULED.set(scheduled)
-        request, result, done = await self._through_middlewares(end)
+        self.originals.begin()
+        exchange = await self.exchanges.end(end)
         self.requests.finish(end.request)
-        stop, known = None, list[Request]()
+        result: Any = exchange.result
+        done = TwistedFailure(result) if isinstance(result, Exception) else result  # type: ignore[no-untyped-call]
+        ending: Exception | None = None
+        has_output = False
         try:
-            outputs: Any
             if isinstance(done, scrapy.Request):
-                outputs = [done]
-            elif isinstance(done, TwistedFailure):
-                outputs = await scraper.call_spider_async(done, request)
-            else:
-                outputs = await scraper.spidermw.scrape_response_async(
-                    partial(self._call_spider, known), done, request
-                )
-            async for output in self._convert(outputs, done, held):
-                yield output
+                yield await self._replacement(exchange, done)
+            elif not (isinstance(end, Response) and await self._ends_at_duplicate(end, exchange)):
+                outputs = await self._outputs(done, exchange.request, known)
+                async for output in self._convert(read_ahead(outputs, self._read_ahead), done):
+                    has_output = True
+                    yield output
         except CloseSpider as error:
-            stop = self._stop_for(error)
+            ending = self._stop_for(error)
+        except (CrawlError, Retry, Stop):
+            raise
         except Exception as error:
-            is_unhandled = isinstance(done, TwistedFailure) and error is done.value
-            if not is_unhandled:
-                scraper.handle_spider_error(TwistedFailure(), request, done)  # type: ignore[no-untyped-call]
+            if error is not result:
+                self.engine.scraper.handle_spider_error(TwistedFailure(), exchange.request, done)  # type: ignore[no-untyped-call]
             # A failure of ours has its letter already, and an ignored request needs none.
-            if not (is_unhandled and (isinstance(error, IgnoreRequest) or _is_ours(error, result))):
-                for ours in held:
-                    self.requests.discard(ours)
-                raise
+            is_settled = isinstance(error, IgnoreRequest) or isinstance(end, Failure)
+            if error is not result or not is_settled:
+                if not (has_output or known or scheduled):
+                    raise
+                ending = CutShort()
+                ending.__cause__ = error
         finally:
             scheduled.append(None)  # from here on, tasks that it left running queue for themselves
         for ours in known:
             yield ours
         if len(scheduled) > 1:
-            async for output in self._convert(scheduled, done, None):
+            async for output in self._convert(as_async_generator(scheduled), done):
                 yield output
-        if stop:
-            raise stop
+        if ending:
+            raise ending
 
-    async def _convert(
-        self, outputs: Any, response: Any, held: list[Request] | None
-    ) -> AsyncIterator[Any]:
-        """Our form of each output. Requests that are held in memory are added to `held`."""
-        is_async = isinstance(outputs, AsyncIterator)
-        async for output in outputs if is_async else as_async_generator(outputs):
+    async def _outputs(self, done: Any, request: scrapy.Request, known: list[Request]) -> Any:
+        scraper = self.engine.scraper
+        if isinstance(done, TwistedFailure):
+            return await scraper.call_spider_async(done, request)
+        call = versions.callback(partial(self._call_spider, known))
+        return await versions.step(
+            scraper.spidermw, "scrape_response", self.spider, call, done, request
+        )
+
+    async def _replacement(self, exchange: Exchange, request: scrapy.Request) -> Request | None:
+        """One that is filtered recovers nothing."""
+        if (ours := self._accept(request)) is None or await self._is_duplicate(ours):
+            exchange.is_recovered = False
+            return None
+        ours.delay = exchange.wait
+        return ours
+
+    async def _ends_at_duplicate(self, response: Response, exchange: Exchange) -> bool:
+        """The engine tells that only for the requests that have its own keys."""
+        task, request = self.services.task_of(response), exchange.request
+        if self._duplicates.is_usual or task.url == task.spec.url or task.keep_items:
+            return False
+        if task.spec.method not in ("GET", "HEAD") or not exchange.is_sent:
+            return False
+        if key := self._duplicates.key(request):
+            self.final_keys[task] = key
+            return await self.services.has_seen(key)
+        return self._duplicates.is_filtered(request)
+
+    async def _convert(self, outputs: AsyncIterator[Any], response: Any) -> AsyncIterator[Any]:
+        async for output in outputs:
             if not isinstance(output, scrapy.Request):
                 yield None if output is None else Scraped(output, response)
             elif ours := self._accept(output):
                 if ours.errback and ticket_of(ours):
-                    if (key := duplicate_key(ours)) and await self.services.has_seen(key):
-                        self.requests.discard(ours)
-                    elif held is not None:
-                        held.append(ours)
+                    await self._is_duplicate(ours)
                 yield ours
 
+    async def _is_duplicate(self, ours: Request) -> bool:
+        """If so, the memory that it holds is let go."""
+        key = getattr(ours, "key", None) or duplicate_key(ours)
+        if not (key and await self.services.has_seen(key)):
+            return False
+        if ours.errback:
+            self.requests.discard(ours)
+        return True
+
     def _accept(self, request: scrapy.Request) -> Request | None:
-        """Our request, unless a handler of `request_scheduled` ignores it, as for another site."""
-        results = self._signal(signals.request_scheduled, request=request, dont_log=IgnoreRequest)
+        """Our request, unless the project's filter drops it, or a handler such as Offsite."""
+        results = self.signal(signals.request_scheduled, request=request, dont_log=IgnoreRequest)
         for _, result in results:
             if isinstance(result, TwistedFailure) and isinstance(result.value, IgnoreRequest):
                 return None
-        return self._as_known(request) or self.requests.to_ours(request)
+        if self._duplicates.is_usual:
+            return self._as_known(request) or self.requests.to_ours(request)
+        if self._duplicates.is_filtered(request):
+            self.signal(signals.request_dropped, request=request)
+            return None
+        return self.requests.to_ours(request, key=self._duplicates.key(request) or "")
 
     def _as_known(self, request: scrapy.Request) -> Request | None:
         """Most links are duplicates. The job only counts those, so they need no whole copy."""
@@ -368,12 +307,14 @@ class Bridge(Spider):
                 else:
                     yield output
 
-        return outputs if internals.project_sees_links(self.crawler) else without_known()
+        is_watched = not self._duplicates.is_usual or internals.project_sees_links(self.crawler)
+        return outputs if is_watched else without_known()
 
     async def _process_item(self, scraped: Scraped) -> dict[str, Any] | None:
         item, response = scraped.item, scraped.response
         try:
-            item = await self.engine.scraper.itemproc.process_item_async(item)
+            pipelines = self.engine.scraper.itemproc
+            item = await versions.step(pipelines, "process_item", self.spider, item)
         except DropItem as error:
             await self._signal_async(
                 signals.item_dropped, item=item, response=response, exception=error
@@ -391,37 +332,30 @@ class Bridge(Spider):
                 scraped.update(as_data(item))
             raise InvalidItem(f"a pipeline raised {one_line(error)}") from None
         await self._signal_async(signals.item_scraped, item=item, response=response)
+        if item is None:
+            return None
         try:
-            return None if item is None else as_data(item)
+            data = as_data(item)
+            self.originals.note(item, data)
         except Exception as error:
             raise InvalidItem(f"it cannot be exported: {one_line(error)}") from None
+        return data
 
     def _stop_for(self, error: CloseSpider) -> Stop:
         self.engine.close_reason = self.engine.close_reason or error.reason or "cancelled"
         return Stop(self.engine.close_reason)
 
-    def _signal(self, signal: object, **arguments: Any) -> list[tuple[Any, Any]]:
-        if not internals.has_listener(self.crawler, signal):
-            return []
-        return self.crawler.signals.send_catch_log(signal, spider=self.spider, **arguments)
-
     async def _signal_async(self, signal: object, **arguments: Any) -> list[tuple[Any, Any]]:
         if not internals.has_listener(self.crawler, signal):
             return []
-        return await self.crawler.signals.send_catch_log_async(
-            signal, spider=self.spider, **arguments
+        results: list[tuple[Any, Any]] = await versions.send_async(
+            self.crawler.signals, signal, spider=self.spider, **arguments
         )
+        return results
 
 
-def _is_ours(error: Exception, result: Result) -> bool:
-    return error is result and type(error).__module__ == "scrapy.exceptions"
-
-
-def _honour_start_requests(spider: scrapy.Spider) -> None:
-    """Scrapy itself no longer calls it, but many spiders still have only that."""
-    for kind in type(spider).__mro__:
-        if "start" in vars(kind):
-            return
-        if "start_requests" in vars(kind):
-            spider.start = lambda: as_async_generator(spider.start_requests() or ())  # type: ignore
-            return
+def _honour_start_requests(spider: Any) -> None:
+    """Scrapy stopped calling it in 2.16, and a spider that has only that would do nothing."""
+    has_nothing_else = type(spider).start is scrapy.Spider.start and not spider.start_urls
+    if versions.VERSION >= (2, 16) and has_nothing_else and hasattr(spider, "start_requests"):
+        spider.start = lambda: as_async_generator(spider.start_requests() or ())

@@ -12,8 +12,14 @@ from scrapy.utils.python import global_object_name
 
 from crawler.config.models import Config
 from crawler.extensions.scrapy.finding import Finding
+from crawler.extensions.scrapy.playwright_pages import RENDERING
+from crawler.extensions.scrapy.reactor import ASYNCIO_REACTOR
+from crawler.extensions.scrapy.versions import VERSION
 
 _MIDDLEWARES = "scrapy.downloadermiddlewares."
+_RETRY = _MIDDLEWARES + "retry.RetryMiddleware"
+_REDIRECT = _MIDDLEWARES + "redirect.RedirectMiddleware"
+OWN_RETRIES = "CRAWL_OWN_RETRIES"  # a subclass has taken the place of RetryMiddleware
 _FEED_EXPORTER = "scrapy.extensions.feedexport.FeedExporter"
 # For each, the setting that its removal stands for, and what becomes of a subclass of it.
 _TAKEN_OVER: dict[str, tuple[str | None, str]] = {
@@ -25,21 +31,15 @@ _TAKEN_OVER: dict[str, tuple[str | None, str]] = {
         None,
         "the timeout that it sets replaces that of the config",
     ),
-    _MIDDLEWARES + "retry.RetryMiddleware": (
-        "RETRY_ENABLED",
-        "it sees a failure only after our own retries, and each retry of its own has those again",
-    ),
+    _RETRY: ("RETRY_ENABLED", "each of its retries waits for our backoff"),
     _MIDDLEWARES + "httpcompression.HttpCompressionMiddleware": (
         "COMPRESSION_ENABLED",
         "the bodies that it sees are decoded already",
     ),
-    _MIDDLEWARES + "redirect.RedirectMiddleware": (
-        "REDIRECT_ENABLED",
-        "it does not see the redirects that we follow",
-    ),
+    _REDIRECT: ("REDIRECT_ENABLED", "a login that its redirects lead to is not known for one"),
     _MIDDLEWARES + "cookies.CookiesMiddleware": (
         "COOKIES_ENABLED",
-        "its jar misses the cookies that redirects set, and is not saved with the job",
+        "its jar is not saved with the job",
     ),
     _MIDDLEWARES + "httpproxy.HttpProxyMiddleware": (
         "HTTPPROXY_ENABLED",
@@ -56,7 +56,7 @@ _TAKEN_OVER: dict[str, tuple[str | None, str]] = {
     ),
     "scrapy.extensions.spiderstate.SpiderState": (None, "it keeps its state outside the job"),
     "scrapy.extensions.logstats.LogStats": (None, "it logs beside our own progress"),
-    "scrapy.extensions.telnet.TelnetConsole": (None, "it has no reactor to listen on"),
+    "scrapy.extensions.telnet.TelnetConsole": (None, "it finds only part of an engine"),
     "scrapy.extensions.remote_control.RemoteControl": (None, "it finds only part of an engine"),
 }
 _OWN_DOWNLOADS = "downloads pages itself, outside our limits"
@@ -65,8 +65,6 @@ _STOPPING_PLUGINS = {
     'meta["playwright"]',
     "scrapy_selenium": _OWN_DOWNLOADS + '; use meta["playwright"]',
     "scrapypuppeteer": _OWN_DOWNLOADS + '; use meta["playwright"]',
-    "scrapy_zyte_api": _OWN_DOWNLOADS,
-    "scrapy_impersonate": _OWN_DOWNLOADS,
     "scrapy_redis": "needs its own scheduler; a redis:// `store` shares a job here",
     "frontera": "needs its own scheduler; a redis:// `store` shares a job here",
 }
@@ -79,12 +77,17 @@ _DIFFERING_PLUGINS = {
     "scrapy_deltafetch": "skips known pages, whose items --again would report as removed",
     "scrapy_crawl_once": "skips known pages, whose items --again would report as removed",
 }
-_SPIDER_ATTRIBUTES = "user_agent", "download_timeout", "download_maxsize", "download_warnsize"
+_SPIDER_ATTRIBUTES = {
+    name: name.upper()
+    for name in ("user_agent", "download_timeout", "download_maxsize", "download_warnsize")
+}
+if VERSION < (2, 18):  # later ones make settings of these themselves
+    _SPIDER_ATTRIBUTES["download_delay"] = "DOWNLOAD_DELAY"
+    _SPIDER_ATTRIBUTES["max_concurrent_requests"] = "CONCURRENT_REQUESTS_PER_DOMAIN"
 _LISTS = "DOWNLOADER_MIDDLEWARES", "SPIDER_MIDDLEWARES", "EXTENSIONS", "ITEM_PIPELINES"
 
 
 def take_over(settings: Settings) -> None:
-    settings.set("TWISTED_REACTOR_ENABLED", False, "cmdline")
     settings.set("USER_AGENT", Config.model_fields["user_agent"].default, "default")
     dropped = [
         path for path in map(path_of, settings.getdict("ADDONS")) if _is_dropped_plugin(path)
@@ -104,17 +107,19 @@ class TakeOver:
     def __init__(self, crawler: Crawler) -> None:
         self._spider = crawler.spider
         self.findings: list[Finding] = []
-        self.writes_feeds = False
+        self.writes_feeds = self.has_own_retries = self.has_own_redirects = False
+        self.replaced_handlers: list[str] = []
 
     @classmethod
     def from_crawler(cls, crawler: Crawler) -> TakeOver:
         return cls(crawler)
 
     def update_settings(self, settings: Settings) -> None:
-        settings.set("TWISTED_REACTOR_ENABLED", False, "cmdline")
-        for name in _SPIDER_ATTRIBUTES:
+        self._use_our_reactor(settings)
+        self._use_our_client(settings)
+        for name, setting in _SPIDER_ATTRIBUTES.items():
             if (value := getattr(self._spider, name, None)) is not None:
-                settings.set(name.upper(), value, "spider")
+                settings.set(setting, value, "spider")
         for path in settings["CRAWL_DROPPED_ADDONS"]:
             self._note_plugin(path)
         active: dict[str, Any] = {}
@@ -129,9 +134,32 @@ class TakeOver:
         for path, (switch, _) in _TAKEN_OVER.items():
             if switch and path not in active and path not in subclassed:
                 replace(settings, switch, False, "spider")
+        for path in self.replaced_handlers:
+            self._note_handler(path)
         self.writes_feeds = _FEED_EXPORTER in active and _FEED_EXPORTER not in subclassed
-        if self.writes_feeds:
-            settings["EXTENSIONS_BASE"]["crawler.extensions.scrapy.feeds.LiveFeeds"] = 0
+        self.has_own_retries = _RETRY in subclassed and _RETRY not in active
+        settings.set(OWN_RETRIES, self.has_own_retries, "spider" if self.has_own_retries else 0)
+        self.has_own_redirects = _REDIRECT in subclassed and _REDIRECT not in active
+
+    def _use_our_reactor(self, settings: Settings) -> None:
+        if (asked := settings["TWISTED_REACTOR"]) != ASYNCIO_REACTOR:
+            text = f"TWISTED_REACTOR: the asyncio reactor runs in place of {asked or 'the default'}"
+            self.findings.append(Finding("differs", text))
+        replace(settings, "TWISTED_REACTOR", ASYNCIO_REACTOR)
+        replace(settings, "TWISTED_REACTOR_ENABLED", True)
+        replace(settings, "ASYNCIO_EVENT_LOOP", None)
+
+    def _use_our_client(self, settings: Settings) -> None:
+        """It takes the place of Scrapy's own handlers for the web, and of scrapy-playwright's."""
+        own = settings.getdict("DOWNLOAD_HANDLERS")
+        for scheme in "http", "https":
+            path = path_of(own.get(scheme) or "")
+            if path.startswith(("scrapy.", "scrapy_playwright.")):
+                self.replaced_handlers.append(path)
+                del own[scheme]
+        replace(settings, "DOWNLOAD_HANDLERS", own)
+        base = settings.getdict("DOWNLOAD_HANDLERS_BASE")
+        replace(settings, "DOWNLOAD_HANDLERS_BASE", {key: base[key] for key in ("data", "file")})
 
     def _note_own(self, active: dict[str, Any]) -> set[str]:
         """Returns the components of which the project has a subclass."""
@@ -152,6 +180,13 @@ class TakeOver:
                     text = f"{path} extends {name}, whose work is ours. It runs, but {effect}"
                     self.findings.append(Finding("differs", text))
         return subclassed
+
+    def _note_handler(self, path: str) -> None:
+        if path.startswith("scrapy."):
+            self.findings.append(Finding("differs", f"our own client sends in place of {path}"))
+        else:
+            text = 'DOWNLOAD_HANDLERS: requests with meta["playwright"] use our rendering'
+            self.findings += [Finding("mapped", text), RENDERING]
 
     def _note_plugin(self, path: str) -> None:
         package = path.partition(".")[0]
@@ -186,4 +221,6 @@ def _is_dropped_plugin(path: str) -> bool:
 
 def _stays(component: Any) -> bool:
     path = path_of(component)
+    if path in (_RETRY, _REDIRECT):
+        return True  # they mark the places in the order at which our engine does their work
     return path not in _TAKEN_OVER and not _is_dropped_plugin(path)

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import time
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import scrapy
-from scrapy.core.downloader.middleware import DownloaderMiddlewareManager
+from scrapy.core.downloader import Downloader
 from scrapy.core.scraper import Scraper
 from scrapy.crawler import Crawler
 from scrapy.utils.defer import deferred_from_coro
-from scrapy.utils.misc import build_from_crawler
 
 if TYPE_CHECKING:
     from crawler.extensions.scrapy.bridge import Bridge
@@ -21,19 +19,18 @@ class Engine:
     def __init__(self, crawler: Crawler, bridge: Bridge) -> None:
         self.crawler, self.spider = crawler, crawler.spider
         self.settings, self.signals = crawler.settings, crawler.signals
-        self.running, self.paused, self.start_time = True, False, time.time()
+        self.running, self.start_time = True, time.time()
         self.close_reason: str | None = None
         self._bridge = bridge
         crawler.engine = self  # type: ignore[assignment]
-        middleware = build_from_crawler(DownloaderMiddlewareManager, crawler)
-        self.downloader = SimpleNamespace(middleware=middleware, slots={}, active=set())
+        self.downloader = Downloader(crawler)  # for its middlewares and handlers
         self.scraper = Scraper(crawler)
 
     def crawl(self, request: scrapy.Request) -> None:
         self._bridge.schedule(request)
 
     async def download_async(self, request: scrapy.Request) -> scrapy.http.Response:
-        return await self._bridge.download(request)
+        return await self._bridge.exchanges.download(request)
 
     def download(self, request: scrapy.Request) -> Any:
         return deferred_from_coro(self.download_async(request))
@@ -54,10 +51,13 @@ class Engine:
     def needs_backout(self) -> bool:
         return False  # the queue is on disk
 
+    @property
+    def paused(self) -> bool:
+        return self._bridge.is_paused
+
     def pause(self) -> None:
-        self._bridge.requests.warn_once(
-            "engine.pause() has no effect; Retry-After is obeyed as it is"
-        )
+        self._bridge.is_paused = True
 
     def unpause(self) -> None:
-        pass
+        self._bridge.is_paused = False
+        self._bridge.services.wake()

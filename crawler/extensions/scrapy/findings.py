@@ -17,7 +17,7 @@ from crawler.extensions.scrapy.finding import Finding, gravest_first
 from crawler.extensions.scrapy.settings import SAFE_POSTS, Translation, is_set
 from crawler.model.errors import UsageError
 
-__all__ = ["Finding", "apply_to_run", "findings"]
+__all__ = ["Finding", "apply_to_run", "findings", "take_feeds"]
 
 _LIMITS = {"CLOSESPIDER_ITEMCOUNT": "--max-items", "CLOSESPIDER_PAGECOUNT": "--max-pages"}
 # Where our default is not that of Scrapy.
@@ -27,8 +27,6 @@ _DEFAULTS = {
     "ROBOTSTXT_OBEY": "robots.txt is obeyed (`robots`)",
     "USER_AGENT": "the User-Agent is ours (`user_agent`)",
     "RETRY_TIMES": "a request gets 5 attempts (`retry.max_attempts`), not 3",
-    "DOWNLOAD_TIMEOUT": "an attempt may take 30 s (`timeout`), not 180",
-    "DOWNLOAD_MAXSIZE": "a body may have 32 MB (`max_body`), not 1 GB",
     "DOWNLOAD_VERIFY_CERTIFICATES": "certificates are verified (`tls.verify`)",
 }
 
@@ -59,6 +57,24 @@ def apply_to_run(bridge: Bridge, run_options: RunOptions) -> None:
         given = {Path(output.name).resolve() for output in run_options.outputs}
         feeds = feed_outputs(crawler, config.csv_formula_guard)
         run_options.outputs += [feed for feed in feeds if feed.path not in given]
+
+
+def take_feeds(bridge: Bridge, outputs: list[str]) -> list[str]:
+    """Make feeds of the outputs that name one of Scrapy's formats, and give the others."""
+    settings, others = bridge.crawler.settings, []
+    feeds, known = settings.getdict("FEEDS"), settings.getwithbase("FEED_EXPORTERS")
+    for output in outputs:
+        uri, _, kind = output.rpartition(":")
+        if not (uri and known.get(kind)):
+            uri, kind = output, Path(output).suffix[1:]
+            if not settings["FEED_EXPORTERS"].get(kind):
+                others.append(output)
+                continue
+        feeds["stdout:" if uri == "-" else uri] = {"format": kind, "overwrite": uri != "-"}
+    if others != outputs and not taken_over(bridge.crawler).writes_feeds:
+        raise UsageError("-o FILE:FORMAT needs Scrapy's FeedExporter, which the project turns off")
+    replace(settings, "FEEDS", feeds)
+    return others
 
 
 def _apply_limits(bridge: Bridge, options: RunOptions) -> None:
@@ -101,5 +117,5 @@ def _standing_differences(bridge: Bridge) -> Iterator[Finding]:
     for name, text in _DEFAULTS.items():
         if not is_set(settings, name):
             yield Finding("differs", f"{name} is not set, so by default {text}")
-    if names := [name for name in ("FEED_EXPORT_FIELDS", "FEED_EXPORTERS") if settings[name]]:
-        yield Finding("differs", f"{' and '.join(names)}: for FEEDS only, and not for -o")
+    if settings["FEED_EXPORT_FIELDS"]:
+        yield Finding("differs", "FEED_EXPORT_FIELDS: for -o, only in the form FILE:FORMAT")

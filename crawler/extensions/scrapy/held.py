@@ -1,4 +1,4 @@
-"""Holds the requests that the job cannot store. The job has a ticket for each in its place."""
+"""Holds the requests that the job cannot store, or only as a copy. It has a ticket for each."""
 
 from __future__ import annotations
 
@@ -30,9 +30,11 @@ class Held:
         self._waiting.setdefault(key or ticket, {})[ticket] = request
         return ticket
 
+    def find(self, key: str | None, ticket: str) -> scrapy.Request | None:
+        return self._waiting.get(key or ticket, self._done).get(ticket) or self._done.get(ticket)
+
     def get(self, key: str | None, ticket: str) -> scrapy.Request:
-        request = self._waiting.get(key or ticket, self._done).get(ticket) or self._done.get(ticket)
-        if request is None:
+        if (request := self.find(key, ticket)) is None:
             raise NotInMemory(
                 "the request could not be stored, and the process that held it in memory is gone. "
                 "A replay cannot bring it back: crawl again with --fresh. To prevent this, use "

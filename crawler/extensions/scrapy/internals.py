@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from pydispatch import dispatcher  # type: ignore[import-untyped]
-from scrapy import Request, Spider, signals
-from scrapy.core.downloader.middleware import DownloaderMiddlewareManager
+from scrapy import Spider, signals
 from scrapy.crawler import Crawler
-from scrapy.http import Response
 from scrapy.utils.misc import load_object
 
 
@@ -38,31 +36,14 @@ def project_sees_links(crawler: Crawler) -> bool:
     return not all(type(one).__module__.startswith("scrapy.") for one in owners)
 
 
-async def process_request(chain: DownloaderMiddlewareManager, request: Request) -> Any:
-    """None if the request is to be sent, and otherwise what a middleware gave in its place."""
-
-    async def send(_: Request) -> Any:
-        return None
-
-    return await chain._process_request(request, send)
-
-
-async def process_result(
-    chain: DownloaderMiddlewareManager, request: Request, result: Response | Request | Exception
-) -> Response | Request:
-    """The way back through the downloader middlewares. It raises what none of them handles."""
-    if isinstance(result, Exception):
-        result = await chain._process_exception(result, request)
-    return await chain._process_response(result, request)
-
-
-def feed_parameters(extension: Any, uri: str, moment: datetime) -> dict[str, Any]:
+def feed_parameters(extension: Any, uri: str, moment: datetime, batch: int) -> dict[str, Any]:
     """The values for a feed's placeholders, as if the run had begun at that moment."""
     spider, adjust = extension.crawler.spider, extension.feeds[uri]["uri_params"]
 
     def at_moment(values: dict[str, Any], spider: Spider) -> Any:
         values["time"] = moment.replace(microsecond=0).isoformat().replace(":", "-")
-        values["batch_time"] = moment.isoformat().replace(":", "-")
+        own = moment + timedelta(microseconds=batch - 1)
+        values["batch_time"], values["batch_id"] = own.isoformat().replace(":", "-"), batch
         return load_object(adjust)(values, spider) if adjust else values
 
     return dict(extension._get_uri_params(spider, at_moment))

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import json
+from decimal import Decimal
 from typing import Any
 
 from itemadapter import ItemAdapter
 from scrapy.utils.serialize import ScrapyJSONEncoder
 
+_DECIMAL = "\0decimal"
+
 
 class _Encoder(ScrapyJSONEncoder):
     def default(self, o: Any) -> Any:
+        if isinstance(o, Decimal):
+            return {_DECIMAL: str(o)}
         # An item that only a pipeline was meant to read must not cost its page.
         try:
             return super().default(o)
@@ -35,5 +40,12 @@ def as_data(item: Any) -> dict[str, Any]:
     for name, value in adapter.items():
         serialize = adapter.get_field_meta(name).get("serializer")
         fields[name] = serialize(value) if serialize else value
-    data: dict[str, Any] = json.loads(_encode(fields))
+    text = _encode(fields)
+    hook = _with_decimals if "\\u0000decimal" in text else None
+    data: dict[str, Any] = json.loads(text, object_hook=hook)
     return data
+
+
+def _with_decimals(fields: dict[str, Any]) -> Any:
+    """The job keeps a decimal as text, but marked, so that typed outputs get a number."""
+    return Decimal(fields[_DECIMAL]) if _DECIMAL in fields else fields

@@ -8,7 +8,6 @@ import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from importlib.abc import MetaPathFinder
 from types import ModuleType
 from typing import Any
 
@@ -20,33 +19,16 @@ from scrapy.utils.misc import load_object
 from scrapy.utils.project import ENVVAR, get_project_settings
 from scrapy.utils.spider import iter_spider_classes
 
-from crawler.extensions.scrapy import internals
+from crawler.extensions.scrapy import internals, reactor
 from crawler.extensions.scrapy.bridge import Bridge
 from crawler.extensions.scrapy.components import take_over
 from crawler.extensions.scrapy.settings import translate
 from crawler.model.errors import CrawlError, UsageError, one_line
 
-_REACTOR = "twisted.internet.reactor"
-_NO_REACTOR = (
-    "Twisted's reactor does not run here, so what waits for it would wait for ever; use asyncio "
-    f"in place of {_REACTOR}, such as `await asyncio.sleep()` for `callLater`"
-)
-
-
-class _ReactorGuard(MetaPathFinder):
-    def find_spec(self, name: str, *_: object) -> None:
-        if name == _REACTOR:
-            raise ImportError(_NO_REACTOR)
-
-
-def forbid_reactor() -> None:
-    """Make its import fail, so that the error points at the one file that wants it."""
-    if not any(isinstance(finder, _ReactorGuard) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _ReactorGuard())
-
 
 def project_settings(overrides: Mapping[str, Any]) -> Settings:
     """Those of the project that we are in, if any, under those that the user gives."""
+    reactor.install_on_import()
     was_set = ENVVAR in os.environ
     try:
         with contextlib.redirect_stdout(sys.stderr):  # stdout may be for items
@@ -101,8 +83,7 @@ def _modules(name: str, broken: dict[str, UsageError]) -> Iterator[ModuleType]:
 
 
 def make_bridge(kind: type[scrapy.Spider], settings: Settings, arguments: dict[str, Any]) -> Bridge:
-    if _REACTOR in sys.modules:
-        raise UsageError(f"something has imported or installed a reactor. {_NO_REACTOR}")
+    reactor.install()
     try:
         crawler = Crawler(kind, settings)
         take_over(crawler.settings)

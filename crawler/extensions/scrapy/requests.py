@@ -10,17 +10,17 @@ import scrapy
 from scrapy.http.request import NO_CALLBACK
 
 from crawler.extensions.scrapy import proxies
+from crawler.extensions.scrapy.components import taken_over
 from crawler.extensions.scrapy.held import Held
 from crawler.extensions.scrapy.playwright_pages import ask_for_rendering
 from crawler.model import urls, values
 from crawler.model.keys import request_key
 from crawler.model.masking import mask_text
 from crawler.scheduler.outcomes import REDIRECTS
-from crawler.spider.request import Request, link
+from crawler.spider.request import Request, Tailored, link
 
 _KEY = "scrapy"  # of our request's meta; part of the job format
 _SIMPLE = (str, int, float, bool, type(None))
-_NOT_SUPPORTED = ("dont_obey_robotstxt", "download_slot", "download_maxsize", "bindaddress")
 _RETRIED = (408, 429, *range(500, 600))
 _STATUS_KEYS = ("handle_httpstatus_list", "handle_httpstatus_all", "dont_redirect", "dont_retry")
 
@@ -49,12 +49,22 @@ class Requests:
         self._spider, self._settings = spider, spider.settings
         self.held = Held()
         self._has_cookies = self._settings.getbool("COOKIES_ENABLED")
+        self._retries = not taken_over(spider.crawler).has_own_retries
+        self._follows = not taken_over(spider.crawler).has_own_redirects
         self._warned: set[str] = set()
+        self._allows_all = self._settings.getbool("HTTPERROR_ALLOW_ALL")
+        self._allowed = [int(code) for code in self._settings.getlist("HTTPERROR_ALLOWED_CODES")]
         self._usual_statuses = self._statuses({})
 
-    def to_ours(self, theirs: scrapy.Request, in_memory: bool = False) -> Request:
+    def to_ours(
+        self, theirs: scrapy.Request, in_memory: bool = False, key: str | None = None
+    ) -> Request:
+        """A `key` takes the place of our own duplicate key. An empty one filters nothing."""
         url, meta = urls.clean(theirs.url), theirs.meta
         ours = link(url, "parse") if url else Request(theirs.url, "parse")
+        if url and (key or meta.get("dont_obey_robotstxt")):
+            ours = Tailored(url, "parse")
+            ours.key, ours.ignores_robots = key, bool(meta.get("dont_obey_robotstxt"))
         ours.errback, ours.method, ours.body = "failed", theirs.method, theirs.body
         ours.priority, ours.dont_filter = theirs.priority, theirs.dont_filter
         ours.headers = header_text(theirs.headers)
@@ -64,37 +74,38 @@ class Requests:
             ours.session = ""  # Scrapy's requests do not inherit their jar
         if meta.get("playwright"):
             ask_for_rendering(theirs, ours, self.warn_once)
-        ours.dont_filter = ours.dont_filter or in_memory
+        ours.dont_filter = ours.dont_filter or in_memory or key is not None
         stored = None if in_memory else self._as_data(theirs)
-        ours.meta = {
-            _KEY: {"memory": self.held.add(duplicate_key(ours), theirs)}
-            if stored is None
-            else stored
-        }
+        if stored is None:
+            stored = {"memory": self.held.add(duplicate_key(ours), theirs)}
+        elif not (_is_simple(meta) and _is_simple(theirs.cb_kwargs)):
+            stored["live"] = self.held.add(duplicate_key(ours), theirs)
+        ours.meta = {_KEY: stored}
         is_usual = meta.keys().isdisjoint(_STATUS_KEYS)
         if statuses := self._usual_statuses if is_usual else self._statuses(meta):
             ours.meta["handle_httpstatus_list"] = statuses
-        if theirs.cookies:
-            ours.cookies = self.cookies(theirs)
         if meta.get("dont_retry"):
             ours.retry = {"max_attempts": 1}
-        elif meta.get("max_retry_times") is not None:
+        elif meta.get("max_retry_times") is not None and self._retries:
             ours.retry = {"max_attempts": int(meta["max_retry_times"]) + 1}
-        for key in _NOT_SUPPORTED:
-            if meta.get(key):
-                self.warn_once(f'meta["{key}"] has no effect here')
+        if meta.get("bindaddress"):
+            self.warn_once('meta["bindaddress"] has no effect here')
         return ours
 
     def from_ours(self, ours: Request) -> scrapy.Request:
         stored = ours.meta[_KEY]
-        if ticket := ticket_of(ours):
-            return self.held.get(duplicate_key(ours), ticket)
+        if "memory" in stored:
+            return self.held.get(duplicate_key(ours), stored["memory"])
+        arguments = stored.get("arguments", {})
+        if "live" in stored and (live := self.held.find(duplicate_key(ours), stored["live"])):
+            arguments = arguments | {"meta": live.meta, "cb_kwargs": live.cb_kwargs}
         return _request_class(stored.get("class"))(
             stored.get("url", ours.url),
             method=stored.get("method", "GET"),
             headers={
                 name: text.encode(errors="surrogateescape") for name, text in ours.headers.items()
-            },
+            }
+            | dict.fromkeys(stored.get("unset", ())),
             body=ours.body,
             priority=ours.priority,
             dont_filter=ours.dont_filter,
@@ -103,7 +114,7 @@ class Requests:
                 for name in ("callback", "errback")
                 if name in stored
             },
-            **stored.get("arguments", {}),
+            **arguments,
         )
 
     def finish(self, ours: Request) -> None:
@@ -116,8 +127,22 @@ class Requests:
     def uses_cookies(self, theirs: scrapy.Request) -> bool:
         return self._has_cookies and not theirs.meta.get("dont_merge_cookies")
 
-    def cookies(self, theirs: scrapy.Request) -> dict[str, str]:
-        return _cookie_pairs(theirs.cookies) if theirs.cookies and self.uses_cookies(theirs) else {}
+    def cookies(self, theirs: scrapy.Request) -> list[str]:
+        """Its own cookies, as the Set-Cookie headers that give them their scope."""
+        given = theirs.cookies
+        if not (given and self.uses_cookies(theirs)):
+            return []
+        listed: list[Any] = (
+            [{"name": name, "value": value} for name, value in given.items()]
+            if isinstance(given, dict)
+            else given
+        )
+        usual = {"secure": theirs.url.startswith("https:")}
+        return [_set_cookie(usual | one) for one in listed if one.get("value") is not None]
+
+    def is_error(self, theirs: scrapy.Request, status: int) -> bool:
+        """Whether an answer with that status goes to the errback, and not to the callback."""
+        return status >= 400 and not self._allows(theirs.meta, status)
 
     def warn_once(self, text: str) -> None:
         if text not in self._warned:
@@ -142,9 +167,7 @@ class Requests:
             return self._keep_in_memory("it holds a proxy's password")
         try:
             if arguments:
-                is_simple = arguments.keys() == {"meta"} and all(
-                    type(one) in _SIMPLE for one in theirs.meta.values()
-                )
+                is_simple = arguments.keys() == {"meta"} and _is_simple(theirs.meta)
                 stored["arguments"] = (
                     {"meta": dict(theirs.meta)}
                     if is_simple
@@ -154,6 +177,8 @@ class Requests:
             return self._keep_in_memory(str(error))
         if kind is not scrapy.Request:
             stored["class"] = f"{kind.__module__}:{kind.__qualname__}"
+        if unset := [name.decode() for name, listed in theirs.headers.items() if not listed]:
+            stored["unset"] = unset
         if theirs.method != "GET":
             stored["method"] = theirs.method
         if urls.clean(theirs.url) != theirs.url:
@@ -172,13 +197,12 @@ class Requests:
         """The statuses that are handed over at once. Retried ones are, when they finally fail."""
         settings = self._settings
         named = getattr(self._spider, "handle_httpstatus_list", ())
-        follows = settings.getbool("REDIRECT_ENABLED") and not meta.get("dont_redirect")
+        follows = (
+            self._follows and settings.getbool("REDIRECT_ENABLED") and not meta.get("dont_redirect")
+        )
         stays = [*named, *(s for s in REDIRECTS if s in meta.get("handle_httpstatus_list", ()))]
         if meta.get("handle_httpstatus_all") or not follows:
             stays = list(REDIRECTS)
-        allows_all = meta.get("handle_httpstatus_all") or settings.getbool("HTTPERROR_ALLOW_ALL")
-        codes = [int(code) for code in settings.getlist("HTTPERROR_ALLOWED_CODES")]
-        allowed = meta.get("handle_httpstatus_list", named or codes)
         retried = {*_RETRIED, *map(int, settings.getlist("RETRY_HTTP_CODES"))}
         if meta.get("dont_retry") or not settings.getbool("RETRY_ENABLED"):
             retried = set()
@@ -188,9 +212,15 @@ class Requests:
             if (
                 status in stays
                 if status in REDIRECTS
-                else (allows_all or status in allowed) and status not in retried
+                else self._allows(meta, status) and status not in retried
             )
         ]
+
+    def _allows(self, meta: dict[str, Any], status: int) -> bool:
+        if meta.get("handle_httpstatus_all") or self._allows_all:
+            return True
+        named = getattr(self._spider, "handle_httpstatus_list", ()) or self._allowed
+        return status in meta.get("handle_httpstatus_list", named)
 
 
 _OURS = {"url", "method", "headers", "body", "priority", "dont_filter", "callback", "errback"}
@@ -205,8 +235,9 @@ def duplicate_key(ours: Request) -> str | None:
 
 
 def ticket_of(ours: Request) -> str:
-    """Empty unless the request is held in memory."""
-    ticket: str = ours.meta[_KEY].get("memory", "")
+    """Empty unless the request, or the objects that it carries, are held in memory."""
+    stored = ours.meta[_KEY]
+    ticket: str = stored.get("memory") or stored.get("live", "")
     return ticket
 
 
@@ -218,14 +249,17 @@ def header_text(headers: scrapy.http.Headers) -> dict[str, str]:
     }
 
 
-def _cookie_pairs(cookies: Any) -> dict[str, str]:
+def _is_simple(fields: dict[str, Any]) -> bool:
+    return all(type(one) in _SIMPLE for one in fields.values())
+
+
+def _set_cookie(cookie: dict[str, Any]) -> str:
     def text(value: Any) -> str:
         return value.decode(errors="surrogateescape") if isinstance(value, bytes) else str(value)
 
-    pairs = (
-        cookies.items() if isinstance(cookies, dict) else ((c["name"], c["value"]) for c in cookies)
-    )
-    return {text(name): text(value) for name, value in pairs if value is not None}
+    scope = [f"; {key}={text(cookie[key])}" for key in ("domain", "path") if cookie.get(key)]
+    secure = "; secure" if cookie["secure"] else ""
+    return f"{text(cookie['name'])}={text(cookie['value'])}{''.join(scope)}{secure}"
 
 
 def _can_rebuild(request: scrapy.Request) -> bool:

@@ -8,16 +8,17 @@ from collections.abc import Callable
 from typing import Any
 
 from scrapy.settings import BaseSettings, Settings, default_settings
+from scrapy.utils.misc import load_object
 
 from crawler.config.layers import Layer, dotted
-from crawler.extensions.scrapy.components import path_of
+from crawler.extensions.scrapy.components import OWN_RETRIES, path_of
+from crawler.extensions.scrapy.duplicates import has_own_filter
 from crawler.extensions.scrapy.finding import Finding
-from crawler.extensions.scrapy.playwright_pages import INCLUDED_PAGE
 from crawler.model.errors import UsageError
 
 SAFE_POSTS = "CRAWL_SAFE_POSTS"
 
-_NO_SIZE_LIMIT = 2**40
+NO_SIZE_LIMIT = 2**40
 # Patterns of settings that have no effect, with what holds instead. The first match counts.
 _WITHOUT_EFFECT = {
     "AUTOTHROTTLE_.*": "the rate falls when a site refuses requests, and not with its latency",
@@ -29,7 +30,7 @@ _WITHOUT_EFFECT = {
     "REDIRECT_MAX_TIMES|REDIRECT_PRIORITY_ADJUST": "up to 20 redirects are followed",
     "COOKIES_DEBUG": "cookies are never logged",
     "COMPRESSION_ENABLED": "compressed answers are always asked for, and decoded",
-    "ROBOTSTXT_PARSER|ROBOTSTXT_USER_AGENT": "robots.txt is read by RFC 9309, for the User-Agent",
+    "ROBOTSTXT_PARSER": "robots.txt is read by RFC 9309",
     "HTTPPROXY_AUTH_ENCODING": "a proxy's password is sent as UTF-8",
     "HTTPCACHE_.*": "the cache is our own, in the store's folder",
     "DOWNLOAD_WARNSIZE": "large answers are not logged",
@@ -47,21 +48,7 @@ _WITHOUT_EFFECT = {
     "PLAYWRIGHT_ABORT_REQUEST": "`browser.block` names the resource types that are not fetched",
     "PLAYWRIGHT_.*": "pages are rendered in our own headless Chromium, under `timeout`",
 }
-_RENDERING = (
-    Finding("differs", INCLUDED_PAGE),
-    Finding(
-        "differs",
-        "a page's own requests count towards the rate, the domain's `timeout` bounds its "
-        "PageMethods, and a page that fails after a click or a script is not loaded again",
-    ),
-)
-_REPLACED_CLASSES = {
-    "SCHEDULER": "the queue is ours",
-    "DUPEFILTER_CLASS": "we tell duplicates by method, URL, body and cookie jar",
-    "REQUEST_FINGERPRINTER_CLASS": "we tell duplicates by method, URL, body and cookie jar",
-    "DOWNLOADER": "the downloader is ours",
-    "TWISTED_REACTOR": "the spider runs on asyncio, with no reactor",
-}
+_REPLACED_CLASSES = {"SCHEDULER": "the queue is ours", "DOWNLOADER": "the downloader is ours"}
 
 
 def is_set(settings: BaseSettings, name: str) -> bool:
@@ -97,6 +84,7 @@ class Translation:
         return {
             "USER_AGENT": self._user_agent,
             "ROBOTSTXT_OBEY": lambda name: self._map(flag(name), "robots"),
+            "ROBOTSTXT_USER_AGENT": self._robots_agent,
             "CONCURRENT_REQUESTS": lambda name: self._count(name, "concurrency"),
             "CONCURRENT_REQUESTS_PER_DOMAIN": lambda n: self._count(n, "defaults", "concurrency"),
             "CONCURRENT_REQUESTS_PER_IP": self._per_address,
@@ -105,11 +93,12 @@ class Translation:
             "DOWNLOAD_SLOTS": self._slots,
             "DOWNLOAD_TIMEOUT": lambda name: self._map(number(name) or "1d", "defaults", "timeout"),
             "DOWNLOAD_MAXSIZE": lambda name: self._map(
-                int(number(name)) or _NO_SIZE_LIMIT, "defaults", "max_body"
+                int(number(name)) or NO_SIZE_LIMIT, "defaults", "max_body"
             ),
             "DOWNLOAD_BIND_ADDRESS": self._refuse_any("the system picks the outgoing address"),
             "RETRY_TIMES": lambda name: self._attempts(max(int(number(name)), 0) + 1),
             "RETRY_ENABLED": lambda name: None if flag(name) else self._attempts(1),
+            OWN_RETRIES: lambda _: self._attempts(1),
             "RETRY_HTTP_CODES": self._retried_statuses,
             "REDIRECT_ENABLED": lambda name: self._switch(name, "redirects are", "followed"),
             "COOKIES_ENABLED": lambda name: self._switch(name, "cookies are", "kept"),
@@ -122,6 +111,7 @@ class Translation:
             "DOWNLOADER_CLIENT_TLS_METHOD": self._old_tls,
             "DOWNLOAD_TLS_MIN_VERSION": self._old_tls,
             "DOWNLOAD_HANDLERS": self._handlers,
+            "DUPEFILTER_CLASS": self._own_filter,
             "PLAYWRIGHT_MAX_PAGES_PER_CONTEXT": lambda name: self._count(name, "browser", "pages"),
             "PLAYWRIGHT_LAUNCH_OPTIONS": self._launch_options,
             "PLAYWRIGHT_CONTEXTS": self._contexts,
@@ -192,7 +182,7 @@ class Translation:
     def _slots(self, name: str) -> None:
         for host, slot in self._settings.getdict(name).items():
             if not re.fullmatch(r"localhost|[\w-]+(\.[\w-]+)+", host):
-                self._differs(f'"{host}" is no host name, and limits are for each host')
+                self._differs(f'the slot "{host}" is limited in each process, on top of its hosts')
                 continue
             if "delay" in slot:
                 self._map(_rate(float(slot["delay"])), "domains", host, "rate")
@@ -230,19 +220,25 @@ class Translation:
 
     def _handlers(self, name: str) -> None:
         for scheme, handler in self._settings.getdict(name).items():
-            if handler is None:
-                if scheme in ("http", "https"):
-                    self._stops(f"{scheme} cannot be turned off")
-            elif (path := path_of(handler)).startswith("scrapy_playwright."):
-                text = f'{name}: requests with meta["playwright"] use our rendering'
-                self.findings += [Finding("mapped", text), *_RENDERING]
-            elif path.startswith("scrapy.") and scheme in ("http", "https"):
-                self._differs("our own client sends the requests, over HTTP/1.1")
-            else:
-                self._stops(
-                    f"{path} cannot run, as our own client sends every request. "
-                    f"To run without it, add -s {name}={{}}"
-                )
+            if scheme not in ("http", "https", "data", "file"):
+                if handler:
+                    self._differs(f"requests for {scheme}: become dead letters")
+            elif handler:
+                path = path_of(_loaded(handler))
+                self.findings.append(Finding("mapped", f"{name}: {path} runs inside our limits"))
+            elif scheme.startswith("http"):
+                self._stops(f"{scheme} cannot be turned off")
+
+    def _own_filter(self, name: str) -> None:
+        _loaded(self._settings[name])
+        if has_own_filter(self._settings):
+            self._differs(
+                "the filter's memory starts over on a resume, and each worker has its own"
+            )
+
+    def _robots_agent(self, name: str) -> None:
+        if agent := self._settings[name]:
+            self._map(agent, "robots_agent")
 
     def _launch_options(self, name: str) -> None:
         options = self._settings.getdict(name)
@@ -309,6 +305,13 @@ def _holds_already(settings: Settings, name: str) -> bool:
         str(ours[name]).lower(),
         str(int(ours[name])),
     )
+
+
+def _loaded(component: Any) -> Any:
+    try:
+        return load_object(component)
+    except (ImportError, NameError) as error:
+        raise ValueError(f"{path_of(component)} cannot be loaded: {error}") from None
 
 
 def _rate(delay: float) -> float | str:

@@ -11,7 +11,8 @@ from typing import Any
 from crawler.config.models import Config
 from crawler.model.errors import UsageError
 
-REQUIREMENT = "scrapy>=2.19,<2.20"
+REQUIREMENT = "scrapy>=2.13,<2.20"
+_KNOWN_VERSIONS = re.compile(r"2\.1[3-9](?!\d)")
 
 
 def project_folder() -> Path | None:
@@ -50,10 +51,8 @@ def is_only_scrapys(key: str) -> bool:
     return is_scrapy_setting(key) and key.lower() not in Config.model_fields
 
 
-def missing_extra(found: str = "") -> UsageError:
-    return UsageError(
-        f"a Scrapy spider needs the extra `scrapy`{found}: pip install '{REQUIREMENT}'"
-    )
+def missing_extra() -> UsageError:
+    return UsageError(f"a Scrapy spider needs the extra `scrapy`: pip install '{REQUIREMENT}'")
 
 
 def need_extra() -> None:
@@ -62,5 +61,8 @@ def need_extra() -> None:
 
     if not util.find_spec("scrapy"):
         raise missing_extra()
-    if not (version := metadata.version("scrapy")).startswith("2.19."):
-        raise missing_extra(f", and Scrapy {version} is installed")
+    if not _KNOWN_VERSIONS.match(version := metadata.version("scrapy")):
+        raise UsageError(
+            f"Scrapy {version} is installed, and only 2.13 to 2.19 can run here: "
+            f"pip install '{REQUIREMENT}'"
+        )

@@ -16,6 +16,7 @@ _SKIPS = {
     "robots": "robots.txt",
     "offsite": "off-site",
     "private": "private address",
+    "replaced": "replaced by another request",
     "pattern": "--allow or --deny",
     "not_html": "not HTML",
     "action": "action links",

@@ -53,7 +53,7 @@ class Robots:
         if now < state.next_at:
             # Back to the store, or it would keep the domain's other origins out of the head.
             return Requeue(state.next_at)
-        if not settings.config.robots:
+        if not settings.config.robots or page.spec.ignores_robots:
             return page
         if state.robots is None or now - state.robots_at >= ROBOTS_LIFETIME:
             missed_by = state.failures[-1].identity if state.failures else None

@@ -202,7 +202,7 @@ def test_without_the_extra_one_message_names_the_install_command(project, words)
     path = ":".join([str(hiding.parent), *filter(None, sys.path)])
     ran = project.crawl(*words, env=environment(PYTHONPATH=path))
     assert (ran.code, len(ran.err.splitlines())) == (2, 1)
-    assert "pip install 'scrapy>=2.19,<2.20'" in ran.err
+    assert "pip install 'scrapy>=2.13,<2.20'" in ran.err
 
 
 def test_the_shell_gives_scrapys_response_and_opens_no_pipeline(project, site):
