@@ -198,7 +198,7 @@ class Exchanges:
     async def _note_failure(self, exchange: Exchange, task: Task, failure: Failure) -> None:
         """Give the exchange a result, unless it has the one that the request ended for."""
         request, response = exchange.request, failure.response
-        if failure.reason == "invalid" and task.start and request.url.startswith(_LOCAL_SCHEMES):
+        if task.is_invalid and task.start and request.url.startswith(_LOCAL_SCHEMES):
             result = await self._middlewares.process_request(request)
             exchange.result = result or await self._read_local(request)
         elif failure.reason in _NO_ANSWER and not isinstance(exchange.result, scrapy.Request):

@@ -14,7 +14,7 @@ from typing import Any
 import scrapy
 from scrapy.crawler import Crawler
 from scrapy.settings import Settings
-from scrapy.spiderloader import SpiderLoader, get_spider_loader
+from scrapy.spiderloader import SpiderLoader
 from scrapy.utils.misc import load_object
 from scrapy.utils.project import ENVVAR, get_project_settings
 from scrapy.utils.spider import iter_spider_classes
@@ -55,8 +55,8 @@ def project_spiders(settings: Settings) -> ProjectSpiders:
     found = ProjectSpiders()
     with contextlib.redirect_stdout(sys.stderr):
         try:
-            if load_object(settings["SPIDER_LOADER_CLASS"]) is not SpiderLoader:
-                loader = get_spider_loader(settings)
+            if (own := load_object(settings["SPIDER_LOADER_CLASS"])) is not SpiderLoader:
+                loader = own.from_settings(settings.frozencopy())
                 return ProjectSpiders({name: loader.load(name) for name in loader.list()})
         except Exception as error:
             raise UsageError(f"SPIDER_LOADER_CLASS failed: {one_line(error)}") from error

@@ -32,7 +32,7 @@ def exception_for(failure: Failure) -> Exception:
     if failure.reason in _IGNORED:
         return exceptions.IgnoreRequest(failure.explanation)
     attempts = failure._task.attempts if failure._task else ()
-    cause = failure.reason
+    cause = "invalid" if failure._task and failure._task.is_invalid else failure.reason
     if attempts and cause not in ("too_large", "invalid"):
         cause = (attempts[-1].error or "").partition(":")[0]
     return versions.download_error(cause, failure.explanation)

@@ -146,12 +146,64 @@ def test_a_misspelt_setting_is_still_an_error_for_our_own_spider(project):
     assert project.crawl("run", "own", "-s", "DOWNLOAD_DELAY=1").code == 2
 
 
-def test_a_module_that_wants_the_reactor_is_named_and_stops_no_other_spider(project):
-    project.write("store/spiders/alarm.py", "from twisted.internet import reactor")
-    ran = project.crawl("run", "alarm")
-    assert ran.code == 2
-    assert "store.spiders.alarm" in ran.err and "reactor does not run here" in ran.err
-    assert len(project.crawl("run", "books", "-o", "-").lines) == 2
+def test_a_module_that_imports_the_reactor_gets_one_that_runs(project):
+    source = """
+        import scrapy
+        from scrapy.utils.defer import maybe_deferred_to_future
+        from twisted.internet import reactor, task
+
+        class Alarm(scrapy.Spider):
+            name = "alarm"
+
+            async def start(self):
+                yield await maybe_deferred_to_future(task.deferLater(reactor, 0.01, dict, rang=1))
+    """
+    project.write("store/spiders/alarm.py", source)
+    for target in "alarm", "store/spiders/alarm.py":
+        assert project.crawl("run", target, "-o", "-").lines == [{"rang": 1, "stamped": True}]
+
+
+def test_an_output_can_name_one_of_the_projects_formats(project):
+    words = "-s", 'FEED_EXPORTERS={"own": "scrapy.exporters.XmlItemExporter"}'
+    ran = project.crawl("run", "books", *words, "-o", "a.txt:own", "-o", "b.own", "-o", "c.jsonl")
+    for name in "a.txt", "b.own":
+        assert (project.folder / name).read_text().count("<item>") == 2, ran.err
+    assert len(project.items("c.jsonl")) == 2
+
+
+def test_check_groups_its_findings_and_names_why_a_spider_cannot_be_made(project):
+    source = """
+        from .books import Books
+
+        class Licensed(Books):
+            name = None
+
+            def __init__(self):
+                raise LookupError("no licence")
+
+            @classmethod
+            def from_crawler(cls, crawler):
+                return super().from_crawler(crawler).helper
+
+        for number in range(12):
+            name = f"shop{number}"
+            globals()[name] = type(name, (Licensed,), {"name": name, "__module__": __name__})
+    """
+    project.write("store/spiders/many.py", source)
+    ran = project.crawl("check")
+    assert (ran.code, ran.out.count("LookupError: no licence"), "helper" in ran.out) == (
+        2,
+        1,
+        False,
+    )
+    assert "Every Scrapy spider but books" in ran.out and "12 Scrapy spiders cannot run" in ran.err
+
+
+def test_a_scrapy_that_is_too_old_is_refused_by_name(project):
+    fake = project.write("old/scrapy-2.11.2.dist-info/METADATA", "Name: scrapy\nVersion: 2.11.2")
+    path = ":".join([str(fake.parent.parent), *filter(None, sys.path)])
+    ran = project.crawl("run", "books", env=environment(PYTHONPATH=path))
+    assert ran.code == 2 and "Scrapy 2.11.2 is installed, and only 2.13 to 2.19" in ran.err
 
 
 def test_check_reports_on_every_spider_at_once_and_a_run_refuses_what_stops(project, site):

@@ -1,6 +1,7 @@
 """One project runs under Scrapy and under us, and both send the same and scrape the same.
 
 Starting Scrapy is slow, so all of its spiders run in one process for each engine, once.
+SCRAPY_FOLDERS names folders with other versions of Scrapy, which .ci/scrapy-versions installs.
 """
 
 import gzip
@@ -11,6 +12,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 from types import SimpleNamespace
 
 import programs
@@ -21,7 +23,7 @@ from sites import DROP, HANG, Reply, Site, page, redirect
 
 SOURCES = ROOT / "tests/extensions/scrapy/scrapy_project"
 TEMPLATES = "basic", "crawl", "csvfeed", "xmlfeed"
-SPIDERS = "components", "requests", "media", "sitemap", "closing", *TEMPLATES
+SPIDERS = "components", "requests", "media", "sitemap", "closing", "idioms", "own_parts", *TEMPLATES
 PASSWORD = "hunter2-secret"
 COMPARED = "Cookie", "Referer", "Content-Type", "Accept", "Accept-Language", "Authorization"
 GENERATE = """
@@ -75,6 +77,10 @@ def serve(site):
             gzip.compress(f"<urlset>{places}</urlset>".encode()),
             {"Content-Type": "application/gzip"},
         ),
+        "/token": lambda hit: page() if "X-Token" in hit.headers else Reply(401),
+        "/session": lambda hit: page() if "X-Token" in hit.headers else redirect("/sign-in"),
+        "/shaky": lambda hit: page() if hit.visit > 1 else Reply(503, "<title>later"),
+        "/told": Reply(500, "<title>under a wrong status"),
         "/crawl": page("/Items/1", "/about"),
         "/Items/1": page("/Items/1", "/Items/2"),
         "/csvfeed": Reply(200, "id,name\n1,a\n2,b\n", {"Content-Type": "text/csv"}),
@@ -92,13 +98,18 @@ def read(folder, name):
     return [json.loads(line) for line in (folder / name).read_text().splitlines()]
 
 
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory):
+@pytest.fixture(
+    scope="module",
+    params=["", *os.environ.get("SCRAPY_FOLDERS", "").split()],
+    ids=lambda folder: Path(folder).name or "installed",
+)
+def runs(request, tmp_path_factory):
     root, site = tmp_path_factory.mktemp("parity"), Site(("127.0.0.1", "127.0.0.2"))
     proxy = programs.proxy_server("http", root, "127.0.2.1", PASSWORD)
     environment = {name: text for name, text in os.environ.items() if "proxy" not in name.lower()}
     environment |= {
         "TLDEXTRACT_PUBLIC_SUFFIX_LIST_URLS": "",
+        "PYTHONPATH": os.pathsep.join(filter(None, [request.param, os.environ.get("PYTHONPATH")])),
         "SITE": site.url(""),
         "PROXY": proxy.url,
         "CLOSED": f"http://127.0.0.1:{programs.free_port()}/",
@@ -155,7 +166,10 @@ def test_a_project_sends_and_scrapes_what_it_does_under_scrapy(runs):
         }
 
     def scraped(run):
-        return [[name, item] for name in SPIDERS for item in read(run.folder, f"{name}.jsonl")]
+        feeds = sorted(run.folder.glob("feeds/*"))
+        lines = [[path.stem[:5], line] for path in feeds for line in path.read_text().splitlines()]
+        items = [[name, item] for name in SPIDERS for item in read(run.folder, f"{name}.jsonl")]
+        return [*items, *lines, [path.name for path in feeds]]
 
     def closings(run):
         return [
@@ -179,7 +193,8 @@ def test_a_project_sends_and_scrapes_what_it_does_under_scrapy(runs):
     assert not any(outcome["held"] for outcome in outcomes.values())
     assert outcomes["components"]["letters"] == {
         "callback_error": 1,
-        "exhausted": 1,
         "invalid_item": 1,
     }
+    assert outcomes["idioms"]["letters"] == {"callback_error": 1, "exhausted": 1}
+    assert outcomes["own_parts"]["letters"] == {}
     assert PASSWORD.encode() not in Project(ours.folder).stored_bytes() + ours.log.encode()

@@ -65,4 +65,27 @@ def test_pages_are_rendered_and_their_methods_give_results(project, site):
         assert sorted(item["seen"] for item in project.run(Own, cache="replay").items) == expected
     # Only a page that is just read is safe to replay.
     assert (site.paths.count("/read"), site.paths.count("/stored")) == (1, 2)
-    assert [one.result for one in steps["/stored"]] == [None, None]  # the job had its own copies
+    assert [one.result for one in steps["/stored"]] == [None, 42]
+
+
+def test_a_callback_can_use_its_live_page_and_a_page_that_failed_early_is_retried(project, site):
+    need_browser()
+    body = "<h1>drawn</h1><button onclick=\"this.innerText = 'clicked'\">go</button>"
+    site.routes["*"] = lambda hit: Reply(body=body) if hit.visit > 1 else Reply(503)
+
+    class Own(scrapy.Spider):
+        name = "own"
+
+        async def start(self):
+            meta = {"playwright": True, "playwright_include_page": True}
+            yield scrapy.Request(site.url("/page"), meta=meta)
+
+        async def parse(self, response):
+            page = response.meta["playwright_page"]
+            await page.click("button")
+            yield {"seen": [response.css("button::text").get(), await page.inner_text("button")]}
+            await page.close()
+            await page.context.close()
+
+    result = project.run(Own)
+    assert (result.items, result.dead_letters) == ([{"seen": ["go", "clicked"]}], {})

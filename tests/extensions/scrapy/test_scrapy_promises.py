@@ -57,7 +57,7 @@ def test_no_request_stays_in_memory_after_it_or_its_duplicate_has_ended(project,
     site.routes["*"] = page(*numbered(6), "/1?a=1&b=2", "/1?b=2&a=1", "/back", "/raises", "/new")
     site.routes |= {"/back": redirect("/1", 301), "/raises": page("/lost"), "/new": redirect("/9")}
     result = project.run(bridge := bridge_for(Closures))
-    assert (result.pages, result.dead_letters) == (9, {"callback_error": 1})
+    assert (result.pages, result.dead_letters) == (11, {"callback_error": 1})
     assert not bridge.requests.held
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 import scrapy
+from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.settings import Settings
 
@@ -46,7 +47,12 @@ def options_for(bridge, **given):
         ({"RETRY_TIMES": 9, "RETRY_ENABLED": 0}, {"defaults": {"retry": {"max_attempts": 1}}}),
         ({"RETRY_HTTP_CODES": "302,404"}, {"defaults": {"retry": {"statuses": [404]}}}),
         ({"DOWNLOADER_MIDDLEWARES": {RETRY: None}}, {"defaults": {"retry": {"max_attempts": 1}}}),
-        ({"DOWNLOADER_MIDDLEWARES": {RETRY: None, OwnRetry: 550}}, {}),
+        ({"DOWNLOADER_MIDDLEWARES": {OwnRetry: 540}}, {}),
+        (
+            {"DOWNLOADER_MIDDLEWARES": {RETRY: None, OwnRetry: 550}},
+            {"defaults": {"retry": {"max_attempts": 1}}},
+        ),
+        ({"ROBOTSTXT_USER_AGENT": "atlas"}, {"robots_agent": "atlas"}),
         ({"DOWNLOAD_VERIFY_CERTIFICATES": False}, {"defaults": {"tls": {"verify": False}}}),
         ({"DOWNLOAD_TLS_MIN_VERSION": "TLSv1.0"}, {"defaults": {"tls": {"legacy": True}}}),
         ({"DOWNLOAD_SLOTS": {"a.test": {"delay": 2}}}, {"domains": {"a.test": {"rate": 0.5}}}),
@@ -75,10 +81,12 @@ def test_a_spiders_own_settings_and_old_attributes_beat_the_projects():
     assert bridge.settings == {"user_agent": "spider", "defaults": {"rate": 0.25, "timeout": 7}}
 
 
-@pytest.mark.parametrize("key", [RETRY, RetryMiddleware])
+@pytest.mark.parametrize(
+    "key", ["scrapy.downloadermiddlewares.cookies.CookiesMiddleware", CookiesMiddleware]
+)
 def test_a_component_that_we_take_over_stays_off_when_the_project_lists_it(key):
     settings = bridge_for({"DOWNLOADER_MIDDLEWARES": {key: 90}}).crawler.settings
-    assert "Retry" not in str(
+    assert "Cookies" not in str(
         list(settings.get_component_priority_dict_with_base("DOWNLOADER_MIDDLEWARES"))
     )
 
@@ -95,18 +103,17 @@ def test_all_that_stops_a_spider_comes_in_one_error():
         "SCHEDULER": "own.Scheduler",
         "DUPEFILTER_CLASS": "own.Filter",
         "DOWNLOAD_HANDLERS": {"https": "own.Handler"},
-        "TWISTED_REACTOR": "twisted.internet.epollreactor.EPollReactor",
         "DOWNLOAD_DELAY": "soon",
         "DOWNLOAD_TIMEOUT": -1,
         "FEEDS": {"%(missing)s.json": {}},
     }
     plugins = {
         "DOWNLOADER_MIDDLEWARES": {"scrapy_splash.SplashMiddleware": 725},
-        "ADDONS": {"scrapy_zyte_api.Addon": 500},
+        "ADDONS": {"scrapy_redis.Addon": 500},
     }
     with pytest.raises(UsageError) as error:
         options_for(bridge_for(theirs | plugins))
-    for name in (*theirs, "scrapy_splash", "scrapy_zyte_api"):
+    for name in (*theirs, "scrapy_splash", "scrapy_redis"):
         assert name in str(error.value)
 
 

@@ -1,16 +1,28 @@
 """A project's own middlewares, pipelines and extension."""
 
+import asyncio
 from collections import Counter
+from contextlib import closing
+from functools import partial
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
+import scrapy
 from itemadapter import ItemAdapter
 from scrapy import signals
 from scrapy.downloadermiddlewares.retry import RetryMiddleware, get_retry_request
 from scrapy.exceptions import DropItem, IgnoreRequest
+from scrapy.exporters import BaseItemExporter
 from scrapy.http import HtmlResponse
+from scrapy.utils.defer import deferred_from_coro
+from twisted.enterprise import adbapi
+from twisted.internet.defer import Deferred
+from twisted.internet.task import LoopingCall
+from twisted.internet.threads import deferToThread
 
 
 class Downloading:
-    def process_request(self, request):
+    def process_request(self, request, spider=None):
         request.headers["X-Stamp"] = "stamped"
         if request.url.endswith("/answered"):
             return HtmlResponse(request.url, body=b"<title>made up</title>")
@@ -22,12 +34,12 @@ class Downloading:
             request.cookies["added"] = "late"
         return None
 
-    def process_response(self, request, response):
+    def process_response(self, request, response, spider=None):
         if request.url.endswith("/rewritten"):
             return response.replace(body=b"<title>rewritten</title>")
         return response
 
-    def process_exception(self, request, exception):
+    def process_exception(self, request, exception, spider=None):
         if request.meta.get("rescue"):
             return HtmlResponse(request.url, body=f"<title>{type(exception).__name__}".encode())
         return None
@@ -36,10 +48,101 @@ class Downloading:
 class Retrying(RetryMiddleware):
     """Also tries again when a page says that it is busy."""
 
-    def process_response(self, request, response):
+    def process_response(self, request, response, spider=None):
         if b"busy" in response.body:
-            return get_retry_request(request, spider=self.crawler.spider) or response
-        return super().process_response(request, response)
+            return get_retry_request(request, spider=spider or self.crawler.spider) or response
+        return super().process_response(request, response, *filter(None, [spider]))
+
+
+class Seeing:
+    """Counts the statuses that reach its place in the order."""
+
+    @classmethod
+    def from_crawler(cls, crawler):
+        middleware = cls()
+        middleware.stats = crawler.stats
+        return middleware
+
+    def process_response(self, request, response, spider=None):
+        if not request.url.endswith("/robots.txt"):
+            self.stats.inc_value(f"own/{type(self).__name__}/{response.status}")
+        if self.renews(response):
+            return request.replace(headers={"X-Token": "new"}, dont_filter=True)
+        return response
+
+    def renews(self, response):
+        return False
+
+
+class SeesFirst(Seeing):
+    def renews(self, response):
+        return response.headers.get("Location") == b"/sign-in"
+
+
+class SeesRetries(Seeing):
+    pass
+
+
+class SeesLast(Seeing):
+    def renews(self, response):
+        return response.status == 401
+
+
+class InThreads:
+    def open_spider(self, spider=None):
+        self.pool = adbapi.ConnectionPool("sqlite3", ":memory:", check_same_thread=False)
+        self.ticked, self.clock = Deferred(), LoopingCall(lambda: self.tick())
+        self.clock.start(0.01, now=False)
+        return self.ticked
+
+    def tick(self):
+        self.clock.stop()
+        self.ticked.callback(None)
+
+    def process_item(self, item, spider=None):
+        def brand(rows):
+            item["brand"] = rows[0][0]
+            return item
+
+        return self.pool.runQuery("select 'Acme'").addCallback(partial(deferToThread, brand))
+
+
+class Typed(BaseItemExporter):
+    def __init__(self, file, **options):
+        super().__init__(dont_fail=True, **options)
+        self.file = file
+
+    def export_item(self, item):
+        self.file.write(f"{type(item).__name__} {sorted(item.items())!r}\n".encode())
+
+
+class ByStore:
+    def fingerprint(self, request):
+        return request.url.encode() + request.headers.get("X-Store", b"")
+
+
+class Handler:
+    lazy = True
+
+    async def fetch(self, request):
+        return await asyncio.to_thread(self.send, request)
+
+    def download_request_for(self, request, spider):
+        return deferred_from_coro(self.fetch(request))
+
+    download_request = fetch if scrapy.version_info >= (2, 14) else download_request_for
+
+    def send(self, request):
+        url = urlsplit(request.url)
+        with closing(HTTPConnection(url.netloc)) as connection:
+            headers = {**request.headers.to_unicode_dict(), "X-Stamp": "handler"}
+            connection.request(request.method, request.url.split(url.netloc)[1], headers=headers)
+            answer = connection.getresponse()
+            parts = {"headers": answer.getheaders(), "body": answer.read(), "flags": ["own"]}
+            return HtmlResponse(request.url, status=answer.status, **parts)
+
+    async def close(self):
+        pass
 
 
 class Scraping:
@@ -48,15 +151,15 @@ class Scraping:
             yield output
         yield {"case": "process_start"}
 
-    def process_spider_input(self, response):
+    def process_spider_input(self, response, spider=None):
         if response.url.endswith("/refused-input"):
             raise LookupError
 
-    async def process_spider_output(self, response, result):
+    async def process_spider_output(self, response, result, spider=None):
         async for output in result:
             yield output | {"passed": True} if isinstance(output, dict) else output
 
-    def process_spider_exception(self, response, exception):
+    def process_spider_exception(self, response, exception, spider=None):
         return [{"case": "recovered"}] if isinstance(exception, ZeroDivisionError) else None
 
 
@@ -67,13 +170,13 @@ class Cleaning:
         pipeline.stats = crawler.stats
         return pipeline
 
-    def open_spider(self):
+    def open_spider(self, spider=None):
         self.stats.set_value("own/opened", True)
 
-    def close_spider(self):
+    def close_spider(self, spider=None):
         self.stats.set_value("own/closed", True)
 
-    async def process_item(self, item):
+    async def process_item(self, item, spider=None):
         case = ItemAdapter(item).get("case")
         if case == "dropped":
             raise DropItem("not wanted")

@@ -15,6 +15,7 @@ from scrapy.exceptions import CloseSpider, DontCloseSpider
 from scrapy.http import JsonRequest
 from scrapy.loader import ItemLoader
 from scrapy.spiders import SitemapSpider
+from scrapy.utils.defer import maybe_deferred_to_future
 
 SITE = os.environ.get("SITE", "")
 META = "depth", "redirect_urls", "redirect_times", "redirect_reasons", "retry_times"
@@ -50,6 +51,11 @@ class Base(scrapy.Spider):
         options = {"callback": self.page, "errback": self.failed} | options
         return kind(url, cb_kwargs={"case": path}, **options)
 
+    def download(self, request):
+        if engine_call := getattr(self.crawler.engine, "download_async", None):
+            return engine_call(request)
+        return maybe_deferred_to_future(self.crawler.engine.download(request))
+
     def page(self, response, case):
         yield {
             "case": case,
@@ -71,6 +77,7 @@ class Base(scrapy.Spider):
     def closed(self, reason):
         stats = self.crawler.stats.get_stats()
         wanted = ("own/", "item_", "finish_reason", "file_", "offsite/", "httperror/", "spider_ex")
+        wanted += getattr(self, "compared_stats", ())
         closing = {name: value for name, value in stats.items() if name.startswith(wanted)}
         closing |= {"reason": reason, "signals": getattr(self, "heard", None)}
         Path(f"{self.name}.closed").write_text(json.dumps(closing))
@@ -112,9 +119,9 @@ class Components(Base):
         yield loader.load_item()
         self.crawler.stats.inc_value("own/pages")
         self.crawler.engine.crawl(self.get("/crawled"))
-        inline = await self.crawler.engine.download_async(Request(SITE + "/moved"))
+        inline = await self.download(Request(SITE + "/moved"))
         yield {"case": "download", "url": inline.url, "via": inline.meta["redirect_urls"]}
-        inline = await self.crawler.engine.download_async(Request(SITE + "/missing"))
+        inline = await self.download(Request(SITE + "/missing"))
         yield {"case": "download missing", "status": inline.status}
 
     def idle(self):
@@ -184,6 +191,88 @@ class Requests(Base):
 
     def with_values(self, response):
         return {"case": "values", "values": repr(response.meta["values"])}
+
+
+class Idioms(Base):
+    name = "idioms"
+    start_urls = ["data:,seed", Path(__file__).as_uri()]
+    compared_stats = (
+        "retry/",
+        "downloader/response_status_count/30",
+        "downloader/response_status_count/50",
+    )
+    custom_settings = {
+        "DOWNLOADER_MIDDLEWARES": {
+            "components.SeesFirst": 650,
+            "components.SeesRetries": 560,
+            "components.SeesLast": 500,
+        },
+        "ITEM_PIPELINES": {"components.InThreads": 1},
+        "FEED_EXPORTERS": {"own": "components.Typed"},
+        "FEEDS": {
+            "idioms.jsonl": {"format": "jsonlines", "overwrite": True},
+            "feeds/typed.txt": {"format": "own"},
+            "feeds/places.csv": {"format": "csv", "item_classes": [Place]},
+            "feeds/batch-%(batch_id)d.txt": {"format": "own", "batch_item_count": 5},
+        },
+    }
+
+    def parse(self, response):
+        if response.url.startswith("file:"):
+            yield {"case": "file", "start": response.body[:10].decode()}
+            return
+        for path in "/token", "/session", "/moved?seen", "/shaky":
+            yield self.get(path)
+        yield self.get("/told", meta={"handle_httpstatus_list": [500]})
+        yield self.get("/private?allowed", meta={"dont_obey_robotstxt": True})
+        yield self.get("/unset", headers={"Accept": None, "Accept-Language": None})
+        exported = [
+            {"name": "ours", "value": "1"},
+            {"name": "bank", "value": "2", "domain": "bank.example", "path": "/"},
+            {"name": "admin", "value": "3", "path": "/admin"},
+        ]
+        yield self.get("/scoped", cookies=exported, meta={"cookiejar": "scoped"})
+        shared = {"case": "shared", "parts": 0}
+        for number in range(3):
+            yield Request(f"{SITE}/part/{number}", self.part, cb_kwargs={"item": shared})
+        shared["late"] = True
+        yield Request(SITE + "/half", self.half)
+        yield Place(case="typed", name=["A", "B"], opened=date(2020, 2, 1))
+        yield {"case": "values", "at": datetime(2020, 1, 2, 3, 4), "price": Decimal("1.50")}
+
+    def part(self, response, item):
+        item["parts"] += 1
+        return item if item["parts"] == 3 else None
+
+    def half(self, response):
+        yield {"case": "before the error"}
+        yield self.get("/after-half")
+        raise KeyError("next")
+
+
+class OwnParts(Base):
+    name = "own_parts"
+    start_urls = [SITE + "/shelves"]
+    compared_stats = ("retry/count",)
+    custom_settings = {
+        "DOWNLOAD_HANDLERS": {"http": "components.Handler"},
+        "REQUEST_FINGERPRINTER_CLASS": "components.ByStore",
+        "DOWNLOADER_MIDDLEWARES": {
+            "scrapy.downloadermiddlewares.retry.RetryMiddleware": None,
+            "components.Retrying": 550,
+        },
+    }
+
+    def parse(self, response):
+        for store in "aba":
+            yield self.get("/stock", headers={"X-Store": store})
+        yield self.get("/shaky?own")
+        yield self.get("/moved?own")
+        yield self.get("/zipped?own")
+        yield Request(f"{SITE}/login?h", self.logged_in)
+
+    def logged_in(self, response):
+        yield self.get("/account?own") if "own" in response.flags else None
 
 
 class Media(Base):

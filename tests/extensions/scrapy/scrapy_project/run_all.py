@@ -11,10 +11,10 @@ engine, *names = sys.argv[1:]
 settings = get_project_settings()
 
 if engine == "scrapy":
-    from scrapy.crawler import AsyncCrawlerProcess
+    from scrapy.crawler import CrawlerProcess
 
     settings["FEEDS"] = {"%(name)s.jsonl": {"format": "jsonlines"}}
-    process = AsyncCrawlerProcess(settings)
+    process = CrawlerProcess(settings)
     for name in names:
         process.crawl(name)
     process.start()
