@@ -23,7 +23,9 @@ class Assignment(Struct, kw_only=True, frozen=True):
     config: str | None
     settings: list[str]
     cache: str | None
+    replay: list[str]
     render: bool
+    cookies: str | None
     verbose: bool
     max_depth: int | None
     max_pages: int | None

@@ -53,6 +53,7 @@ async def run(options: Namespace) -> int:
         options.cache,
     )
     run_options.max_items, run_options.max_time = options.max_items, options.max_time
+    run_options.archive, run_options.replay = options.archive, options.replay
     run_options.worker, run_options.facts = options.worker, invocation.facts
     run_options.facts.workers, run_options.facts.cores = options.workers or 1, usable_cores()
     config = run_options.settings.config
@@ -130,7 +131,7 @@ async def _conclude(
         lines.append(note)
     if took > _WORTH_WORKERS and (note := summary.cpu_note(status, before)):
         lines.append(note)
-    lines += await summary.diversion_notes(status, store, job_flags(options, status.job))
+    lines += await summary.notes(status, store, job_flags(options, status.job))
     is_exported = bool(run_options.outputs or run_options.spider.sinks)
     lines += summary.next_steps(status, job_flags(options, status.job), is_exported)
     say("\n".join(lines), event="summary", status=msgspec.to_builtins(status))

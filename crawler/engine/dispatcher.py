@@ -109,6 +109,7 @@ class Dispatcher:
             raise Failure("offsite", "Its host is not in allowed_domains", request, None, None)
         with self._guard.fetching() as call:
             session = call.session if request.session is None else request.session
+            url = self._options.settings.page_url(url, request.render)
             spec = to_spec(request, url, session, self._options.spider)
             mark_safe_post(spec, self._options.settings)
             task = Task(
@@ -117,11 +118,23 @@ class Dispatcher:
                 referer=call.referer,
                 trusted=call.trusted,
                 role=call.role,
+                caller=call.task if call.source == "callback" else None,
             )
             task.action = await record_of(request, spec, call, self._journal)
             if call.fetched is not None:
                 call.fetched.append(spec)
-            return await self._fetch(task)
+            failure = None
+            try:
+                return await self._fetch(task)
+            except Failure as error:
+                failure = error
+                raise
+            except asyncio.CancelledError:  # as by a timeout of the spider's own
+                failure = Failure("abandoned", "Nobody awaits it any more", request, None, None)
+                raise
+            finally:
+                for extension in () if self._closed else self._extensions:
+                    extension.on_fetch(task, call.task, failure)
 
     async def fetch_task(self, task: Task) -> Response:
         """Make a transient request, and wait for its answer."""

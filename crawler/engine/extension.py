@@ -14,7 +14,7 @@ from crawler.engine.options import RunOptions
 from crawler.engine.services import Services
 from crawler.fetch.outgoing import Outgoing
 from crawler.fetch.transport.protocol import RawRequest, RawResponse, Send
-from crawler.model.errors import CrawlError
+from crawler.model.errors import CrawlError, Failure
 from crawler.model.spec import Spec
 from crawler.model.task import Task
 from crawler.scheduler.outcomes import DELIVER, Dead, Decision, Deliver, Outcome, Skip
@@ -32,6 +32,7 @@ class Extension:
 
     scope: Scope | None = None  # in place of the spider's `allowed_domains`
     sees_links = False  # `Output.links` is filled, so even known links cost some time
+    is_offline = False  # it stands in for the sites: see `decide`
     services: Services
 
     def __init__(self, options: RunOptions) -> None:
@@ -93,6 +94,14 @@ class Extension:
         """An attempt has failed or was redirected. A skip ends the request, through its errback."""
         return None
 
+    async def decide(self, task: Task, outcome: Outcome) -> Decision:
+        """Asked in place of the scheduler, if the extension `is_offline`.
+
+        A request that it `has_answer` to then needs no permit, but runs its hooks and goes to
+        `send`, which must give it a connection of its own, through `RawRequest.via`.
+        """
+        return self.services.scheduler.decide_cached(task, outcome, self.services.now())
+
     def on_rejected(self, task: Task) -> None:
         """The spider has not taken the request's last answer as it came."""
 
@@ -106,6 +115,9 @@ class Extension:
     def after_errback(self, task: Task, failure: Dead | Skip) -> Deliver | Dead | Skip:
         """What becomes of the request. `DELIVER` means that the errback has handled its page."""
         return failure
+
+    def on_fetch(self, task: Task, caller: Task | None, failure: Failure | None) -> None:
+        """A `self.fetch` has ended. `caller` is the request whose callback or hook made it."""
 
     def on_output(self, output: Output) -> None:
         """A call of the spider has ended. Changes to `output.entry` are committed with it."""

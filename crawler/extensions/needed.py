@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from crawler.engine.extension import Extension, RunOptions
 from crawler.extensions.scrapy.signs import is_bridge
 from crawler.extensions.site.spider import SiteSpider
+from crawler.model.extras import need_extra
 from crawler.model.spec import Spec
+from crawler.spider.markdown.callers import asks_for_markdown
 from crawler.store.facts import Facts
 
 
@@ -16,15 +18,20 @@ def needed(options: RunOptions, facts: Facts, spec: Spec | None) -> Iterator[typ
         from crawler.extensions.depth import Depth
 
         yield Depth
-    if isinstance(options.spider, SiteSpider):
-        from crawler.extensions.site.extension import Site
+    if options.settings.config.cookies_file:
+        from crawler.extensions.cookies_file import CookiesFile
 
-        yield Site
+        yield CookiesFile
     if is_bridge(options.spider):
         from crawler.extensions.scrapy.extension import Scrapy
 
         yield Scrapy
-    if options.cache:
+    if options.replay:
+        need_extra("--replay", "archive", "fastwarc")
+        from crawler.extensions.archive.replay import Replay
+
+        yield Replay
+    elif options.cache:
         from crawler.extensions.cache.extension import Cache
 
         yield Cache
@@ -36,3 +43,16 @@ def needed(options: RunOptions, facts: Facts, spec: Spec | None) -> Iterator[typ
         from crawler.extensions.render.extension import Rendering
 
         yield Rendering
+    if options.archive or (facts.archive and not options.replay):
+        from crawler.extensions.archive.recording import Recording
+
+        yield Recording
+    is_converting_site = isinstance(options.spider, SiteSpider) and options.spider.markdown
+    if not spec and (is_converting_site or asks_for_markdown(type(options.spider))):
+        from crawler.extensions.documents import Documents
+
+        yield Documents
+    if isinstance(options.spider, SiteSpider):  # it reads the page as it was rendered
+        from crawler.extensions.site.extension import Site
+
+        yield Site

@@ -49,7 +49,8 @@ class Client:
         try:
             private = _check_address(request.host, request)
             with Deadline(self._clock, request.timeout) as deadline:
-                connection = await self._transport.connect(request)
+                connect, via = self._transport.connect, request.via
+                connection = await (via(request, connect) if via else connect(request))
                 if proxy is None and connection.peer:  # a pooled connection passed no resolver
                     private = _check_address(connection.peer, request)
                 while wait := acquire():
@@ -63,6 +64,9 @@ class Client:
                 response.private = private
                 if request.relay and (outcome := await self._blame_proxy(request, response.status)):
                     return outcome
+                if request.takes_over and request.takes_over(response, connection):
+                    connection = None
+                    return response
                 refuse_unasked_part(request, response)
                 await self._read_body(request, response, connection, deadline)
                 reusable = True
@@ -106,7 +110,8 @@ class Client:
         if request.part and request.part.takes(response):
             await _save(request, request.part, response, connection, deadline)
         elif is_redirect or (request.wants_body and not request.wants_body(response.headers)):
-            if 0 < connection.awaited_size() < _WORTH_DRAINING:
+            awaited = connection.awaited_size()
+            if awaited < _WORTH_DRAINING and (awaited or (is_redirect and request.via)):
                 await self._read_optional(_drain(connection), response, deadline)
         else:
             pieces: list[bytes] = []
@@ -149,14 +154,15 @@ async def _save(
     limit = request.limits.max_download
     with contextlib.closing(part):
         part.begin(response)
-        await _stream(response, connection, write, limit, "max_download", part.size)
+        await _stream(response, connection, write, limit, "max_download", part)
         deadline.left = math.inf
         await part.finish(response, limit)
 
 
 async def _drain(connection: Connection) -> None:
-    while await connection.read():
-        pass
+    size = 0
+    while size < _WORTH_DRAINING and (piece := await connection.read()):
+        size += len(piece)
 
 
 async def _stream(
@@ -165,10 +171,11 @@ async def _stream(
     write: Callable[[bytes], None],
     limit: int,
     setting: str | None,
-    had: int = 0,
+    part: Part | None = None,
 ) -> None:
     """Pass on the decoded body. Beyond the limit it fails, or with no `setting` just ends."""
-    decoder = Decoder(names) if (names := codings(response.headers)) else None
+    decoder = Decoder(names, bool(part)) if (names := codings(response.headers)) else None
+    had = part.size if part else 0
     size = limit + 1 if setting and had + connection.awaited_size() > limit else had
     while size <= limit:
         try:

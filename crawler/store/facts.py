@@ -32,6 +32,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     target: str | None = None
     arguments: str | None = None
     site: str | None = None
+    cookies: str | None = None  # the file of --cookies
     workers: int | None = None
     cores: int | None = None
 
@@ -51,9 +52,12 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     run: int | None = None
     over: int | None = None  # the last run whose outputs were written
     baseline: str | None = None  # the names of the logs to compare with begin with this
+    changes_due: int | None = None  # the last run that was asked for a file of its changes
     untracked: Flag = None  # this run began before its pages were noted
     # extensions/depth.py
     by_depth: Flag = None
+    # extensions/archive/: the file that this run is written to.
+    archive: str | None = None
 
     def stored(self) -> Namespace:
         """Those that are set."""

@@ -44,8 +44,12 @@ class RawRequest(Struct):
     wants_body: Callable[[Mapping[str, str]], bool] | None = None
     first_bytes: int | None = None  # read this much, and leave the rest
     part: Part | None = None  # that a download is written to
+    # Gives its connection: the one that it is offered, a wrapper of that, or one of its own.
+    via: Callable[[RawRequest, Connect], Awaitable[Connection]] | None = None
     is_first_contact: bool = False
     repeatable: bool = True  # if not, it needs a new connection: a pooled one may just have closed
+    # Asked at the answer's head. After a True the connection is its to read and to release.
+    takes_over: Callable[[RawResponse, Connection], bool] | None = None
 
     @property
     def relay(self) -> Proxy | None:
@@ -82,7 +86,13 @@ class Connection(Protocol):
     async def read(self) -> bytes:
         """The next piece of the body, not decoded. It is empty at the end."""
 
+    def write(self, data: bytes) -> None:
+        """More to send, after a 101 to a request that has `takes_over`."""
+
     def release(self, reusable: bool) -> None: ...
+
+
+Connect = Callable[[RawRequest], Awaitable[Connection]]
 
 
 class Transport(Protocol):

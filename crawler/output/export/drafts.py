@@ -51,6 +51,19 @@ def publish(draft: Path, path: Path) -> os.stat_result:
     return ours
 
 
+def sync(path: Path) -> None:
+    """A file, and the folders that lead to it, any of which may be new."""
+    with path.open("ab") as file:
+        os.fsync(file.fileno())
+    for folder in path.parents:
+        with suppress(OSError):  # not every system lets a folder be opened and synced
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
 def remove_abandoned_drafts(parent: Path) -> None:
     for folder in parent.glob(_PREFIX + "[0-9a-f]" * 12):
         with suppress(OSError):  # it is in use, gone, or another user's

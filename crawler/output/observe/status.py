@@ -47,7 +47,9 @@ class DomainStatus(Struct):
     slowed: int
     crowded: int
     concurrency: int
-    refused_for: Literal["rate", "background"] | None  # None until the crawl has found out
+    refused_for: (
+        Literal["rate", "connections", "background"] | None
+    )  # None until the crawl has found out
     background: float  # the share that is refused whatever the rate
 
 
@@ -83,6 +85,8 @@ class Status(Struct):
     cache_hits: int
     cache_age: float  # the mean, in seconds
     cache_unchanged: int
+    archived: int  # exchanges
+    replayed: int  # answers
     domains: list[DomainStatus]
     command: str | None
     limited_by: dict[str, int]  # requests sent while `cpu` or the global `concurrency` ran short
@@ -127,6 +131,8 @@ async def read_status(store: Store, domains: int = 10) -> Status:
         cache_hits=hits,
         cache_age=totals.get("cache:age", 0) / (hits or 1),
         cache_unchanged=totals.get("cache:unchanged", 0),
+        archived=totals.get("archive:written", 0),
+        replayed=totals.get("archive:read", 0),
         domains=[
             _domain(name, queued, namespace, store.now(), bool(processes))
             for (name, queued), namespace in zip(queues, namespaces, strict=True)
@@ -200,8 +206,10 @@ def _domain(
     )
 
 
-def _refused_for(state: DomainState) -> Literal["rate", "background"] | None:
+def _refused_for(state: DomainState) -> Literal["rate", "connections", "background"] | None:
     figures = state.figures
+    if state.pace.slots and state.pace.overloads and not state.pace.rate:
+        return "connections"
     # Bad luck can look like an overload once, but it does not keep the rate down.
     is_confirmed = state.pace.overloads >= (2 if figures.background else 1)
     if is_confirmed and figures.slowed >= figures.sent / 3:

@@ -11,7 +11,7 @@ from crawler.store.protocol import OF_ONE_RUN
 if TYPE_CHECKING:
     from crawler.store.sql.store import SqliteStore
 
-_EMPTIED = ("queue", "domains", "seen", "items", "letters", "events")
+_EMPTIED = ("queue", "domains", "seen", "items", "events")
 
 
 class SqliteRuns:
@@ -33,6 +33,11 @@ class SqliteRuns:
                 )
                 db.execute(
                     f"DELETE FROM counts WHERE kind IN {names}", [json.dumps(OF_ONE_RUN["counts"])]
+                )
+                db.execute("DELETE FROM letters WHERE reason != 'unsafe'")
+                db.execute(
+                    "INSERT INTO counts SELECT 'total', 'dead:' || reason, count(*) FROM letters "
+                    "GROUP BY reason"
                 )
                 facts = {"run": str(after + 1), "created": str(store.now())}
                 store.save({"job": {**dict.fromkeys(OF_ONE_RUN["facts"]), **facts}})
