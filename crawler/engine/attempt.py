@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from msgspec import Struct
 
 from crawler.config.settings import Settings
@@ -18,8 +16,6 @@ class Attempt(Struct, eq=False):
     task: Task
     permit: Permit | None  # None if an extension has the answer
     settings: Settings  # as it began; a reload may have changed them since
-    # Takes the token, for an extension that sends by itself: 0 to go, a wait, or None to stop.
-    acquire: Callable[[], float | None] | None = None
     is_on_wire: bool = False  # it has had its token
     # The latest answer. If any step fails, the dead letter keeps it.
     raw: RawResponse | None = None

@@ -161,8 +161,6 @@ class Worker:
         outgoing, send = self._fetcher.outgoing(task, changed), self._sender(attempt, permit)
         outcome = await self._fetcher.fetch(permit, attempt.settings, outgoing, send, attempt.part)
 
-        attempt.acquire = None  # or the two would keep each other alive
-
         # 7. Classify, and release the permit.
         if isinstance(raw := outcome, RawResponse):
             self._take(attempt, raw)
@@ -184,11 +182,11 @@ class Worker:
         # 8. on_response runs, and the scheduler decides.
         if callbacks.has_on_response and response and task.role.runs_on_response:
             outcome = await self._on_response(task, response, outcome)
-        for extension in self._extensions if outcome.kind is not Kind.OK else ():
-            if not permit.free and (skip := await extension.review(attempt, outcome)):
-                outcome.wanted = True
-                self._scheduler.decide(permit, outcome, self._now())
-                return skip
+        is_reviewed = outcome.kind is not Kind.OK and not permit.free
+        if is_reviewed and (skip := await self._review(attempt, outcome)):
+            outcome.wanted = True
+            self._scheduler.decide(permit, outcome, self._now())
+            return skip
         return self._scheduler.decide(permit, outcome, self._now())
 
     async def _recall(self, attempt: Attempt) -> Decision | None:
@@ -229,7 +227,7 @@ class Worker:
         outgoing, send = fetcher.outgoing(task, changed), self._wrapped(attempt, self._client.fetch)
         raw = await fetcher.fetch(permit, attempt.settings, outgoing, send, attempt.part)
         if isinstance(raw, Outcome):
-            return await source.decide(task, raw)
+            return await self._review(attempt, raw) or await source.decide(task, raw)
         self._take(attempt, raw)
         outcome, response = self._classify(task, raw, raw.private), attempt.response
         if may_be_challenge(raw):
@@ -238,7 +236,13 @@ class Worker:
             await self._look_for_block(task, response, outcome)
         if response and callbacks.has_on_response and task.role.runs_on_response:
             outcome = await self._on_response(task, response, outcome)
-        return await source.decide(task, outcome)
+        return await self._review(attempt, outcome) or await source.decide(task, outcome)
+
+    async def _review(self, attempt: Attempt, outcome: Outcome) -> Skip | None:
+        for extension in self._extensions if outcome.kind is not Kind.OK else ():
+            if skip := await extension.review(attempt, outcome):
+                return skip
+        return None
 
     async def _hand_over(self, attempt: Attempt) -> Output | Decision | None:
         """9. The extensions transform the answer, and the callback turns it into its output."""
@@ -373,8 +377,6 @@ class Worker:
             attempt.is_on_wire = wait == 0
             return wait
 
-        if self._extensions:
-            attempt.acquire = acquire
         return self._wrapped(attempt, functools.partial(self._client.fetch, acquire=acquire))
 
     def _wrapped(self, attempt: Attempt, send: Send) -> Send:

@@ -14,7 +14,14 @@ from multidict import CIMultiDictProxy
 from crawler.extensions.archive import matching, secrets
 from crawler.extensions.archive.records import WAS_CHUNKED, Payload, Record, new_id
 from crawler.fetch.download import writing
-from crawler.fetch.transport.protocol import Connect, Connection, Fault, RawRequest, RawResponse
+from crawler.fetch.transport.protocol import (
+    Connect,
+    Connection,
+    Fault,
+    RawRequest,
+    RawResponse,
+    Via,
+)
 from crawler.model.spec import SAFE_METHODS
 
 _NO_BODY = (204, 205, 304)
@@ -35,8 +42,8 @@ class Exchange:
         self._cut_by: str | None = "length"  # as WARC-Truncated has it
         self._is_listening = True
 
-    async def connect(self, request: RawRequest, connect: Connect) -> Connection:
-        self._connection = await connect(request)
+    async def connect(self, request: RawRequest, connect: Connect, via: Via | None) -> Connection:
+        self._connection = await (via(request, connect) if via else connect(request))
         self.peer = self._connection.peer
         return self
 

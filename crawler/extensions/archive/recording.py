@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 from pathlib import Path
 
@@ -81,7 +82,7 @@ class Recording(Extension):
             return await send(request)
         passwords = await self._passwords.sent_to(request.url) if request.body else ()
         with contextlib.closing(Exchange(file.path)) as exchange:
-            request.via = exchange.connect
+            request.via = functools.partial(exchange.connect, via=request.via)
             result = await send(request)
             request.via = None  # a cycle would keep the body until the next collection
             if not exchange.sent:

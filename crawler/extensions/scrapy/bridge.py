@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Mapping
 from contextvars import ContextVar
@@ -36,8 +37,10 @@ from crawler.spider.base import Spider
 from crawler.spider.items import InvalidItem
 from crawler.spider.request import Request, link
 from crawler.spider.response import Response
+from crawler.store.facts import unfinished
 
 _CLOSE_REASONS = {"finished": "finished", "interrupted": "shutdown"}
+_WATCH_INTERVAL = 0.05
 
 # What `engine.crawl` is given during a callback, so that it is committed with that page.
 _SCHEDULED: ContextVar[list[scrapy.Request | None] | None] = ContextVar("scheduled", default=None)
@@ -91,6 +94,7 @@ class Bridge(Spider):
         _honour_start_requests(self.spider)
         self.originals.begin()
         middlewares = self.engine.scraper.spidermw
+        watching = asyncio.create_task(self._say_when_empty())
         try:
             outputs = await middlewares.process_start(*versions.with_spider(self.spider))
             if outputs is not None:
@@ -98,6 +102,8 @@ class Bridge(Spider):
                     yield output
         except CloseSpider as error:
             raise self._stop_for(error) from None
+        finally:
+            watching.cancel()
 
     async def on_request(self, request: Request) -> Request | Response:
         exchange = await self.exchanges.begin(self.services.task_of(), request)
@@ -105,6 +111,8 @@ class Bridge(Spider):
             return Response(request.url)  # `parse` finds the result in the exchange
         theirs = exchange.request
         request.headers, request.body = header_text(theirs.headers), theirs.body
+        if (theirs.url, theirs.method) != exchange.target:  # the engine says what it cannot do
+            request.url, request.method = theirs.url, theirs.method
         request.proxy = proxy_url(theirs)
         request.timeout = theirs.meta.get("download_timeout") or None
         return request
@@ -161,6 +169,15 @@ class Bridge(Spider):
             return []
         return self.crawler.signals.send_catch_log(signal, spider=self.spider, **arguments)
 
+    async def _say_when_empty(self) -> None:
+        """A lazy `start()` waits for this signal, and nothing else would end its wait."""
+        while True:
+            await asyncio.sleep(_WATCH_INTERVAL)
+            if internals.has_listener(self.crawler, signals.scheduler_empty):
+                await self.services.committed()
+                if not unfinished(await self.services.store.counts()):
+                    self.crawler.signals.send_catch_log(signals.scheduler_empty)
+
     async def _call_while_open(self, task: Task, exchange: Exchange, page: Any) -> None:
         """The callback runs now. Its output waits until the engine has accepted the page."""
         assert exchange.document
@@ -202,16 +219,17 @@ class Bridge(Spider):
                 async for output in self._convert(read_ahead(outputs, self._read_ahead), done):
                     has_output = True
                     yield output
-        except CloseSpider as error:
-            ending = self._stop_for(error)
         except (CrawlError, Retry, Stop):
             raise
         except Exception as error:
-            if error is not result:
+            # Scrapy takes it from a spider, and not from a downloader middleware.
+            if isinstance(error, CloseSpider) and error is not result:
+                ending = self._stop_for(error)
+            elif error is not result:
                 self.engine.scraper.handle_spider_error(TwistedFailure(), exchange.request, done)  # type: ignore[no-untyped-call]
             # A failure of ours has its letter already, and an ignored request needs none.
             is_settled = isinstance(error, IgnoreRequest) or isinstance(end, Failure)
-            if error is not result or not is_settled:
+            if not ending and (error is not result or not is_settled):
                 if not (has_output or known or scheduled):
                     raise
                 ending = CutShort()

@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from scrapy import Request
 from scrapy.crawler import Crawler
+from scrapy.exceptions import NotConfigured
 from scrapy.settings import BaseSettings, Settings
 from scrapy.utils.misc import load_object
 from scrapy.utils.python import global_object_name
@@ -19,6 +21,7 @@ from crawler.extensions.scrapy.versions import VERSION
 _MIDDLEWARES = "scrapy.downloadermiddlewares."
 _RETRY = _MIDDLEWARES + "retry.RetryMiddleware"
 _REDIRECT = _MIDDLEWARES + "redirect.RedirectMiddleware"
+_COOKIES = _MIDDLEWARES + "cookies.CookiesMiddleware"
 OWN_RETRIES = "CRAWL_OWN_RETRIES"  # a subclass has taken the place of RetryMiddleware
 _FEED_EXPORTER = "scrapy.extensions.feedexport.FeedExporter"
 # For each, the setting that its removal stands for, and what becomes of a subclass of it.
@@ -37,10 +40,7 @@ _TAKEN_OVER: dict[str, tuple[str | None, str]] = {
         "the bodies that it sees are decoded already",
     ),
     _REDIRECT: ("REDIRECT_ENABLED", "a login that its redirects lead to is not known for one"),
-    _MIDDLEWARES + "cookies.CookiesMiddleware": (
-        "COOKIES_ENABLED",
-        "its jar is not saved with the job",
-    ),
+    _COOKIES: ("COOKIES_ENABLED", "its jar is not saved with the job"),
     _MIDDLEWARES + "httpproxy.HttpProxyMiddleware": (
         "HTTPPROXY_ENABLED",
         "a proxy that it sets is not one of our pool, so it never rests",
@@ -108,6 +108,7 @@ class TakeOver:
         self._spider = crawler.spider
         self.findings: list[Finding] = []
         self.writes_feeds = self.has_own_retries = self.has_own_redirects = False
+        self.has_own_cookies = False
         self.replaced_handlers: list[str] = []
 
     @classmethod
@@ -129,7 +130,8 @@ class TakeOver:
             active |= {path_of(key): key for key, _ in listed if orders[path_of(key)] is not None}
             for part in name + "_BASE", name:
                 entries = settings.getdict(part).items()
-                replace(settings, part, {key: order for key, order in entries if _stays(key)})
+                kept = {_in_place_of(key): order for key, order in entries if _stays(key)}
+                replace(settings, part, kept)
         subclassed = self._note_own(active)
         for path, (switch, _) in _TAKEN_OVER.items():
             if switch and path not in active and path not in subclassed:
@@ -140,6 +142,7 @@ class TakeOver:
         self.has_own_retries = _RETRY in subclassed and _RETRY not in active
         settings.set(OWN_RETRIES, self.has_own_retries, "spider" if self.has_own_retries else 0)
         self.has_own_redirects = _REDIRECT in subclassed and _REDIRECT not in active
+        self.has_own_cookies = _COOKIES in subclassed and _COOKIES not in active
 
     def _use_our_reactor(self, settings: Settings) -> None:
         if (asked := settings["TWISTED_REACTOR"]) != ASYNCIO_REACTOR:
@@ -198,6 +201,22 @@ class TakeOver:
             self.findings.append(Finding("mapped", f"{path} is replaced by our rendering"))
 
 
+class JarPlace:
+    """As at Scrapy's own middleware, the jar takes the place of a Cookie header from before it."""
+
+    def __init__(self, crawler: Crawler) -> None:
+        if not crawler.settings.getbool("COOKIES_ENABLED"):
+            raise NotConfigured
+
+    @classmethod
+    def from_crawler(cls, crawler: Crawler) -> JarPlace:
+        return cls(crawler)
+
+    def process_request(self, request: Request, spider: object = None) -> None:
+        if not request.meta.get("dont_merge_cookies"):
+            request.headers.pop("Cookie", None)
+
+
 def taken_over(crawler: Crawler) -> TakeOver:
     addon = crawler.get_addon(TakeOver)
     assert addon
@@ -219,8 +238,12 @@ def _is_dropped_plugin(path: str) -> bool:
     return path.partition(".")[0] in ("scrapy_playwright", *_STOPPING_PLUGINS)
 
 
+def _in_place_of(component: Any) -> Any:
+    return path_of(JarPlace) if path_of(component) == _COOKIES else component
+
+
 def _stays(component: Any) -> bool:
     path = path_of(component)
-    if path in (_RETRY, _REDIRECT):
+    if path in (_RETRY, _REDIRECT, _COOKIES):
         return True  # they mark the places in the order at which our engine does their work
     return path not in _TAKEN_OVER and not _is_dropped_plugin(path)

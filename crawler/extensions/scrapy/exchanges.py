@@ -11,14 +11,16 @@ from weakref import WeakKeyDictionary
 import scrapy
 from scrapy import signals
 from scrapy.exceptions import IgnoreRequest
+from scrapy.spidermiddlewares.httperror import HttpError
 from scrapy.utils.datatypes import SequenceExclude
 from scrapy.utils.python import global_object_name
 from scrapy.utils.response import response_status_message
 
 from crawler.engine.extension import Attempt, Services
+from crawler.engine.walls.challenges import challenge_in
 from crawler.extensions.scrapy import playwright_pages, versions
 from crawler.extensions.scrapy.middlewares import Middlewares, Result, Stretch
-from crawler.extensions.scrapy.responses import exception_for, to_scrapy
+from crawler.extensions.scrapy.responses import as_decoded, exception_for, to_raw, to_scrapy
 from crawler.model.errors import CrawlError, Failure, Retry
 from crawler.model.task import FROM_HOOK, PROBE, Task
 from crawler.scheduler.outcomes import FAILURES, REPLACED, Kind, Outcome, Skip
@@ -48,7 +50,16 @@ class Exchange:
     document: Response | None = None  # of a page that is being rendered
     wait: float = 0.0  # for a request that a middleware puts in its place
     is_recovered: bool = False  # a middleware has made a page or another request of a failure
+    reviewed_hops: int | None = None  # how many redirects it had followed when it was reviewed
+    challenge: str | None = None  # what is wrong with the answer, if it is one
+    cookie: str | None = None  # the header, as it was sent
     began: float = field(default_factory=time.monotonic)
+    target: tuple[str, str] | None = None  # its URL and method before the middlewares had it
+
+    def leave(self, cookie: str | None) -> None:
+        """A middleware's own download keeps its exchange from try to try."""
+        self.result = self.rest = self.reviewed_hops = self.challenge = None
+        self.cookie = cookie
 
 
 class Exchanges:
@@ -67,13 +78,16 @@ class Exchanges:
 
     async def restored(self, task: Task) -> Exchange:
         """Also for a request that has gone past `on_request`, as one from the cache does."""
-        return self.of(task) or self._by_task.setdefault(task, Exchange(await self._restore(task)))
+        exchange = self.of(task)
+        if not exchange or exchange.reviewed_hops not in (None, len(task.hops)):
+            exchange = self._by_task[task] = Exchange(await self._restore(task))
+        return exchange
 
     async def begin(self, task: Task, ours: Request) -> Exchange:
         """The way out. Afterwards the exchange has a result, unless it is to be sent."""
         self._by_task.pop(task, None)  # if this fails, an earlier hop's must not stand for it
         theirs = await self._restore(task, ours)
-        exchange = self._by_task[task] = Exchange(theirs)
+        exchange = self._by_task[task] = Exchange(theirs, target=(theirs.url, theirs.method))
         if not task.is_transient:
             self._count_turn(task, theirs)
         if theirs not in self._processed:
@@ -95,9 +109,10 @@ class Exchanges:
             return None
         if not task.role.for_spider or not (exchange := self.of(task)):
             return None
-        is_page = attempt.response and outcome.cause != "challenge"
+        exchange.reviewed_hops = len(task.hops)
+        exchange.challenge = outcome.words if outcome.cause == "challenge" else None
         failure = versions.download_error(outcome.cause, outcome.words)
-        came = self._arrived(exchange, attempt.response if is_page else None, failure)
+        came = self._arrived(exchange, attempt.response, failure)
         split = self._middlewares.at_redirects if is_redirect else self._middlewares.at_retries
         request = exchange.request
         made = exchange.result = await self._bridge.services.call_for(
@@ -108,17 +123,19 @@ class Exchanges:
             exchange.rest = split.far_for_errors
             return None
         if isinstance(made, Exception):
-            return _IGNORED if isinstance(made, IgnoreRequest) else None
+            return _IGNORED if isinstance(made, IgnoreRequest) else REPLACED
         if isinstance(made, scrapy.Request):
             if _repeats(made, request) and not may_resend(task, outcome):
                 exchange.result = came  # as if the middleware had given up
                 return None
             exchange.wait = self._backoff(attempt, made) if outcome.kind is Kind.TRANSIENT else 0
+        elif exchange.challenge:
+            return None if challenge_in(to_raw(made)) else REPLACED
         elif made.status == outcome.status:
             if is_redirect and (location := made.headers.get("Location")):
                 outcome.location = location.decode(errors="surrogateescape")
             return None
-        return None if outcome.cause == "challenge" and _is_response(made) else REPLACED
+        return REPLACED
 
     async def end(self, end: Response | Failure) -> Exchange:
         """The rest of the way back. The result is then what Scrapy's engine would be given."""
@@ -131,12 +148,18 @@ class Exchanges:
             exchange.result = self._arrived(exchange, end, None)
         came = exchange.result
         assert came is not None
+        if exchange.cookie and self._requests.uses_cookies(request):
+            request.headers["Cookie"] = exchange.cookie.encode(errors="surrogateescape")
         made = await (exchange.rest or self._middlewares.back).run(request, came)
+        if exchange.challenge:
+            made = _unless_challenge(made, exchange.challenge, task.is_transient)
         exchange.result, exchange.rest = made, self._none
         if isinstance(made, scrapy.Request) and self._repeats_unsafely(made, exchange, end):
             if not is_failure:
                 exchange.result = versions.download_error("", f"It was not resent: {_NOT_RESENT}")
                 raise Retry(_NOT_RESENT)  # which the engine turns into an `unsafe` dead letter
+            if exchange.challenge:
+                came = _unless_challenge(came, exchange.challenge, task.is_transient)
             made = exchange.result = came  # it has its letter
         self._received(made, request)
         is_page = isinstance(made, scrapy.http.Response) and 200 <= made.status < 300
@@ -232,11 +255,12 @@ class Exchanges:
         if response is None:
             assert failure
             return own if isinstance(own, Exception) else failure
-        is_own = isinstance(own, scrapy.http.Response) and own.body is response.body
-        theirs = own if is_own else to_scrapy(response, request)
-        assert isinstance(theirs, scrapy.http.Response)
         if request.meta.get("playwright"):
-            playwright_pages.mark_rendered(theirs, request)
+            playwright_pages.mark_rendered(theirs := to_scrapy(response, request), request)
+        elif isinstance(own, scrapy.http.Response):
+            theirs = as_decoded(own, response.body)
+        else:
+            theirs = to_scrapy(response, request)
         self._bridge.signal(signals.response_downloaded, response=theirs, request=request)
         return theirs
 
@@ -288,6 +312,16 @@ class Exchanges:
 
 def _repeats(new: scrapy.Request, old: scrapy.Request) -> bool:
     return (new.method, new.body) == (old.method, old.body)
+
+
+def _unless_challenge(result: Result, words: str, is_download: bool) -> Result:
+    """Middlewares may see a challenge and get the page some other way, but no callback sees it."""
+    if not (isinstance(result, scrapy.http.Response) and challenge_in(to_raw(result))):
+        return result
+    # A media pipeline would say nothing of an HttpError.
+    if result.status >= 400 and not is_download:
+        return HttpError(result, words)
+    return versions.download_error("challenge", words)
 
 
 def _is_response(result: Result | None) -> bool:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import logging
 
 import scrapy
+from scrapy.signals import feed_exporter_closed
 
 from crawler.engine.extension import Attempt, Ending, Extension, Output, RunOptions, Services
-from crawler.extensions.scrapy import reactor
+from crawler.extensions.scrapy import reactor, versions
 from crawler.extensions.scrapy.bridge import Bridge
+from crawler.extensions.scrapy.feeds import Feed
 from crawler.extensions.scrapy.proxies import proxy_url
 from crawler.extensions.scrapy.settings import SAFE_POSTS
 from crawler.fetch.outgoing import Outgoing
 from crawler.fetch.transport.protocol import RawRequest, RawResponse, Send
-from crawler.model.errors import CrawlError
+from crawler.model.errors import CrawlError, one_line
 from crawler.model.task import Task
 from crawler.scheduler.outcomes import DELIVER, REPLACED, Dead, Decision, Deliver, Outcome, Skip
 from crawler.spider.request import from_spec
@@ -55,6 +57,9 @@ class Scrapy(Extension):
     async def conclude(
         self, store: Store, ending: Ending, error: CrawlError | None
     ) -> CrawlError | None:
+        if any(isinstance(output, Feed) for output in self.options.outputs):
+            async with reactor.running():
+                await versions.send_async(self._bridge.crawler.signals, feed_exporter_closed)
         if (await store.counts(names=[_UNSAFE_POSTS])).get(_UNSAFE_POSTS):
             text = "POSTs that failed were not sent again. If they only read, add -s %s=True"
             log.warning(text, SAFE_POSTS)
@@ -85,9 +90,12 @@ class Scrapy(Extension):
     def after_errback(self, task: Task, failure: Dead | Skip) -> Deliver | Dead | Skip:
         exchange = self._bridge.exchanges.of(task)
         if not (exchange and exchange.is_recovered):
-            why = "A middleware took its answer, and gave neither a page nor a new request for it"
-            is_lost = exchange and not isinstance(exchange.result, scrapy.Request)
-            return Dead("terminal", why) if failure is REPLACED and is_lost else failure
+            result = exchange and exchange.result
+            if failure is not REPLACED or isinstance(result, scrapy.Request | None):
+                return failure
+            if isinstance(result, Exception):
+                return Dead("callback_error", f"A middleware raised {one_line(result)}")
+            return Dead("terminal", "A middleware took its answer, and gave no page for it")
         # A site may have acted on an unsafe one, whatever the spider was told.
         if failure.reason == "unsafe" or (isinstance(failure, Skip) and failure is not REPLACED):
             return failure

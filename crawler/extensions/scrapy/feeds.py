@@ -15,10 +15,10 @@ from urllib.parse import urlparse
 
 from itemadapter import ItemAdapter
 from msgspec import Struct, convert, to_builtins
-from scrapy import exporters
+from scrapy import exporters, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
-from scrapy.extensions.feedexport import FeedExporter, FileFeedStorage
+from scrapy.extensions.feedexport import FeedExporter, FeedSlot, FileFeedStorage
 from scrapy.extensions.postprocessing import PostProcessingManager
 from scrapy.utils.misc import build_from_crawler
 
@@ -104,11 +104,12 @@ class _Items:
     """Reads a feed's items once, from batch to batch."""
 
     def __init__(self, job: Store, template: str) -> None:
-        self._source, self.position = feed_items(job, template), 0
+        self._source, self.position, self.count = feed_items(job, template), 0, 0
 
     async def between(self, after: int, last: int) -> AsyncIterator[Any]:
         while self.position < last:
             self.position, item = await anext(self._source)
+            self.count += 1
             if self.position > after:
                 yield item
 
@@ -129,7 +130,7 @@ class Feed(Output):
         storages = self._extension.storages
         kind = storages["file" if PureWindowsPath(uri).drive else urlparse(uri).scheme]
         storage = build_from_crawler(kind, self._extension.crawler, uri, feed_options=self._options)
-        self.name, self._storage = mask_text(uri), storage
+        self.name, self._uri, self._storage = mask_text(uri), uri, storage
         self.path = Path(storage.path).resolve() if type(storage) is FileFeedStorage else None
 
     def check(self) -> None:
@@ -141,16 +142,14 @@ class Feed(Output):
             await self.finish(store)
 
     async def finish(self, store: ItemSource) -> None:
-        reactor.start()  # storages upload in its threads
         try:
-            with self._explained():
-                await self._finish(cast(Store, store))
+            async with reactor.running():  # storages upload in its threads
+                with self._explained():
+                    await self._finish(cast(Store, store))
         except OutputError:
             raise
         except Exception as error:  # a storage or a plugin can raise anything
             raise OutputError(self, mask_text(f"cannot write {self.name}: {error!r}")) from None
-        finally:
-            await reactor.stop()
 
     async def _finish(self, job: Store) -> None:
         ends = await self._survey(job)
@@ -162,7 +161,22 @@ class Feed(Output):
         for number, last in enumerate(ends or [0], 1):
             self._locate(record.began, number)
             fact = self._fact if number == 1 else f"{self._fact}:{number}"
+            before = items.count
             await self._write(job, _Batch(fact, last, items))
+            await self._announce(number, items.count - before)
+
+    async def _announce(self, batch: int, count: int) -> None:
+        """Projects upload or check a file when they hear that it is closed."""
+        extension, options, crawler = self._extension, self._options, self._extension.crawler
+        assert crawler.spider and crawler.stats
+        slot = FeedSlot(
+            *(self._storage, self._uri, options["format"], options["store_empty"], batch),
+            *(self._template, extension.filters[self._template], options, crawler.spider),
+            *(extension.exporters, crawler.settings, crawler),
+        )
+        slot.itemcount = count
+        crawler.stats.inc_value(f"feedexport/success_count/{type(self._storage).__name__}")
+        await versions.send_async(crawler.signals, signals.feed_slot_closed, slot=slot)
 
     async def _survey(self, job: Store) -> list[int]:
         """Where each batch ends. It also finds the columns of a CSV file."""

@@ -6,10 +6,12 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+from scrapy import signals
 from scrapy.extensions.closespider import CloseSpider
 from scrapy.settings import Settings
 
 from crawler.engine.extension import RunOptions
+from crawler.extensions.scrapy import internals
 from crawler.extensions.scrapy.bridge import Bridge
 from crawler.extensions.scrapy.components import replace, taken_over
 from crawler.extensions.scrapy.feeds import feed_findings, feed_outputs
@@ -117,5 +119,8 @@ def _standing_differences(bridge: Bridge) -> Iterator[Finding]:
     for name, text in _DEFAULTS.items():
         if not is_set(settings, name):
             yield Finding("differs", f"{name} is not set, so by default {text}")
+    for name in "headers_received", "bytes_received":
+        if internals.has_listener(bridge.crawler, getattr(signals, name)):
+            yield Finding("differs", f"the signal {name} is not sent, so every body is read whole")
     if settings["FEED_EXPORT_FIELDS"]:
         yield Finding("differs", "FEED_EXPORT_FIELDS: for -o, only in the form FILE:FORMAT")

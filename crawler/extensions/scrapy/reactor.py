@@ -6,10 +6,11 @@ A process has one reactor, which modules import by name, while each run may have
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import contextvars
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -99,6 +100,15 @@ async def stop() -> None:
     await done.wait()
     if not _running.users:
         _move(reactor, None)
+
+
+@contextlib.asynccontextmanager
+async def running() -> AsyncIterator[None]:
+    start()
+    try:
+        yield
+    finally:
+        await stop()
 
 
 def _move(reactor: Any, loop: asyncio.AbstractEventLoop | None) -> None:

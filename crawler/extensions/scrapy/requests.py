@@ -48,9 +48,9 @@ class Requests:
     def __init__(self, spider: scrapy.Spider) -> None:
         self._spider, self._settings = spider, spider.settings
         self.held = Held()
-        self._has_cookies = self._settings.getbool("COOKIES_ENABLED")
-        self._retries = not taken_over(spider.crawler).has_own_retries
-        self._follows = not taken_over(spider.crawler).has_own_redirects
+        addon = taken_over(spider.crawler)
+        self._has_cookies = self._settings.getbool("COOKIES_ENABLED") and not addon.has_own_cookies
+        self._retries, self._follows = not addon.has_own_retries, not addon.has_own_redirects
         self._warned: set[str] = set()
         self._allows_all = self._settings.getbool("HTTPERROR_ALLOW_ALL")
         self._allowed = [int(code) for code in self._settings.getlist("HTTPERROR_ALLOWED_CODES")]

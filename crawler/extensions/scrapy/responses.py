@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import scrapy
+from multidict import CIMultiDict, CIMultiDictProxy
 from scrapy import exceptions
 from scrapy.http import Headers
 from scrapy.responsetypes import responsetypes
 
 from crawler.extensions.scrapy import versions
+from crawler.fetch.transport.protocol import RawResponse
 from crawler.model.errors import Failure
 from crawler.spider.response import Response
 
@@ -23,6 +25,27 @@ def to_scrapy(response: Response, request: scrapy.Request) -> scrapy.http.Respon
     url, body = request.url.partition("#")[0] if is_same else response.url, response.body
     kind = responsetypes.from_args(headers=headers, url=url, body=body)
     return kind(url, status=response.status, headers=headers, body=body, request=request)
+
+
+def as_decoded(own: scrapy.http.Response, body: bytes) -> scrapy.http.Response:
+    """A handler's own answer, whose body our client may have had to decode."""
+    if own.headers.pop("Content-Encoding", None) is None:
+        return own
+    if not type(own).__module__.startswith("scrapy."):
+        return own.replace(body=body)
+    kept = {name: getattr(own, name) for name in scrapy.http.Response.attributes}
+    return responsetypes.from_args(own.headers, own.url, body=body)(**kept | {"body": body})
+
+
+def to_raw(response: scrapy.http.Response) -> RawResponse:
+    """Without its framing, which was that of the body before someone had read it."""
+    fields = CIMultiDict(
+        (name.decode(errors="replace"), value.decode(errors="surrogateescape"))
+        for name, values in response.headers.items()
+        if name not in (b"Content-Length", b"Transfer-Encoding")
+        for value in values
+    )
+    return RawResponse(response.status, CIMultiDictProxy(fields), response.body)
 
 
 def exception_for(failure: Failure) -> Exception:

@@ -45,7 +45,7 @@ class RawRequest(Struct):
     first_bytes: int | None = None  # read this much, and leave the rest
     part: Part | None = None  # that a download is written to
     # Gives its connection: the one that it is offered, a wrapper of that, or one of its own.
-    via: Callable[[RawRequest, Connect], Awaitable[Connection]] | None = None
+    via: Via | None = None
     is_first_contact: bool = False
     repeatable: bool = True  # if not, it needs a new connection: a pooled one may just have closed
     # Asked at the answer's head. After a True the connection is its to read and to release.
@@ -93,6 +93,7 @@ class Connection(Protocol):
 
 
 Connect = Callable[[RawRequest], Awaitable[Connection]]
+Via = Callable[[RawRequest, Connect], Awaitable[Connection]]
 
 
 class Transport(Protocol):

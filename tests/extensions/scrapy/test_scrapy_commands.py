@@ -200,6 +200,7 @@ def test_check_groups_its_findings_and_names_why_a_spider_cannot_be_made(project
 
 
 def test_a_scrapy_that_is_too_old_is_refused_by_name(project):
+    (project.folder / "old").mkdir()
     fake = project.write("old/scrapy-2.11.2.dist-info/METADATA", "Name: scrapy\nVersion: 2.11.2")
     path = ":".join([str(fake.parent.parent), *filter(None, sys.path)])
     ran = project.crawl("run", "books", env=environment(PYTHONPATH=path))

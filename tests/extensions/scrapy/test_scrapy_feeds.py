@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from datetime import date
 
 import pytest
 import scrapy
@@ -86,3 +87,40 @@ def test_the_user_agent_and_robots_are_ours_until_the_project_sets_them(project,
     agents = [hit.headers["User-Agent"].partition("/")[0] for hit in site.log]
     assert [hit.path for hit in site.log] == ["/robots.txt", "/0", "/0", "/1", "/2"]
     assert agents == ["crawler", "crawler", "own", "own", "own"]
+
+
+def test_a_project_hears_that_a_feed_is_closed_once_it_is_whole(project, spider_with):
+    class Uploading:
+        @classmethod
+        def from_crawler(cls, crawler):
+            crawler.signals.connect(one_closed, scrapy.signals.feed_slot_closed)
+            crawler.signals.connect(all_closed, scrapy.signals.feed_exporter_closed)
+            return cls()
+
+    def one_closed(slot):
+        heard.append((slot.itemcount, numbers(project.items(slot.uri))))
+
+    def all_closed():
+        heard.append("all")
+
+    heard, feeds = [], {"%(batch_id)d.jsonl": {"format": "jl", "batch_item_count": 2}}
+    project.run(spider_with(FEEDS=feeds, EXTENSIONS={Uploading: 1}))
+    assert heard == [(2, [0, 1]), (1, [2]), "all"]
+
+
+def test_a_feed_has_the_jobs_own_items_after_a_limit_and_refused_items(project, site):
+    class Many(scrapy.Spider):
+        name, start_urls = "many", [site.url("/0")]
+        custom_settings = {"FEEDS": {"days.csv": {"format": "csv", "overwrite": True}}}
+
+        def parse(self, response):
+            number = int(response.url[-1])
+            for day in range(1, 4):
+                yield {"day": date(2020, number + 1, day)} | ({(): "no key"} if day == 2 else {})
+            if number < 2:
+                yield response.follow(f"/{number + 1}")
+
+    project.run(Many, job="j", max_items=1)
+    days = [item["day"] for item in project.run(Many, job="j").items]
+    rows = (project.folder / "days.csv").read_text().splitlines()[1:]
+    assert len(days) > 3 and [row.partition(",")[0] for row in rows] == days

@@ -8,23 +8,13 @@ from itertools import pairwise
 
 import pytest
 import scrapy
+from scrapy.downloadermiddlewares.cookies import CookiesMiddleware
 from scrapy.http import HtmlResponse
 from scrapy_project.components import ByStore, Handler, Retrying
+from scrapy_spiders import LOGIN, spider_for, walk
 from sites import Reply, numbered, page, redirect
 
 RETRY = "scrapy.downloadermiddlewares.retry.RetryMiddleware"
-LOGIN = Reply(body='<title>Log in</title><form><input type="password" name="pw"></form>')
-
-
-def spider_for(site, parse, settings=None, paths=("/",)):
-    urls = [site.url(path) for path in paths]
-    members = {"name": "own", "start_urls": urls, "custom_settings": settings, "parse": parse}
-    return type("Own", (scrapy.Spider,), members)
-
-
-def walk(self, response):
-    yield {"url": response.url}
-    yield from response.follow_all(css="a")
 
 
 def gaps(hits):
@@ -77,20 +67,6 @@ def test_a_decimal_is_a_number_in_typed_outputs_and_text_stays_text(project, sit
     with closing(sqlite3.connect(project.folder / "items.sqlite")) as database:
         assert database.execute("select price, code from items").fetchall() == [(1.5, "1.50")]
     assert project.items() == [{"price": "1.50", "code": "1.50"}]
-
-
-def test_a_media_pipeline_saves_a_moved_or_large_file_but_no_login_form(project, site):
-    def parse(self, response):
-        yield {"file_urls": [site.url(path) for path in ("/walled.pdf", "/moved.pdf")]}
-
-    large = Reply(200, bytes(33 * 2**20), {"Content-Type": "application/pdf"})
-    site.routes |= {"/": page(), "/walled.pdf": redirect("/enter"), "/enter": LOGIN}
-    site.routes |= {"/moved.pdf": redirect("/real.pdf"), "/real.pdf": large}
-    pipelines = {"scrapy.pipelines.files.FilesPipeline": 1}
-    settings = {"ITEM_PIPELINES": pipelines, "FILES_STORE": "files", "MEDIA_ALLOW_REDIRECTS": True}
-    (item,) = project.run(spider_for(site, parse, settings)).items
-    assert [file["url"] for file in item["files"]] == [site.url("/moved.pdf")]
-    assert [path.stat().st_size for path in project.folder.glob("files/*/*")] == [33 * 2**20]
 
 
 def test_a_size_limit_of_the_config_still_holds(project, site):
@@ -250,3 +226,77 @@ def test_every_kind_of_feed_is_whole_after_a_resume_with_workers(project, site):
     written = {path.stem: path.read_text() for path in project.folder.glob("*.txt")}
     batches = {"batch-1": "1 2 3 ", "batch-2": "4 5 6 ", "batch-3": "7 "}
     assert written == {"odd": "1 3 5 7 ", **batches}, ran.err
+
+
+def test_a_middlewares_own_download_gets_the_last_answer_and_no_earlier_one(project, site):
+    class Token:
+        @classmethod
+        def from_crawler(cls, crawler):
+            cls.crawler = crawler
+            return cls()
+
+        async def process_request(self, request):
+            if "token" not in request.url:
+                asking = scrapy.Request(f"{request.url}/token")
+                answer = await self.crawler.engine.download_async(asking)
+                request.meta["got"] = [answer.status, answer.text]
+
+    def parse(self, response):
+        yield {"got": response.meta["got"]}
+
+    site.routes["/shaky/token"] = lambda hit: Reply(200 if hit.visit > 1 else 503, "again")
+    site.routes |= {"/moved/token": redirect("/new"), "/new": Reply(body="moved")}
+    site.routes |= {"/gone/token": redirect("/none"), "/none": Reply(404, "gone")}
+    settings = {"DOWNLOADER_MIDDLEWARES": {Token: 540}}
+    result = project.run(spider_for(site, parse, settings, ("/shaky", "/moved", "/gone")))
+    got = sorted(item["got"] for item in result.items)
+    assert got == [[200, "again"], [200, "moved"], [404, "gone"]]
+
+
+def test_a_redirect_that_a_middleware_raises_for_is_not_followed(project, site):
+    class Strict:
+        def process_response(self, request, response):
+            if response.headers.get("Location") == b"/expired":
+                raise PermissionError("the session has expired")
+            return response
+
+    site.routes |= {"/a": redirect("/expired"), "/b": redirect("/fine")}
+    settings = {"DOWNLOADER_MIDDLEWARES": {Strict: 650}}
+    result = project.run(spider_for(site, walk, settings, ("/a", "/b")))
+    assert result.items == [{"url": site.url("/fine")}]
+    assert result.dead_letters == {"callback_error": 1} and "/expired" not in site.paths
+
+
+def test_a_url_that_a_middleware_changes_in_place_is_the_one_that_is_sent(project, site):
+    class Signing:
+        def process_request(self, request):
+            request._set_url(f"{request.url}?signed")
+
+    result = project.run(spider_for(site, walk, {"DOWNLOADER_MIDDLEWARES": {Signing: 540}}))
+    assert (site.paths, result.items) == (["/?signed"], [{"url": site.url("/?signed")}])
+
+
+def test_a_subclass_of_the_cookies_middleware_keeps_the_only_jar(project, site):
+    class Forgetful(CookiesMiddleware):
+        def process_request(self, request):
+            if request.url.endswith("/anew"):
+                self.jars.clear()
+            return super().process_request(request)
+
+    site.routes["/"] = page("/member", headers={"Set-Cookie": "id=1"})
+    site.routes["/member"] = page("/anew")
+    middlewares = {CookiesMiddleware: None, Forgetful: 700}
+    project.run(spider_for(site, walk, {"DOWNLOADER_MIDDLEWARES": middlewares}))
+    assert [hit.headers.get("Cookie") for hit in site.hits] == [None, "id=1", None]
+
+
+def test_a_lazy_start_hears_that_the_queue_is_empty(project, site):
+    async def start(self):
+        for path in numbered(2):
+            yield scrapy.Request(site.url(path))
+            await self.crawler.signals.wait_for(scrapy.signals.scheduler_empty)
+        yield {"hits": len(site.hits)}
+
+    spider = spider_for(site, lambda *_: None)
+    spider.start = start
+    assert project.run(spider).items == [{"hits": 2}]

@@ -232,6 +232,10 @@ class Idioms(Base):
             {"name": "admin", "value": "3", "path": "/admin"},
         ]
         yield self.get("/scoped", cookies=exported, meta={"cookiejar": "scoped"})
+        jar = {"cookiejar": "header"}
+        yield Request(
+            SITE + "/by-jar", self.sent, headers={"Cookie": "a=1"}, cookies={"b": "2"}, meta=jar
+        )
         shared = {"case": "shared", "parts": 0}
         for number in range(3):
             yield Request(f"{SITE}/part/{number}", self.part, cb_kwargs={"item": shared})
@@ -239,6 +243,10 @@ class Idioms(Base):
         yield Request(SITE + "/half", self.half)
         yield Place(case="typed", name=["A", "B"], opened=date(2020, 2, 1))
         yield {"case": "values", "at": datetime(2020, 1, 2, 3, 4), "price": Decimal("1.50")}
+
+    def sent(self, response):
+        yield {"case": "sent", "cookie": response.request.headers["Cookie"].decode()}
+        yield self.get("/copied", headers=response.request.headers, meta={"cookiejar": "other"})
 
     def part(self, response, item):
         item["parts"] += 1
