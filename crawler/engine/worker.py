@@ -210,7 +210,8 @@ class Worker:
             if may_be_challenge(raw) and await self._walls.look_for_challenge(task, raw, outcome):
                 self._rejected(task)  # an earlier release has stored it
                 break
-            decision = self._scheduler.decide_cached(task, outcome, self._now())
+            skip = await self._review(attempt, outcome)
+            decision = skip or self._scheduler.decide_cached(task, outcome, self._now())
         return self._scheduler.place(task, decision, self._now())
 
     async def _exchange_offline(self, attempt: Attempt, source: Extension) -> Decision:

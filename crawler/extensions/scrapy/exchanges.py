@@ -50,7 +50,6 @@ class Exchange:
     document: Response | None = None  # of a page that is being rendered
     wait: float = 0.0  # for a request that a middleware puts in its place
     is_recovered: bool = False  # a middleware has made a page or another request of a failure
-    reviewed_hops: int | None = None  # how many redirects it had followed when it was reviewed
     challenge: str | None = None  # what is wrong with the answer, if it is one
     cookie: str | None = None  # the header, as it was sent
     began: float = field(default_factory=time.monotonic)
@@ -58,7 +57,7 @@ class Exchange:
 
     def leave(self, cookie: str | None) -> None:
         """A middleware's own download keeps its exchange from try to try."""
-        self.result = self.rest = self.reviewed_hops = self.challenge = None
+        self.result = self.rest = self.challenge = None
         self.cookie = cookie
 
 
@@ -78,10 +77,7 @@ class Exchanges:
 
     async def restored(self, task: Task) -> Exchange:
         """Also for a request that has gone past `on_request`, as one from the cache does."""
-        exchange = self.of(task)
-        if not exchange or exchange.reviewed_hops not in (None, len(task.hops)):
-            exchange = self._by_task[task] = Exchange(await self._restore(task))
-        return exchange
+        return self.of(task) or self._by_task.setdefault(task, Exchange(await self._restore(task)))
 
     async def begin(self, task: Task, ours: Request) -> Exchange:
         """The way out. Afterwards the exchange has a result, unless it is to be sent."""
@@ -109,7 +105,6 @@ class Exchanges:
             return None
         if not task.role.for_spider or not (exchange := self.of(task)):
             return None
-        exchange.reviewed_hops = len(task.hops)
         exchange.challenge = outcome.words if outcome.cause == "challenge" else None
         failure = versions.download_error(outcome.cause, outcome.words)
         came = self._arrived(exchange, attempt.response, failure)

@@ -80,6 +80,8 @@ class Requests:
             stored = {"memory": self.held.add(duplicate_key(ours), theirs)}
         elif not (_is_simple(meta) and _is_simple(theirs.cb_kwargs)):
             stored["live"] = self.held.add(duplicate_key(ours), theirs)
+        if key is not None and not theirs.dont_filter:
+            stored["filtered"] = True  # by the project's filter, though not by ours
         ours.meta = {_KEY: stored}
         is_usual = meta.keys().isdisjoint(_STATUS_KEYS)
         if statuses := self._usual_statuses if is_usual else self._statuses(meta):
@@ -108,7 +110,7 @@ class Requests:
             | dict.fromkeys(stored.get("unset", ())),
             body=ours.body,
             priority=ours.priority,
-            dont_filter=ours.dont_filter,
+            dont_filter=ours.dont_filter and "filtered" not in stored,
             **{
                 name: getattr(self._spider, stored[name])
                 for name in ("callback", "errback")

@@ -49,13 +49,14 @@ def test_a_handler_is_not_asked_for_what_the_archive_lacks(project, site):
     settings = {"DOWNLOAD_HANDLERS": {"http": Handler}}
     project.run(spider_for(site, parse, settings), archive=NAME)
     site.log.clear()
-    result = project.run(spider_for(site, parse, settings, ("/other",)), replay=NAME)
+    result = project.run(spider_for(site, parse, settings, ("/", "/other")), replay=NAME)
     assert (result.dead_letters, site.log) == ({"not_archived": 1}, [])
 
 
-def test_a_redirect_that_leads_into_the_cache_gives_the_cached_page(project, site):
-    site.routes |= {"/old": redirect("/new"), "/new": Reply(body="new")}
-    project.run(spider_for(site, parse, paths=("/new",)), cache="replay")
-    result = project.run(spider_for(site, parse, paths=("/old",)), cache="replay")
-    assert result.items == [{"url": site.url("/new"), "text": "new", "via": [site.url("/old")]}]
-    assert site.paths == ["/new", "/old"]
+def test_middlewares_see_a_redirect_that_comes_from_the_cache(project, site):
+    site.routes["/member"] = redirect("/expired")
+    spider = spider_for(site, parse, {"DOWNLOADER_MIDDLEWARES": {Renewing: 650}}, ("/member",))
+    for _ in range(2):
+        (item,) = project.run(spider, cache="replay").items
+        assert item["url"] == site.url("/member?token=1")
+    assert site.paths == ["/member", "/member?token=1"]

@@ -12,17 +12,17 @@ FILES = {"ITEM_PIPELINES": {"scrapy.pipelines.files.FilesPipeline": 1}, "FILES_S
 @pytest.mark.parametrize("follows", [True, False])
 def test_a_media_pipeline_saves_files_but_no_walls(project, site, caplog, follows):
     def parse(self, response):
-        names = "login", "challenge", "moved", "real"
+        names = "walled", "challenge", "moved", "real"
         yield {"file_urls": [site.url(f"/{name}.pdf") for name in names]}
 
-    site.routes |= {"/login.pdf": redirect("/enter"), "/enter": LOGIN}
+    site.routes |= {"/walled.pdf": redirect("/enter"), "/enter": LOGIN}
     site.routes |= {"/challenge.pdf": Reply(body=CHALLENGE), "/moved.pdf": redirect("/real.pdf")}
     site.routes["/real.pdf"] = Reply(200, "%PDF", {"Content-Type": "application/pdf"})
     (item,) = project.run(spider_for(site, parse, FILES | {"MEDIA_ALLOW_REDIRECTS": follows})).items
     saved = ["/moved.pdf", "/real.pdf"] if follows else ["/real.pdf"]
     assert [file["url"] for file in item["files"]] == list(map(site.url, saved))
     assert [path.read_text() for path in project.folder.glob("files/*/*")] == ["%PDF"] * len(saved)
-    assert "/login.pdf" in caplog.text and "/challenge.pdf" in caplog.text
+    assert "/walled.pdf" in caplog.text and "/challenge.pdf" in caplog.text
 
 
 def test_a_media_pipeline_has_scrapys_size_limit(project, site):
