@@ -9,8 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
-from w3lib.encoding import html_encoding
-
+from crawler.model.charsets import html_encoding
 from crawler.model.errors import UsageError
 
 _SAMPLE = 2**20
@@ -36,7 +35,7 @@ def open_text(path: Path, what: str) -> Iterator[TextIO]:
                     raise UsageError(f"{path} is {kind}")
             # It is not HTML, so no tag in it may name the encoding.
             sample = sample.replace(b"<", b" ") + b"\n" * (len(sample) < _SAMPLE)
-            encoding = html_encoding(None, sample)
+            encoding = html_encoding(sample)
             if encoding not in _SKIPS_BOM:
                 log.info("%s is not UTF-8, so it is read as %s, which is a guess", path, encoding)
             with io.TextIOWrapper(raw, _SKIPS_BOM.get(encoding, encoding), newline="") as file:

@@ -8,10 +8,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from w3lib.encoding import read_bom
-
 from crawler.fetch.cookies.rfc6265 import Cookie
 from crawler.model import urls
+from crawler.model.charsets import read_bom
 from crawler.model.errors import UsageError
 
 _MAX_SIZE = 32 * 2**20
@@ -32,7 +31,7 @@ def read_cookies(path: Path) -> list[Cookie]:
         raise UsageError(f"{path} is a browser's own database; export its cookies as cookies.txt")
     encoding, bom = read_bom(data)
     errors = "surrogateescape" if encoding in (None, "utf-8") else "replace"
-    text = data[len(bom or b"") :].decode(encoding or "utf-8", errors)
+    text = data[len(bom) :].decode(encoding or "utf-8", errors)
     cookies = (_from_json if text.lstrip()[:1] in ("{", "[") else _from_lines)(text, path)
     if not cookies:
         raise UsageError(f"{path} holds no cookies")

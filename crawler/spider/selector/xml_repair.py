@@ -10,7 +10,9 @@ import re
 import sys
 from collections.abc import Iterator
 
-from w3lib.encoding import read_bom, resolve_encoding
+from frostwork.encoding import codec_name
+
+from crawler.model.charsets import read_bom
 
 _NAME = rb"[A-Za-z_\x80-\xff][\w.:\x80-\xff-]*+"
 _MARKUP = re.compile(
@@ -58,7 +60,7 @@ def repaired(data: bytes, encoding: str | None = None) -> Iterator[bytes]:
 def text_encoding(label: str) -> str | None:
     """The codec that a label names, if it writes ASCII as ASCII."""
     try:
-        codec = resolve_encoding(label)
+        codec = codec_name(label)
         return codec if codec and b"<a+\\>".decode(codec, "replace") == "<a+\\>" else None
     except (LookupError, ValueError):
         return None
