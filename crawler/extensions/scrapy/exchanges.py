@@ -86,6 +86,8 @@ class Exchanges:
         exchange = self._by_task[task] = Exchange(theirs, target=(theirs.url, theirs.method))
         if not task.is_transient:
             self._count_turn(task, theirs)
+        if task.attempts and not task.hops and task.role.for_spider:
+            self._count_retry(task)
         if theirs not in self._processed:
             exchange.result = await self._middlewares.process_request(theirs)
         if exchange.result is None and theirs.meta.get("playwright") and not ours.render:
@@ -283,12 +285,13 @@ class Exchanges:
         if task.hops or task.attempts:
             self._bridge.count_queued(1)
             self._bridge.signal(signals.request_scheduled, request=request, dont_log=IgnoreRequest)
-        if task.attempts and not task.hops:
-            last = task.attempts[-1]
-            error = versions.download_error((last.error or "").partition(":")[0], "")
-            status = last.status and response_status_message(last.status)
-            count("retry/count")
-            count(f"retry/reason_count/{status or global_object_name(type(error))}")
+
+    def _count_retry(self, task: Task) -> None:
+        count, last = self._bridge.stats.inc_value, task.attempts[-1]
+        error = versions.download_error((last.error or "").partition(":")[0], "")
+        status = last.status and response_status_message(last.status)
+        count("retry/count")
+        count(f"retry/reason_count/{status or global_object_name(type(error))}")
 
     def _backoff(self, attempt: Attempt, retry: scrapy.Request) -> float:
         domain = self._bridge.services.scheduler.domain_name(attempt.task)
