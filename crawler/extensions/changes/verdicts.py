@@ -28,6 +28,7 @@ class Verdict(StrEnum):
     FAILED = "failed"
     STRAY = "stray"  # it failed under a URL that the baseline lacks
     HIDDEN = "hidden"  # nothing led to it, and it is kept for a page that is not believed
+    PASSED = "passed"  # the site spider left it out, or the only pages that led to it
 
 
 DOUBTED = (Verdict.LOST, Verdict.FAILED, Verdict.STRAY)
