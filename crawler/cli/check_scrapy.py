@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from argparse import Namespace
 from collections.abc import Sequence
 
@@ -25,7 +26,10 @@ async def check_scrapy_spiders(kinds: Sequence[type[scrapy.Spider]], options: Na
     It is a coroutine because Scrapy's components expect a running loop when they are made.
     """
     settings = open_project(options)
+    if not options.verbose:
+        logging.disable(logging.INFO)  # spiders and extensions each say something as they are made
     each = [(kind.name, _rows_of(kind, settings, options)) for kind in kinds]
+    logging.disable(logging.NOTSET)
     spiders: dict[Finding, list[str]] = {}
     for name, rows in each:
         for row in dict.fromkeys(rows):

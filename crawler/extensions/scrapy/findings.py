@@ -31,6 +31,11 @@ _DEFAULTS = {
     "RETRY_TIMES": "a request gets 5 attempts (`retry.max_attempts`), not 3",
     "DOWNLOAD_VERIFY_CERTIFICATES": "certificates are verified (`tls.verify`)",
 }
+_UNSENT_SIGNALS = {
+    "headers_received": ", so every body is read whole",
+    "bytes_received": ", so every body is read whole",
+    "request_dropped": " for the duplicates that the job filters",
+}
 
 
 def findings(bridge: Bridge) -> list[Finding]:
@@ -119,8 +124,8 @@ def _standing_differences(bridge: Bridge) -> Iterator[Finding]:
     for name, text in _DEFAULTS.items():
         if not is_set(settings, name):
             yield Finding("differs", f"{name} is not set, so by default {text}")
-    for name in "headers_received", "bytes_received":
+    for name, effect in _UNSENT_SIGNALS.items():
         if internals.has_listener(bridge.crawler, getattr(signals, name)):
-            yield Finding("differs", f"the signal {name} is not sent, so every body is read whole")
+            yield Finding("differs", f"the signal {name} is not sent{effect}")
     if settings["FEED_EXPORT_FIELDS"]:
         yield Finding("differs", "FEED_EXPORT_FIELDS: for -o, only in the form FILE:FORMAT")

@@ -179,6 +179,7 @@ def test_check_groups_its_findings_and_names_why_a_spider_cannot_be_made(project
             name = None
 
             def __init__(self):
+                self.logger.info("Looking for a licence")
                 raise LookupError("no licence")
 
             @classmethod
@@ -196,6 +197,7 @@ def test_check_groups_its_findings_and_names_why_a_spider_cannot_be_made(project
         1,
         False,
     )
+    assert "Looking for" not in ran.err
     assert "Every Scrapy spider but books" in ran.out and "12 Scrapy spiders cannot run" in ran.err
 
 

@@ -126,3 +126,12 @@ def test_the_projects_limits_and_cache_apply_unless_the_command_gave_its_own():
 def test_a_cache_that_is_meant_to_expire_is_revalidated():
     bridge = bridge_for({"HTTPCACHE_ENABLED": True, "HTTPCACHE_EXPIRATION_SECS": 60})
     assert options_for(bridge).cache == "revalidate"
+
+
+def test_a_signal_that_is_never_sent_is_a_finding_only_if_someone_listens():
+    def said(bridge):
+        return [one.kind for one in findings(bridge) if "bytes_received" in one.text]
+
+    listening = bridge_for({})
+    listening.crawler.signals.connect(said, scrapy.signals.bytes_received)
+    assert (said(listening), said(bridge_for({}))) == (["differs"], [])
