@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, TypeVar
 from multidict import CIMultiDict
 
 from crawler.engine.calls.guard import CALL
+from crawler.engine.walls.challenges import challenge_in
 from crawler.engine.walls.logins import login_wall, may_be_login
 from crawler.fetch.cookies.jar import Jar
 from crawler.fetch.fetcher import Fetcher
 from crawler.fetch.outgoing import Outgoing
+from crawler.fetch.transport.protocol import RawResponse
 from crawler.model.errors import Failure
 from crawler.model.task import Task
 from crawler.scheduler.scheduler import Scheduler
@@ -99,6 +101,10 @@ class Services:
         if not may_be_login(task, page) or is_large_page(page.body, page.headers):
             return False
         return login_wall(task, page) is not None
+
+    @staticmethod
+    def is_challenge(answer: RawResponse) -> bool:
+        return challenge_in(answer) is not None
 
     def outgoing(self, task: Task) -> Outgoing:
         """What would be sent for a request, `on_request` aside."""

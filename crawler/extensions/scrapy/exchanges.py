@@ -17,7 +17,6 @@ from scrapy.utils.python import global_object_name
 from scrapy.utils.response import response_status_message
 
 from crawler.engine.extension import Attempt, Services
-from crawler.engine.walls.challenges import challenge_in
 from crawler.extensions.scrapy import playwright_pages, versions
 from crawler.extensions.scrapy.middlewares import Middlewares, Result, Stretch
 from crawler.extensions.scrapy.responses import as_decoded, exception_for, to_raw, to_scrapy
@@ -127,7 +126,7 @@ class Exchanges:
                 return None
             exchange.wait = self._backoff(attempt, made) if outcome.kind is Kind.TRANSIENT else 0
         elif exchange.challenge:
-            return None if challenge_in(to_raw(made)) else REPLACED
+            return None if Services.is_challenge(to_raw(made)) else REPLACED
         elif made.status == outcome.status:
             if is_redirect and (location := made.headers.get("Location")):
                 outcome.location = location.decode(errors="surrogateescape")
@@ -314,7 +313,7 @@ def _repeats(new: scrapy.Request, old: scrapy.Request) -> bool:
 
 def _unless_challenge(result: Result, words: str, is_download: bool) -> Result:
     """Middlewares may see a challenge and get the page some other way, but no callback sees it."""
-    if not (isinstance(result, scrapy.http.Response) and challenge_in(to_raw(result))):
+    if not (isinstance(result, scrapy.http.Response) and Services.is_challenge(to_raw(result))):
         return result
     # A media pipeline would say nothing of an HttpError.
     if result.status >= 400 and not is_download:

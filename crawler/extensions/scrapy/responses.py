@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import scrapy
 from multidict import CIMultiDict, CIMultiDictProxy
 from scrapy import exceptions
@@ -33,7 +35,7 @@ def as_decoded(own: scrapy.http.Response, body: bytes) -> scrapy.http.Response:
         return own
     if not type(own).__module__.startswith("scrapy."):
         return own.replace(body=body)
-    kept = {name: getattr(own, name) for name in scrapy.http.Response.attributes}
+    kept: Any = {name: getattr(own, name) for name in scrapy.http.Response.attributes}
     return responsetypes.from_args(own.headers, own.url, body=body)(**kept | {"body": body})
 
 

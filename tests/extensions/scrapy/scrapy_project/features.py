@@ -71,7 +71,7 @@ class Base(scrapy.Spider):
         yield {
             "case": failure.request.cb_kwargs["case"],
             "error": failure.type.__name__,
-            "status": response and response.status,
+            "status": getattr(response, "status", None),  # in 2.13 it may be Twisted's own
         }
 
     def closed(self, reason):
