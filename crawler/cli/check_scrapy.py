@@ -13,6 +13,7 @@ from crawler.cli.loading.targets import open_project
 from crawler.cli.options import sources_of
 from crawler.extensions.scrapy.finding import Finding, gravest_first
 from crawler.extensions.scrapy.findings import findings
+from crawler.extensions.scrapy.internals import QuickSettings
 from crawler.extensions.scrapy.project import make_bridge
 from crawler.model.errors import UsageError
 from crawler.model.masking import mask_text, printable
@@ -25,7 +26,8 @@ async def check_scrapy_spiders(kinds: Sequence[type[scrapy.Spider]], options: Na
 
     It is a coroutine because Scrapy's components expect a running loop when they are made.
     """
-    settings = open_project(options)
+    settings = QuickSettings()
+    settings.attributes = open_project(options).attributes
     if not options.verbose:
         logging.disable(logging.INFO)  # spiders and extensions each say something as they are made
     each = [(kind.name, _rows_of(kind, settings, options)) for kind in kinds]

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from pydispatch import dispatcher  # type: ignore[import-untyped]
 from scrapy import Spider, signals
 from scrapy.crawler import Crawler
+from scrapy.settings import BaseSettings, Settings, SettingsAttribute
 from scrapy.utils.misc import load_object
+
+Kind = TypeVar("Kind")
 
 
 def create_spider(crawler: Crawler, arguments: dict[str, Any]) -> Spider:
@@ -17,6 +21,24 @@ def create_spider(crawler: Crawler, arguments: dict[str, Any]) -> Spider:
     crawler.spider = crawler._create_spider(**arguments)
     crawler._apply_settings()
     return crawler.spider
+
+
+class QuickSettings(Settings):
+    """Each crawler makes a deep copy of its settings, though most of their values cannot change."""
+
+    def copy(self) -> Self:
+        return _copied(self)
+
+
+def _copied(value: Kind) -> Kind:
+    if not isinstance(value, BaseSettings):
+        return value if isinstance(value, str | int | float | None) else copy.deepcopy(value)
+    new = copy.copy(value)
+    new.attributes = {
+        name: SettingsAttribute(_copied(one.value), one.priority)
+        for name, one in value.attributes.items()
+    }
+    return new
 
 
 def has_listener(crawler: Crawler, signal: object) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import json
 import math
 import re
 from collections.abc import Callable
@@ -122,10 +124,7 @@ class Translation:
         }
 
     def _map(self, value: Any, *path: str) -> None:
-        alone = value
-        for key in reversed(path):
-            alone = {key: alone}
-        Layer("here").load(alone)
+        _check(path, json.dumps(value))
         section = self.ours
         for key in path[:-1]:
             section = section.setdefault(key, {})
@@ -282,14 +281,25 @@ class Translation:
         for name in sorted(set(settings) - self._explained):
             if not is_set(settings, name):
                 continue
-            reasons = (
-                why for pattern, why in _WITHOUT_EFFECT.items() if re.fullmatch(pattern, name)
-            )
-            if (why := next(reasons, None)) and not _holds_already(settings, name):
+            if (why := _why_without_effect(name)) and not _holds_already(settings, name):
                 names.setdefault(why, []).append(name)
         for why, listed in names.items():
             verb = "have" if listed[1:] else "has"
             self.findings.append(Finding("differs", f"{', '.join(listed)} {verb} no effect: {why}"))
+
+
+# These two are cached because `crawl check` asks them the same for thousands of spiders.
+@functools.lru_cache(1024)
+def _check(path: tuple[str, ...], as_json: str) -> None:
+    alone = json.loads(as_json)
+    for key in reversed(path):
+        alone = {key: alone}
+    Layer("here").load(alone)
+
+
+@functools.lru_cache(1024)
+def _why_without_effect(name: str) -> str | None:
+    return next((why for names, why in _WITHOUT_EFFECT.items() if re.fullmatch(names, name)), None)
 
 
 def _holds_already(settings: Settings, name: str) -> bool:
