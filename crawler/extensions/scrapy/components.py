@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from scrapy import Request
 from scrapy.crawler import Crawler
-from scrapy.exceptions import NotConfigured
 from scrapy.settings import BaseSettings, Settings
 from scrapy.utils.misc import load_object
 from scrapy.utils.python import global_object_name
 
 from crawler.config.models import Config
 from crawler.extensions.scrapy.finding import Finding
+from crawler.extensions.scrapy.places import JarPlace, RetryPlace
 from crawler.extensions.scrapy.playwright_pages import RENDERING
 from crawler.extensions.scrapy.reactor import ASYNCIO_REACTOR
 from crawler.extensions.scrapy.versions import VERSION
@@ -201,22 +200,6 @@ class TakeOver:
             self.findings.append(Finding("mapped", f"{path} is replaced by our rendering"))
 
 
-class JarPlace:
-    """As at Scrapy's own middleware, the jar takes the place of a Cookie header from before it."""
-
-    def __init__(self, crawler: Crawler) -> None:
-        if not crawler.settings.getbool("COOKIES_ENABLED"):
-            raise NotConfigured
-
-    @classmethod
-    def from_crawler(cls, crawler: Crawler) -> JarPlace:
-        return cls(crawler)
-
-    def process_request(self, request: Request, spider: object = None) -> None:
-        if not request.meta.get("dont_merge_cookies"):
-            request.headers.pop("Cookie", None)
-
-
 def taken_over(crawler: Crawler) -> TakeOver:
     addon = crawler.get_addon(TakeOver)
     assert addon
@@ -239,7 +222,8 @@ def _is_dropped_plugin(path: str) -> bool:
 
 
 def _in_place_of(component: Any) -> Any:
-    return path_of(JarPlace) if path_of(component) == _COOKIES else component
+    place = {_COOKIES: JarPlace, _RETRY: RetryPlace}.get(path_of(component))
+    return path_of(place) if place else component
 
 
 def _stays(component: Any) -> bool:

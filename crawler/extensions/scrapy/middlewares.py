@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import scrapy
 from scrapy.downloadermiddlewares.redirect import RedirectMiddleware
-from scrapy.downloadermiddlewares.retry import RetryMiddleware
 from scrapy.http import Response
 
 from crawler.extensions.scrapy import versions
+from crawler.extensions.scrapy.places import RetryPlace
 from crawler.model.errors import CrawlError
 
 Result = Response | scrapy.Request | Exception
@@ -68,7 +68,7 @@ class Middlewares:
         self.back = Stretch(manager, spider, process_response=own, process_exception=own)
         self.none = Stretch(manager, spider)
         self.at_redirects = self._split(RedirectMiddleware)
-        self.at_retries = self._split(RetryMiddleware)
+        self.at_retries = self._split(RetryPlace)
         redirects = [one for one in manager.middlewares if type(one) is RedirectMiddleware]
         for one in redirects:
             one.max_redirect_times = 100  # the engine has a lower limit, and a letter for it
@@ -81,7 +81,7 @@ class Middlewares:
 
     def retries(self, request: scrapy.Request) -> bool:
         """Whether Scrapy's own middleware would."""
-        is_on = any(type(one) is RetryMiddleware for one in self._manager.middlewares)
+        is_on = any(type(one) is RetryPlace for one in self._manager.middlewares)
         return is_on and not request.meta.get("dont_retry")
 
     def _split(self, kind: type) -> Split:
@@ -96,4 +96,4 @@ class Middlewares:
 
     @staticmethod
     def _without_ours(listed: Sequence[Any]) -> list[Any]:
-        return [one for one in listed if type(one) not in (RedirectMiddleware, RetryMiddleware)]
+        return [one for one in listed if type(one) not in (RedirectMiddleware, RetryPlace)]
