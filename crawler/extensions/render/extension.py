@@ -110,7 +110,7 @@ class Rendering(Extension):
         self, attempt: Attempt, raw: RawResponse, response: Response
     ) -> Decision | None:
         from crawler.extensions.render.network import PageNetwork
-        from crawler.extensions.render.visit import BadOptions, RenderFailed, Visit
+        from crawler.extensions.render.visit import Hopeless, RenderFailed, Visit
 
         renderer, gateway = self._parts or self._set_up()
         task, services, settings = attempt.task, self.services, self._scheduler.settings
@@ -151,10 +151,10 @@ class Rendering(Extension):
                     services.count("render:pages")
                     services.count("render:ms", int(1000 * (time.monotonic() - began)))
                     services.count("render:requests", network.requests)
-        except BadOptions as mistake:
+        except Hopeless as failure:
             now = self.services.now()
-            task.note_failure(now, raw.status, f"render: {mistake}", identity)
-            return Dead("render", f"{mistake}; trying again would not help")
+            task.note_failure(now, raw.status, f"render: {failure}", identity)
+            return Dead("render", f"{failure}; trying again would not help")
         except RenderFailed as failure:
             if network.postponed_until is not None and network.may_repeat:
                 again = Requeue(network.postponed_until)
@@ -181,12 +181,17 @@ class Rendering(Extension):
         )
         routes, address = Routes(settled), url.partition("#")[0]
         settled._task, settled._route_of = task, routes.of_link
+        missed = page.missed
 
-        async def inspect_page() -> float:
+        async def inspect_page() -> tuple[bool, float]:
             settled.url = address + routes.own
-            return share_lost(response, settled)
+            return bool(missed) and is_empty_shell(settled), share_lost(response, settled)
 
-        if lost := await services.call_for(task, "parse_html", False, inspect_page):
+        is_shell, lost = await services.call_for(task, "parse_html", False, inspect_page)
+        if missed and is_shell:
+            why = f"the page is still empty, and its request for {mask_text(missed)} failed"
+            return self._failed(task, identity, raw.status, why, network.may_repeat)
+        if lost:
             self._warn(url, f"its scripts took away {lost:.0%} of its text; try it unrendered")
         if page.doubt:
             self._warn(url, page.doubt)

@@ -38,7 +38,7 @@ _WITHOUT_EFFECT = {
     "DOWNLOAD_WARNSIZE": "large answers are not logged",
     "DOWNLOAD_FAIL_ON_DATALOSS": "a body that is cut off is always retried",
     "DOWNLOADER_CLIENT.*|DOWNLOAD_TLS_.*": "TLS is set by the `tls` keys of the config",
-    "DOWNLOADER_HTTPCLIENTFACTORY|HTTP2_.*|HTTPX_.*|FTP_.*": "our client speaks HTTP/1.1 only",
+    "DOWNLOADER_HTTPCLIENTFACTORY|HTTP2_.*|HTTPX_.*|FTP_.*": "the client is ours; see `http2`",
     "DNS.*|TWISTED_DNS_RESOLVER": "our client resolves and caches names itself",
     "REACTOR_THREADPOOL_MAXSIZE|ASYNCIO_EVENT_LOOP": "the event loop is ours",
     "SCHEDULER_.*|SCRAPER_SLOT_MAX_ACTIVE_SIZE": "the queue is the job's, by priority for "
