@@ -12,6 +12,7 @@ from typing import Any
 from scrapy.settings import BaseSettings, Settings, default_settings
 from scrapy.utils.misc import load_object
 
+from crawler.config.environment import proxy_variables
 from crawler.config.layers import Layer, dotted
 from crawler.extensions.scrapy.components import OWN_RETRIES, path_of
 from crawler.extensions.scrapy.duplicates import has_own_filter
@@ -71,7 +72,8 @@ class Translation:
         self._settings = settings
         self._explained: set[str] = set()
         for name, rule in self._rules().items():
-            if is_set(settings, name):
+            # Scrapy uses the environment's proxy unasked, so no request may go around it.
+            if is_set(settings, name) or (name == "HTTPPROXY_ENABLED" and proxy_variables()):
                 self._name = name
                 self._explained.add(name)
                 try:

@@ -300,3 +300,13 @@ def test_a_lazy_start_hears_that_the_queue_is_empty(project, site):
     spider = spider_for(site, lambda *_: None)
     spider.start = start
     assert project.run(spider).items == [{"hits": 2}]
+
+
+@pytest.mark.parametrize("settings", [{}, {"HTTPPROXY_ENABLED": False}])
+def test_the_environments_proxy_is_used_unless_the_project_turns_that_off(
+    project, site, new_proxy, monkeypatch, settings
+):
+    proxy = new_proxy()
+    monkeypatch.setenv("http_proxy", proxy.url)
+    project.run(spider_for(site, walk, settings))
+    assert {hit.source for hit in site.log} == {"127.0.0.1" if settings else proxy.source}
