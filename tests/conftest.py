@@ -10,6 +10,7 @@ import pytest
 import trustme
 from aiohttp.abc import AbstractResolver
 from forkserver import ForkServer
+from postgres import Postgres
 from project import Project
 from sites import Site, wait_until
 
@@ -89,6 +90,20 @@ def new_redis(servers, tmp_path):
         return servers[-1]
 
     return start
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """One for all tests that leave it running, because it takes seconds to make."""
+    server = Postgres()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    """The URL of an empty database, for its owner, who is no superuser."""
+    return postgres_server.empty_database()
 
 
 @pytest.fixture(params=["sqlite", "redis"])

@@ -31,7 +31,7 @@ from crawler.output.export.outputs import Stdout, open_outputs
 from crawler.output.observe import summary
 from crawler.output.observe.cores import usable_cores
 from crawler.output.observe.status import Status, read_status
-from crawler.store.catalog import is_redis
+from crawler.store.catalog import is_server
 
 _WORTH_WORKERS = 2.0  # seconds; a shorter run would spend what they gain on starting them
 _HEADLINES = {
@@ -66,7 +66,7 @@ async def run(options: Namespace) -> int:
     async with open_crawl(run_options, needed) as crawl:
         if options.worker:
             with stopping_on_signals(crawl, crawl.stop, "") as stop:
-                obey_supervisor(stop, may_outlive=is_redis(config.store))
+                obey_supervisor(stop, may_outlive=is_server(config.store))
                 return INTERRUPTED if await crawl.run() == "interrupted" else 0
         invocation.point_out_changes()
         return await attend(crawl, options, Supervisor(crawl, options) if options.workers else None)

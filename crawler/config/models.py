@@ -64,10 +64,16 @@ def _proxy(value: object) -> Proxy:
     return Proxy(proxy.scheme, proxy.host, proxy.port, proxy.user, proxy.password, fields)
 
 
+POSTGRES_SCHEMES = "postgresql://", "postgres://"
+REDIS_SCHEMES = "redis://", "rediss://"
+
+
 def _store(text: str) -> str:
     text = _expand(text)
-    if "://" in text and not text.startswith(("redis://", "rediss://")):
-        raise ValueError("the store must be a folder, or a redis:// or rediss:// URL")
+    if "://" in text and not text.startswith(POSTGRES_SCHEMES + REDIS_SCHEMES):
+        raise ValueError(
+            "the store must be a folder, or a postgresql://, redis:// or rediss:// URL"
+        )
     return text
 
 

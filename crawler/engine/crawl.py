@@ -7,8 +7,9 @@ import contextlib
 import logging
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -25,12 +26,14 @@ from crawler.output.observe.expectations import verdict
 from crawler.output.observe.status import read_status
 from crawler.spider.base import spider_name
 from crawler.spider.checking import check_spider
-from crawler.store.catalog import checked_name, is_redis, new_name, open_catalog
+from crawler.store.catalog import checked_name, is_server, new_name, open_catalog
 from crawler.store.facts import Facts, note_facts, read_facts
 from crawler.store.hosts import HostTable
 from crawler.store.protocol import Catalog, Lost, Store
 
 _REJOIN_EVERY = 0.5
+
+T = TypeVar("T")
 
 log = logging.getLogger("crawler")
 
@@ -70,8 +73,28 @@ class Crawl:
     async def run(self) -> Ending:
         async with self.sparing_other_outputs():
             ending = await self._work()
-        await self.finish_outputs(ending)
+        await self.patiently(self.finish_outputs, ending)
         return ending
+
+    async def patiently(self, step: Callable[..., Awaitable[T]], *arguments: object) -> T:
+        """Repeat a step until the store's server lets it through, unless the run is stopped."""
+        has_waited = False
+        while True:
+            try:
+                return await step(*arguments)
+            except Lost as error:
+                if self._stopped:
+                    raise
+                if not has_waited:
+                    log.warning("%s; waiting until it is back", error, extra={"event": "lost"})
+                has_waited = True
+            self.start_outputs_over()
+            await asyncio.sleep(_REJOIN_EVERY)
+
+    def start_outputs_over(self) -> None:
+        """The job may have lost its last commits."""
+        for output in self.options.outputs:
+            output.start_over()
 
     @contextlib.asynccontextmanager
     async def sparing_other_outputs(self) -> AsyncIterator[None]:
@@ -104,6 +127,9 @@ class Crawl:
         """Say what was wrong with a run whose outputs are written."""
         if ending == "interrupted":
             return None
+        return await self.patiently(self._conclude, ending)
+
+    async def _conclude(self, ending: Ending) -> CrawlError | None:
         store, config = self.store, self.options.settings.config
         error = await verdict(store, await read_status(store, 0), config.expect)
         for extension in self._extensions:
@@ -132,18 +158,17 @@ class Crawl:
                 await self._wait_for_store(engine)
             is_first, pages = is_first and not engine.has_started, engine.journal.pages
             state.forget_saves()
-            for output in options.outputs:
-                output.start_over()
+            self.start_outputs_over()
         return "interrupted"
 
     async def _wait_for_store(self, engine: Engine) -> None:
         while True:
+            await asyncio.sleep(_REJOIN_EVERY)  # first, as it may take this and refuse the rest
             try:
                 await self.store.leave(engine.domain_states())
             except Lost:
                 if self._stopped:
                     raise
-                await asyncio.sleep(_REJOIN_EVERY)
             else:
                 log.warning("back in the job, and carrying on", extra={"event": "rejoined"})
                 return
@@ -207,7 +232,7 @@ async def _take_up(store: Store, spider: str, options: RunOptions) -> Facts:
 async def _shared_catalog(options: RunOptions, stack: contextlib.AsyncExitStack) -> Catalog | None:
     """A run in a scratch folder still shares hosts with the jobs of the store, if that is there."""
     location = options.settings.config.store
-    if options.scratch and (is_redis(location) or Path(location).expanduser().is_dir()):
+    if options.scratch and (is_server(location) or Path(location).expanduser().is_dir()):
         with contextlib.suppress(CrawlError):
             return await stack.enter_async_context(open_catalog(location))
     return None

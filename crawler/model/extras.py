@@ -6,7 +6,8 @@ from importlib.util import find_spec
 
 from crawler.model.errors import UsageError
 
-_PACKAGES = {"anydoc": "firecrawl-anydoc"}  # those that are not named as their modules are
+# Those that are not named as their modules are.
+_PACKAGES = {"anydoc": "firecrawl-anydoc", "psycopg": "'psycopg[binary]'"}
 
 
 def need_extra(user: str, extra: str, *modules: str) -> None:

@@ -1,1 +1,1 @@
-"""Where jobs are kept: one protocol, over SQLite and Redis."""
+"""Where jobs are kept: one protocol, over SQLite, PostgreSQL and Redis."""

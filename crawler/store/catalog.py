@@ -9,25 +9,31 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from crawler.config.models import POSTGRES_SCHEMES, REDIS_SCHEMES
 from crawler.model.errors import UsageError, suggestion
 from crawler.model.extras import need_extra
 from crawler.store.protocol import Catalog, Store
-from crawler.store.sql.catalog import SqliteCatalog
+from crawler.store.sqlite.catalog import SqliteCatalog
 
 
-def is_redis(location: str) -> bool:
-    return location.startswith(("redis://", "rediss://"))
+def is_server(location: str) -> bool:
+    return location.startswith(REDIS_SCHEMES + POSTGRES_SCHEMES)
 
 
 @asynccontextmanager
 async def open_catalog(location: str, worker: int = 0) -> AsyncIterator[Catalog]:
     """With a `worker`'s number, it opens a job that the supervisor has open already."""
     catalog: Catalog
-    if is_redis(location):
+    if location.startswith(REDIS_SCHEMES):
         need_extra("a Redis store", "redis", "redis")
         from crawler.store.redis.catalog import RedisCatalog
 
         catalog = await RedisCatalog.connect(location)
+    elif location.startswith(POSTGRES_SCHEMES):
+        need_extra("a PostgreSQL store", "postgres", "psycopg")
+        from crawler.store.postgres.catalog import PostgresCatalog
+
+        catalog = await PostgresCatalog.connect(location)
     else:
         catalog = SqliteCatalog(Path(location).expanduser(), worker)
     try:

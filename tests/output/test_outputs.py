@@ -18,7 +18,7 @@ from sites import numbered, page, wait_until
 
 from crawler import CrawlError
 from crawler.output.export import drafts
-from crawler.store.sql.store import SqliteStore
+from crawler.store.sqlite.store import SqliteStore
 
 WIDE = "def parse(self, response): yield {str(n): n for n in range(40_000)}"
 

@@ -19,7 +19,7 @@ from crawler.model.task import Task
 from crawler.spider.request import from_spec
 from crawler.store.catalog import open_job
 from crawler.store.protocol import FORMAT
-from crawler.store.sql import schema as sqlite_schema
+from crawler.store.sqlite import schema as sqlite_schema
 
 HERE = Path(__file__).parent
 SHOP = "http://shop.test"

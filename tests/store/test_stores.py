@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 import time
+from random import Random
 
 import pytest
-from sites import wait_until
 
 from crawler import CrawlError
 from crawler.store import heartbeat
@@ -13,11 +13,13 @@ from crawler.store.batch import Batch, Entry, Row
 from crawler.store.catalog import open_catalog, pages
 from crawler.store.facts import DEFERRED, Facts, is_finished, note_facts, read_facts
 from crawler.store.protocol import PAGE_BYTES, Lost, is_full
-from crawler.store.sql import shared as sqlite_shared
+from crawler.store.sql import shared as sql_shared
 
 
-@pytest.fixture(params=["sqlite", "redis"])
+@pytest.fixture(params=["sqlite", "postgres", "redis"])
 def location(request, tmp_path):
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres")
     is_redis = request.param == "redis"
     return request.getfixturevalue("new_redis")().url if is_redis else str(tmp_path / "jobs")
 
@@ -152,6 +154,23 @@ async def test_namespaces_counts_and_logs_can_be_read_in_part(store):
     assert await store.lines("log", 1, 1) == [(2, "two")]
 
 
+async def test_any_text_of_any_length_can_be_a_name_or_a_value(store):
+    long = Random(0).randbytes(5000).hex()  # an index cannot compress it
+    texts = ["'; --", "\\'", "? {} %s $1", "a\0b", "\1\1", "\1#", "é😀", long, f"{long}\0"]
+    for text in texts:
+        row = (text,), Row(text.replace(" ", ""), 0, 0, text)
+        entry = Entry((), [row], [text], lines=[(text, text)], counts=[("g", text, 1)])
+        await store.commit(Batch([entry], namespaces={text: {text: text}}))
+    for text in texts:
+        assert (await store.seen(text), await store.look_up(text, texts)) == (True, {text: text})
+        assert [line.split(" ", 1)[1] for _, line in await store.lines(text, 0, 9)] == [text]
+    assert await store.counts("g") == dict.fromkeys(texts, 1)
+    assert [item for _, item in await store.items(0, 99)] == texts
+    claims = await store.claim(dict.fromkeys((await store.lease(99, [])).leases, 1))
+    found = {domain: claim.data for domain, (claim,) in claims.items()}
+    assert found == {text.replace(" ", ""): text for text in texts}
+
+
 async def test_the_next_run_drops_only_what_is_of_one_run(store):
     counts = [("pages", "a", 1), ("kept", "a", 1)]
     entry = Entry(("k",), items=["item"], lines=[("dropped", ""), ("kept", "")], counts=counts)
@@ -284,6 +303,7 @@ async def join(location):
 
 
 on_sqlite = pytest.mark.parametrize("location", ["sqlite"], indirect=True)
+on_sql = pytest.mark.parametrize("location", ["sqlite", "postgres"], indirect=True)
 
 
 async def take(store, amount, domain="a"):
@@ -347,13 +367,13 @@ async def test_a_new_worker_takes_back_only_what_the_dead_one_of_its_number_held
     assert await new.claimed(["b"]) == {"b": 1}
 
 
-@on_sqlite
+@on_sql
 async def test_a_silent_worker_loses_its_work_and_cannot_commit(join, monkeypatch):
     one, two = await join(1), await join(2)
     await one.commit(adding("x"))
     (claim,) = await take(two, 1)
     with monkeypatch.context() as patch:
-        patch.setattr(sqlite_shared, "LEASE", -1)
+        patch.setattr(sql_shared, "LEASE", -1)
         await two.commit(Batch(maybe_sent=[(claim.id, claim.data)]))
     assert fates(await take(one, 1)) == [("x", 1, True)]
     with pytest.raises(Lost):
@@ -376,12 +396,14 @@ async def test_a_run_without_workers_takes_back_all_and_keeps_them_out(join):
         await two.join("again")
 
 
-@on_sqlite
+@on_sql
 async def test_a_blocked_worker_keeps_its_lease_but_may_not_send(join, monkeypatch):
     monkeypatch.setattr(heartbeat, "INTERVAL", 0.02)
     one = await join(1)
-    at_joining = one._entries("processes")
-    assert wait_until(lambda: one._entries("processes") != at_joining, 10)
+    at_joining = await one.namespaces("processes")
+    async with asyncio.timeout(10):
+        while await one.namespaces("processes") == at_joining:
+            await asyncio.sleep(0.01)
     assert not one.may_send()
 
 

@@ -20,7 +20,7 @@ from crawler.fetch.transport.protocol import RawRequest, RawResponse, Send
 from crawler.model.errors import CrawlError
 from crawler.model.task import Task
 from crawler.scheduler.outcomes import Outcome
-from crawler.store.catalog import is_redis
+from crawler.store.catalog import is_server
 from crawler.store.protocol import Store
 
 log = logging.getLogger("crawler")
@@ -110,7 +110,7 @@ class Cache(Extension):
 
     def _open_answers(self) -> Answers:
         location = self.options.settings.config.store
-        return Answers(Path(".crawl" if is_redis(location) else location).expanduser())
+        return Answers(Path(".crawl" if is_server(location) else location).expanduser())
 
     def _request_key(self, task: Task) -> str:
         return key_of(task, self.services.scheduler.settings, self.services.outgoing(task).login)

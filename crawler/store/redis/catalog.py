@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import re
+import secrets
+from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,13 +14,14 @@ from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
+from crawler.model.encoding import encode
 from crawler.model.errors import UsageError
 from crawler.store.batch import Namespace
 from crawler.store.protocol import FORMAT, check_format
 from crawler.store.redis.hosts import RedisHostTable
 from crawler.store.redis.store import RedisStore, explained, key_prefix
 
-_JOBS = "crawl:jobs"
+_JOBS, _REMOVED = "crawl:jobs", "crawl:removed"
 _CONNECTIONS = 16
 _URL_FORM = "write redis://[user:password@]host:port/0, with the password percent-encoded"
 
@@ -30,6 +33,7 @@ class RedisCatalog:
         self._redis = client
         self._url = url
         self._address = address
+        self._script = client.register_script((files(__package__) / "catalog.lua").read_text())
 
     @classmethod
     async def connect(cls, url: str) -> RedisCatalog:
@@ -66,7 +70,6 @@ class RedisCatalog:
             return dict(await self._redis.zrange(_JOBS, 0, -1, withscores=True))
 
     async def open(self, name: str, facts: Namespace | None = None) -> RedisStore:
-        key = f"{key_prefix(name)}shelf:job"
         with explained(self._address):
             await self._checked_format(name)
             if facts is not None:
@@ -79,10 +82,10 @@ class RedisCatalog:
             seconds, microseconds = await self._redis.time()
             now = seconds + microseconds / 1e6
             if facts is not None:
-                creation = self._redis.pipeline()
-                for field, value in (facts | {"format": str(FORMAT)}).items():
-                    creation.hsetnx(key, field, value)
-                await creation.zadd(_JOBS, {name: now}).execute()
+                facts = facts | {"format": str(FORMAT)}
+                await self._sweep()
+                while not await self._step("create", name, now, encode(facts)):
+                    await self._sweep()
             return RedisStore(name, self._redis, self._url, self._address, now)
 
     async def migrate(self, name: str) -> None:
@@ -90,25 +93,32 @@ class RedisCatalog:
             await self._migrate(name)
 
     async def remove(self, name: str) -> None:
-        prefix = key_prefix(name)
         with explained(self._address):
-            if await self._is_running(name):
+            if not await self._step("remove", name, secrets.token_hex(8)):
                 raise UsageError(
                     f'job "{name}" is running; stop its processes first (a killed one counts for '
                     "10 s more)"
                 )
-            cursor = None
-            while cursor != 0:
-                cursor, keys = await self._redis.scan(cursor or 0, f"{prefix}*", 1000)
-                if keys:
-                    await self._redis.unlink(*keys)
-            await self._redis.zrem(_JOBS, name)
+            await self._sweep()
 
     def host_table(self) -> RedisHostTable:
         return RedisHostTable(self._redis, self._address)
 
     async def close(self) -> None:
         await self._redis.aclose()
+
+    async def _sweep(self) -> None:
+        """Free the keys of removed jobs, also where the process that removed one was killed."""
+        for name, removal in (await self._redis.hgetall(_REMOVED)).items():
+            cursor = None
+            while cursor != 0:
+                cursor, keys = await self._redis.scan(cursor or 0, f"{key_prefix(name)}*", 1000)
+                if keys:
+                    await self._step("sweep", name, removal, *keys)
+            await self._step("swept", name, removal)
+
+    async def _step(self, step: str, name: str, *values: object) -> Any:
+        return await self._script([_JOBS, _REMOVED], [key_prefix(name), step, name, *values])
 
     async def _checked_format(self, name: str) -> int:
         """0 if there is no such job."""

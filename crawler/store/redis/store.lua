@@ -344,6 +344,8 @@ if call('EXISTS', P .. 'shelf:job') == 0 then return redis.error_reply('GONE job
 if not open_to_all[step] and not call('ZSCORE', P .. 'procs', me) then
   return redis.error_reply('FENCED process')
 end
+-- A write that changes nothing. It fails on a server that would refuse the steps that follow.
+if step == 'leave' or step == 'write' then call('HSETNX', P .. 'shelf:job', 'format', 0) end
 local result = steps[step]()
 publish()
 return cjson.encode(result)

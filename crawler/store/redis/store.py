@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import base64
-import hashlib
+import re
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -12,19 +11,22 @@ from importlib.resources import files
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 from redis import Redis, exceptions
 
 from crawler.model.encoding import encode
 from crawler.model.errors import CrawlError, UsageError
-from crawler.store.batch import TOTAL, Batch, Entry, Keys, Namespace, NamespaceChanges, Row
+from crawler.store.batch import TOTAL, Batch, Namespace, NamespaceChanges, Row
 from crawler.store.heartbeat import SILENT_TOO_LONG, SURE_FOR, Heartbeat
 from crawler.store.protocol import PAGE_BYTES, Claim, Lost, Runs, Work
 from crawler.store.redis.runs import RedisRuns
+from crawler.store.short_keys import short_key, with_short_keys
 
 ACL_RULES = "~crawl:* +@read +@write +@scripting +@transaction +@connection -@dangerous +time +info"
 # Inside a script a denial is a plain error, whose words depend on the server's version.
 _DENIALS = ("The user executing the script", "ACL failure in script")
+# Refusals that can pass in seconds. redis-py takes some of these words off, and scripts add others.
+_PASSING = re.compile(r"(^|: |-)(NOREPLICAS|BUSY|OOM|MASTERDOWN|MISCONF|READONLY|UNBLOCKED) ")
+_PASSING_ERRORS = exceptions.OutOfMemoryError, exceptions.MasterDownError
 
 
 def key_prefix(job: str) -> str:
@@ -55,6 +57,8 @@ def explained(address: str) -> Iterator[None]:
                 f"Redis at {address} accepts the user in `store`, but its ACL denies a command "
                 f"({error}); give that user {ACL_RULES}"
             ) from None
+        if isinstance(error, _PASSING_ERRORS) or _PASSING.search(str(error)):
+            raise Lost(f"Redis at {address} refuses for now: {error}") from None
         if "FENCED" in str(error):
             raise Lost(SILENT_TOO_LONG) from None
         if "GONE" in str(error):
@@ -90,7 +94,9 @@ class RedisStore:
         return time.monotonic() < self._sure_until
 
     async def expect_workers(self, count: int) -> None:
-        pass  # any process may join
+        """Any process may join. But ours only reads, and may still be reading a former primary."""
+        await self._reconnect()
+        await self.write({})
 
     async def join(self, process: str) -> None:
         self._process = process
@@ -107,7 +113,7 @@ class RedisStore:
         return bool(await self._step("take_duty", duty))
 
     async def commit(self, batch: Batch) -> None:
-        await self._step("commit", replace(batch, entries=[*map(_with_short_keys, batch.entries)]))
+        await self._step("commit", with_short_keys(batch))
 
     async def lease(self, room: int, wanted: list[str]) -> Work:
         asked_at = time.monotonic()
@@ -137,7 +143,7 @@ class RedisStore:
                 yield row.split(" ", 4)[4]
 
     async def seen(self, key: str) -> bool:
-        return bool(await self._ask("sismember", "seen", _short(key)))
+        return bool(await self._ask("sismember", "seen", short_key(key)))
 
     async def namespaces(self, *names: str) -> list[Namespace]:
         with self.explained():
@@ -226,8 +232,14 @@ class RedisStore:
                 reply = await self._script(args=[self._prefix, step, self._process, encode(value)])
         except Lost:
             self._sure_until = 0.0
+            await self._reconnect()
             raise
         return msgspec.json.decode(reply)
+
+    async def _reconnect(self) -> None:
+        """After a failover the address leads elsewhere, but open connections do not."""
+        with suppress(exceptions.RedisError):
+            await self._redis.connection_pool.disconnect(inuse_connections=False)
 
     async def _ask(self, command: str, key: str, *arguments: object) -> Any:
         with self.explained():
@@ -241,18 +253,3 @@ class RedisStore:
         with self.explained():
             values = await self._page([self._prefix + key], [PAGE_BYTES, *ids]) if ids else []
         return [(id, value) for id, value in zip(ids, values, strict=False) if value is not None]
-
-
-def _with_short_keys(entry: Entry) -> Entry:
-    rows = [(_short_keys(keys), row) for keys, row in entry.rows]
-    then = [*map(_with_short_keys, entry.then)]
-    return replace(entry, keys=_short_keys(entry.keys), rows=rows, then=then)
-
-
-def _short_keys(keys: Keys) -> Keys:
-    return tuple(map(_short, keys))
-
-
-def _short(key: str) -> str:
-    """128 bits stand for a key: among 10**12 URLs, the chance of any collision is 10**-15."""
-    return base64.b64encode(hashlib.blake2b(key.encode(), digest_size=16).digest())[:22].decode()

@@ -1,1 +1,1 @@
-"""Jobs in SQL. SQLite is the database."""
+"""The SQL of a job, which SQLite and PostgreSQL share."""

@@ -2,94 +2,87 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from crawler.store.batch import DUPLICATES, TOTAL, Batch, Entry, Keys, NamespaceChanges, Row
 from crawler.store.protocol import RETURNING
+from crawler.store.sql.database import Database
 
 KEPT_EVENTS = 2000
 
-_ROWS_A_STATEMENT = 256
+# Has a domain's holder, or whoever is free, hear of requests that can be claimed.
+NOTE_READY = """INSERT INTO domains (name, wake, top) {} ON CONFLICT (name) DO UPDATE
+    SET wake = coalesce(domains.wake, excluded.wake),
+    top = CASE WHEN domains.top > excluded.top THEN domains.top ELSE excluded.top END"""
+_NOTE_READY_ROWS = NOTE_READY.format("VALUES {}")
 
-Execute = Callable[[str, Sequence[Any]], Iterable[Any]]
 
-
-def for_rows(
-    execute: Execute, statement: str, rows: Sequence[Sequence[Any]], *first: Any
-) -> list[Any]:
-    """Run a statement whose `{}` stands for a list of rows, after its `first` parameters."""
-    found: list[Any] = []
-    while rows:
-        # Powers of two, so that few statements have to be prepared.
-        size = min(1 << len(rows).bit_length() - 1, _ROWS_A_STATEMENT)
-        places = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * size)
-        values = [*first, *itertools.chain.from_iterable(rows[:size])]
-        found += execute(statement.format(places), values)
-        rows = rows[size:]
-    return found
+def save(db: Database, namespaces: NamespaceChanges) -> None:
+    changes = [(name, *pair) for name, own in namespaces.items() for pair in own.items()]
+    db.for_rows(
+        """INSERT INTO shelves VALUES {texts}
+           ON CONFLICT (shelf, key) DO UPDATE SET value = excluded.value""",
+        [change for change in changes if change[2] is not None],
+    )
+    for name in {name for name, _, value in changes if value is None}:
+        keys = [(key,) for key, value in namespaces[name].items() if value is None]
+        db.for_rows("DELETE FROM shelves WHERE shelf = ? AND key IN ({})", keys, name)
 
 
 class Commit:
     """The changes of one transaction. `close` writes what they add up to."""
 
-    def __init__(self, execute: Execute, now: float) -> None:
-        self._execute, self._now = execute, now
+    def __init__(self, db: Database, now: float) -> None:
+        self._db, self._run, self._now = db, db.for_rows, now
         self._counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._queued: Counter[str] = Counter()  # by domain
         self._added: Counter[str] = Counter()
         self._tops: dict[str, float] = {}  # the highest priority that has become ready
         self._released: list[tuple[str, float]] = []
 
-    def apply(self, batch: Batch, worker: int) -> None:
+    def apply(self, batch: Batch, worker: int, fence: Callable[[], None]) -> None:
+        """`fence` takes the job's lock. Most of the work is done before it."""
         self._run(
-            "UPDATE queue SET due = ?, data = column2 FROM (VALUES {}) AS sent WHERE id = column1",
+            """UPDATE queue SET due = ?, data = column2 FROM (VALUES {texts}) AS sent
+               WHERE id = column1""",
             list(dict(batch.maybe_sent).items()),
             -2 * worker,
         )
-        self._add(self._accepted(batch.entries))
-        self._requeue(batch.requeued)
-        self._finish(batch.finished)
-        self.save(batch.namespaces)
+        moved = self._requeue(batch.requeued)
+        statement = "DELETE FROM queue WHERE id IN ({}) RETURNING domain"
+        finished = self._run(statement, list(zip(batch.finished)))
+        entries = self._accepted(batch.entries)
+        self._add_rows(entries)
+        self._queued.subtract(domain for (domain,) in (*moved, *finished))
+
+        fence()
+        # Ids given under the lock become visible in order, so a reader of later ones skips none.
+        self._add_results(entries)
+        save(self._db, batch.namespaces)
         for group, counts in batch.counts.items():
             self._counts[group].update(counts)
         self._released += batch.released
         if batch.events:
-            self._run("INSERT INTO events (data) VALUES {}", list(zip(batch.events)))
+            self._run("INSERT INTO events (data) VALUES {texts}", list(zip(batch.events)))
             old = "DELETE FROM events WHERE id <= (SELECT max(id) FROM events) - ?"
-            self._execute(old, [KEPT_EVENTS])
+            self._db.execute(old, KEPT_EVENTS)
 
     def enqueue(self, rows: list[Row]) -> None:
-        self._run("INSERT INTO queue (domain, priority, due, data) VALUES {}", rows)
+        self._run("INSERT INTO queue (domain, priority, due, data) VALUES {texts}", rows)
         for row in rows:
             self._added[row.domain] += 1
             self._place(row, 0)
 
     def remove_letters(self, ids: list[int]) -> list[int]:
         """Gives those that were there."""
-        statement = "DELETE FROM letters WHERE id IN (VALUES {}) RETURNING id, reason"
-        removed = self._run(statement, list(zip(ids)))
+        statement = "DELETE FROM letters WHERE id IN ({}) RETURNING id, reason"
+        removed = list(self._run(statement, list(zip(ids))))
         self._counts[TOTAL].subtract(f"dead:{reason}" for _, reason in removed)
         return sorted(id for id, _ in removed)
 
-    def append(self, lines: list[tuple[str, str]]) -> None:
-        self._run("INSERT INTO logs (log, data) VALUES {}", lines)
-
-    def save(self, namespaces: NamespaceChanges) -> None:
-        changes = [(name, *pair) for name, own in namespaces.items() for pair in own.items()]
-        self._run(
-            """INSERT INTO shelves VALUES {}
-               ON CONFLICT (shelf, key) DO UPDATE SET value = excluded.value""",
-            [change for change in changes if change[2] is not None],
-        )
-        for name in {name for name, _, value in changes if value is None}:
-            keys = [(key,) for key, value in namespaces[name].items() if value is None]
-            self._run("DELETE FROM shelves WHERE shelf = ? AND key IN (VALUES {})", keys, name)
-
     def note_ready(self, domain: str, priority: float) -> None:
-        """Have the domain's holder, or whoever is free, hear of a request that can be claimed."""
         self._tops[domain] = max(priority, self._tops.get(domain, priority))
 
     def close(self) -> None:
@@ -99,15 +92,10 @@ class Commit:
                total = domains.total + excluded.total""",
             [(name, change, self._added[name]) for name, change in self._queued.items()],
         )
+        self._run(_NOTE_READY_ROWS, [(name, self._now, top) for name, top in self._tops.items()])
         self._run(
-            """INSERT INTO domains (name, wake, top) VALUES {} ON CONFLICT (name) DO UPDATE
-               SET wake = coalesce(domains.wake, excluded.wake),
-               top = CASE WHEN domains.top > excluded.top THEN domains.top ELSE excluded.top END""",
-            [(name, self._now, top) for name, top in self._tops.items()],
-        )
-        self._run(
-            """UPDATE domains SET held = 0, top = NULL, wake = CASE WHEN EXISTS
-               (SELECT 1 FROM queue WHERE due = 0 AND domain = domains.name) THEN column2 END
+            """UPDATE domains SET held = 0, top = NULL,
+               wake = (SELECT column2 FROM queue WHERE due = 0 AND domain = domains.name LIMIT 1)
                FROM (VALUES {}) AS released WHERE name = column1""",
             self._released,
         )
@@ -117,9 +105,6 @@ class Commit:
                ON CONFLICT (kind, name) DO UPDATE SET n = counts.n + excluded.n""",
             [(group, *one) for group, own in self._counts.items() for one in own.items() if one[1]],
         )
-
-    def _run(self, statement: str, rows: Sequence[Sequence[Any]], *first: Any) -> list[Any]:
-        return for_rows(self._execute, statement, rows, *first) if rows else []
 
     def _accepted(self, entries: list[Entry]) -> list[Entry]:
         accepted: list[Entry] = []
@@ -141,7 +126,9 @@ class Commit:
                 if len(keys) > step and n not in seen
             ]
             statement = "INSERT INTO seen VALUES {} ON CONFLICT DO NOTHING RETURNING key"
-            new = {key for (key,) in self._run(statement, [(key,) for _, key in asked])}
+            # Sorted, so that two commits with the same keys do not wait for each other in a circle.
+            rows = list(zip(sorted([key for _, key in asked])))
+            new = {key for (key,) in self._run(statement, rows)}
             for place, key in asked:
                 if key in new:
                     new.remove(key)
@@ -149,45 +136,48 @@ class Commit:
                     seen.add(place)
         return seen
 
-    def _add(self, entries: list[Entry]) -> None:
-        totals = self._counts[TOTAL]
+    def _add_rows(self, entries: list[Entry]) -> None:
         keyed = [pair for entry in entries for pair in entry.rows]
         seen = self._mark_seen([keys for keys, _ in keyed])
-        totals[DUPLICATES] += len(seen)
+        self._counts[TOTAL][DUPLICATES] += len(seen)
         self.enqueue([row for place, (_, row) in enumerate(keyed) if place not in seen])
 
+    def _add_results(self, entries: list[Entry]) -> None:
+        totals = self._counts[TOTAL]
         items = [(item,) for entry in entries for item in entry.items]
-        returning = " RETURNING id" if any(entry.lines for entry in entries) else ""
-        ids = sorted(self._run("INSERT INTO items (data) VALUES {}" + returning, items))
+        self._run("INSERT INTO items (data) VALUES {texts}", items)
         totals["items"] += len(items)
         letters = [letter for entry in entries for letter in entry.letters]
-        self._run("INSERT INTO letters (reason, data) VALUES {}", letters)
+        self._run("INSERT INTO letters (reason, data) VALUES {texts}", letters)
         totals.update(f"dead:{reason}" for reason, _ in letters)
 
-        lines, place = [], 0
+        # A line finds its entry's first item by counting back from the last of all.
+        lines, left = [], len(items)
         for entry in entries:
             for log, text in entry.lines:
-                lines.append((log, f"{ids[place][0] if entry.items else 0} {text}"))
-            place += len(entry.items)
+                lines.append((log, left if entry.items else 0, text))
+            left -= len(entry.items)
             for group, name, amount in entry.counts:
                 self._counts[group][name] += amount
-        self.append(lines)
+        self._run(
+            """INSERT INTO logs (log, data) SELECT column1,
+               CASE column2 WHEN 0 THEN 0 ELSE (SELECT max(id) FROM items) + 1 - column2 END
+               || ' ' || column3 FROM (VALUES {texts}) AS lines""",
+            lines,
+        )
 
-    def _requeue(self, requeued: list[tuple[int, Row]]) -> None:
+    def _requeue(self, requeued: list[tuple[int, Row]]) -> Iterable[Any]:
+        """Gives the domain that each has left."""
         ids = [(id,) for id, _ in requeued]
-        left = self._run("SELECT domain FROM queue WHERE id IN (VALUES {})", ids)
-        self._queued.subtract(domain for (domain,) in left)
+        left = self._run("SELECT domain FROM queue WHERE id IN ({})", ids)
         self._run(
             """UPDATE queue SET domain = column2, priority = column3, due = column4, data = column5,
-               marked = 0 FROM (VALUES {}) AS moved WHERE id = column1""",
+               marked = 0 FROM (VALUES {texts}) AS moved WHERE id = column1""",
             [(id, *row) for id, row in requeued],
         )
         for _, row in requeued:
             self._place(row, RETURNING)
-
-    def _finish(self, ids: list[int]) -> None:
-        statement = "DELETE FROM queue WHERE id IN (VALUES {}) RETURNING domain"
-        self._queued.subtract(domain for (domain,) in self._run(statement, list(zip(ids))))
+        return left
 
     def _place(self, row: Row, bonus: float) -> None:
         self._queued[row.domain] += 1

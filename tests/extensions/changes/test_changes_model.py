@@ -13,8 +13,8 @@ from sites import Reply, redirect
 from crawler import CrawlError, Failure, Request, SitemapSpider
 from crawler.store.redis import runs as redis_runs
 from crawler.store.redis import store as redis_store
-from crawler.store.sql import runs as sqlite_runs
-from crawler.store.sql import store as sqlite
+from crawler.store.sql import runs as sql_runs
+from crawler.store.sqlite import store as sqlite
 
 FAULTS = {
     "error": Reply(500),
@@ -192,7 +192,7 @@ def test_no_false_removal_and_no_change_missed_or_reported_twice(
     site.routes["*"] = world.answer
     defaults = {"retry": {"max_attempts": 1}, "breaker": {"consecutive": 99, "min_requests": 999}}
     config = {"changes": {"key": "sku"}, "defaults": defaults}
-    runs = sqlite_runs.SqliteRuns if kind == "sqlite" else redis_runs.RedisRuns
+    runs = sql_runs.SqlRuns if kind == "sqlite" else redis_runs.RedisRuns
     store = sqlite.SqliteStore if kind == "sqlite" else redis_store.RedisStore
     places = [(runs, "enter"), (store, "append"), (runs, "end")]
     if kind == "sqlite":

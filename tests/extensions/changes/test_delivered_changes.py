@@ -9,7 +9,7 @@ from sites import DROP, HANG, Reply, page, wait_until
 
 from crawler import Spider
 from crawler.extensions.site.spider import SiteSpider
-from crawler.store.sql.runs import SqliteRuns
+from crawler.store.sql.runs import SqlRuns
 
 
 def test_a_run_that_is_resumed_without_its_file_leaves_its_changes_to_the_next(project, site):
@@ -51,9 +51,9 @@ def test_later_runs_of_a_day_have_files_of_their_own(project, site, monkeypatch)
 
 @pytest.mark.parametrize("name", ["changes.jsonl", "new/changes.csv"])
 def test_the_file_is_synced_before_the_baseline_moves(project, site, monkeypatch, name):
-    steps, fsync, end = [], os.fsync, SqliteRuns.end
+    steps, fsync, end = [], os.fsync, SqlRuns.end
     monkeypatch.setattr(os, "fsync", lambda fd: steps.append(os.fstat(fd).st_ino) or fsync(fd))
-    monkeypatch.setattr(SqliteRuns, "end", lambda *args: steps.append("moved") or end(*args))
+    monkeypatch.setattr(SqlRuns, "end", lambda *args: steps.append("moved") or end(*args))
     project.run(site.url(), job="job", again=True, changes=name)
     assert {Path(name).stat().st_ino, Path(name).parent.stat().st_ino} <= {
         *steps[: steps.index("moved")]

@@ -11,9 +11,10 @@ from pathlib import Path
 from crawler.model.errors import CrawlError, UsageError
 from crawler.store.batch import Namespace
 from crawler.store.protocol import check_format
-from crawler.store.sql import schema as sqlite_schema
-from crawler.store.sql.hosts import SqliteHostTable
-from crawler.store.sql.store import SqliteStore, explained
+from crawler.store.sqlite import schema as sqlite_schema
+from crawler.store.sqlite.database import SqliteDatabase, explained
+from crawler.store.sqlite.hosts import SqliteHostTable
+from crawler.store.sqlite.store import SqliteStore
 
 _OLDEST_SQLITE = (3, 35)  # for RETURNING
 
@@ -23,7 +24,7 @@ class SqliteCatalog:
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
             raise UsageError(
                 f"a job needs SQLite 3.35 or later, and this Python has {sqlite3.sqlite_version}; "
-                "use a Python that brings its own, as conda's and uv's do, or a Redis `store`"
+                "use a Python that brings its own, as conda's and uv's do, or a server as `store`"
             )
         self._folder, self._worker = folder, worker
 
@@ -46,11 +47,12 @@ class SqliteCatalog:
             opened.append(db)
             _prepare(db, name, None if self._worker else facts)
             is_running = functools.partial(self._is_running, name)
+            database = SqliteDatabase(name, path, db)
             if not self._worker:
-                return SqliteStore(name, path, db, opened, is_running)
-            from crawler.store.sql.shared import SharedSqliteStore
+                return SqliteStore(name, database, opened, is_running)
+            from crawler.store.sqlite.worker import WorkerStore
 
-            return SharedSqliteStore(self._worker, name, path, db, opened, is_running)
+            return WorkerStore(self._worker, name, database, opened, is_running)
 
     async def migrate(self, name: str) -> None:
         path = self._folder / f"{name}.sqlite"
