@@ -96,7 +96,7 @@ def _duration(text: str) -> float:
 def _add_output(parser: ArgumentParser, required: bool = False) -> None:
     what = (
         ".jsonl, .json, .csv, .xml (each also .gz), .sqlite, .parquet, FOLDER/ for Markdown files, "
-        "or - for stdout; may be an "
+        "postgresql://HOST/DATABASE#TABLE, or - for stdout; may be an "
         "s3://, gs:// or az:// URL, may hold {job}, {spider} and {date}, and may be repeated"
     )
     parser.add_argument(

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import shlex
 from argparse import Namespace
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 from crawler.cli.terminal import say
+from crawler.config.models import POSTGRES_SCHEMES
 from crawler.config.settings import DEFAULT_FILE, Sources
 from crawler.extensions.scrapy.signs import (
     class_name,
@@ -95,9 +97,9 @@ def resume_command(options: Namespace, job: str) -> str:
         words.append("--render")
     words += ["--cookies", options.cookies] if options.cookies else []
     words += _directory_flag(options)
-    words += [word for name in options.output for word in ("-o", name)]
+    words += [word for name in options.output for word in ("-o", _masked_output(name))]
     words += ["--again"] if options.again else []
-    words += [word for name in options.changes for word in ("--changes", name)]
+    words += [word for name in options.changes for word in ("--changes", _masked_output(name))]
     return shlex.join(words + (["--workers", str(options.workers)] if options.workers else []))
 
 
@@ -105,10 +107,13 @@ def refuse_mistakes(options: Namespace) -> None:
     outputs = {Path(name).resolve() for name in options.output}
     for name in options.changes:
         if Path(name).resolve() in outputs:
-            raise UsageError(f"{name} cannot hold both the items and the changes")
+            raise UsageError(f"{_masked_output(name)} cannot hold both the items and the changes")
     for word in options.target, *options.more_urls, *options.arg, *options.settings:
         if f"={MASK}" in word or f"//{MASK}@" in word:
             raise UsageError(f"{word}: {MASK} stands for a hidden value; type the real one")
+    for name in *options.output, *options.changes:
+        if "://" in name and (f"={MASK}" in name or f"{MASK}@" in name):
+            raise UsageError(f"{MASK} in an output stands for a hidden value; type the real one")
     for pair in options.arg:
         if Path(pair.partition("=")[2]).absolute() in outputs:
             raise UsageError(f"-a {pair} is also the output, which would replace it")
@@ -116,6 +121,12 @@ def refuse_mistakes(options: Namespace) -> None:
 
 def _has_secret(target: str) -> bool:
     return any(mask_text(text) != text for text in (target, urls.clean(target) or ""))
+
+
+def _masked_output(name: str) -> str:
+    url, mark, table = name.partition("#")
+    has_secret = name.startswith(POSTGRES_SCHEMES) and re.search(r"//[^/]*:[^/]*@|password=", url)
+    return mask_text(url) + mark + table if has_secret else name
 
 
 def _masked(pair: str) -> str:

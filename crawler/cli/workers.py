@@ -19,6 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from crawler.cli.assignment import Assignment
 from crawler.cli.main import INTERRUPTED
+from crawler.cli.pausing import pausing_together
 from crawler.cli.terminal import log
 from crawler.engine.crawl import Crawl
 from crawler.engine.extension import Ending
@@ -41,6 +42,7 @@ class Supervisor:
         self._threads = ThreadPoolExecutor(options.workers)
         self._deaths: Counter[int] = Counter()  # in a row, by the worker's number
         self._stopped = False
+        self._has_lost_store = threading.Event()  # a worker has, so commits may be gone
 
     def stop(self) -> None:
         self._crawl.stop()
@@ -54,14 +56,15 @@ class Supervisor:
                 os.write(process.stdin.fileno(), b".")
 
     async def run(self) -> Ending:
-        store, limit = self._crawl.store, self._crawl.options.max_pages
-        await store.expect_workers(self._options.workers)
-        workers = asyncio.create_task(self._run_all(limit))
-        async with self._crawl.sparing_other_outputs():
+        crawl = self._crawl
+        await crawl.patiently(crawl.store.expect_workers, self._options.workers)
+        workers = asyncio.create_task(self._run_all(crawl.options.max_pages))
+        async with crawl.sparing_other_outputs():
             try:
-                while not (await asyncio.wait([workers], timeout=_EXPORT_EVERY))[0]:
-                    await self._pass_on_limits()
-                    await self._export()
+                with pausing_together(self._running):
+                    while not (await asyncio.wait([workers], timeout=_EXPORT_EVERY))[0]:
+                        await self._pass_on_limits()
+                        await self._export()
             finally:
                 was_stopped = self._stopped
                 self._stop_workers()
@@ -71,6 +74,11 @@ class Supervisor:
             raise (UsageError if 2 in failures else CrawlError)(
                 "a worker failed; its error is above"
             )
+        return await crawl.patiently(self._finish, codes, was_stopped)
+
+    async def _finish(self, codes: list[int], was_stopped: bool) -> Ending:
+        store, limit = self._crawl.store, self._crawl.options.max_pages
+        self._start_over_if_lost()
         await store.expect_workers(0)  # the last to die has had no successor
         is_done, facts = await is_finished(store), await read_facts(store)
         # With no limit a worker ends only on an empty queue. What is replayed after that can wait.
@@ -89,24 +97,33 @@ class Supervisor:
                 await note_facts(self._crawl.store, Facts(stopped=reason))
 
     async def _export(self) -> None:
-        for output in self._crawl.options.outputs:
-            try:
+        self._start_over_if_lost()
+        try:
+            for output in self._crawl.options.outputs:
                 if output.streams:
                     await output.catch_up(self._crawl.store)
-            except Lost:
-                output.start_over()
+        except Lost:
+            self._has_lost_store.set()
+
+    def _start_over_if_lost(self) -> None:
+        if self._has_lost_store.is_set():
+            self._has_lost_store.clear()
+            self._crawl.start_outputs_over()
+
+    async def _pages(self) -> int:
+        return (await self._crawl.patiently(self._crawl.store.counts)).get("pages", 0)
 
     async def _run_all(self, max_pages: int | None) -> list[int]:
         """Gives the workers' exit codes."""
-        count, store = self._options.workers, self._crawl.store
-        pages = (await store.counts()).get("pages", 0) if max_pages else 0
+        count = self._options.workers
+        pages = await self._pages() if max_pages else 0
         shares = [max_pages and (max_pages + place) // count for place in range(count)]
         codes = await asyncio.gather(
             *(self._keep_alive(n, share) for n, share in enumerate(shares, 1) if share != 0)
         )
         if max_pages and None in codes and not self._stopped:
             # Only now does the job's count show how much of its share a dead worker has left.
-            left = max_pages - ((await store.counts()).get("pages", 0) - pages)
+            left = max_pages - (await self._pages() - pages)
             return await self._run_all(left) if left > 0 else [0]
         return [INTERRUPTED if code is None else code for code in codes]
 
@@ -162,20 +179,23 @@ class Supervisor:
         self._running.add(process)
         if self._stopped:
             self._stop_workers()
-        code = await asyncio.wrap_future(self._threads.submit(_follow, process))
+        code = await asyncio.wrap_future(
+            self._threads.submit(_follow, process, self._has_lost_store)
+        )
         self._running.discard(process)
         process.stdin.close()
         return code
 
 
-def _follow(process: subprocess.Popen[bytes]) -> int:
+def _follow(process: subprocess.Popen[bytes], has_lost_store: threading.Event) -> int:
     """Pass on a worker's log until it ends, and give its exit code."""
 
     def relay_all() -> None:
         assert process.stderr
         with process.stderr:
             for line in process.stderr:
-                _relay(line.decode(errors="replace").rstrip())
+                if _relay(line.decode(errors="replace").rstrip()) == "rejoined":
+                    has_lost_store.set()
 
     (relay := threading.Thread(target=relay_all, daemon=True)).start()
     code = process.wait()
@@ -183,7 +203,8 @@ def _follow(process: subprocess.Popen[bytes]) -> int:
     return code
 
 
-def _relay(line: str) -> None:
+def _relay(line: str) -> object:
+    """Gives the line's event."""
     try:
         record = json.loads(line)
         level, message = logging.getLevelNamesMapping()[record["level"].upper()], record["message"]
@@ -191,6 +212,7 @@ def _relay(line: str) -> None:
         record, level, message = {}, logging.WARNING, line
     details = {name: record.get(name) for name in ("event", "subject", "until", "traceback")}
     log.log(level, "%s", message, extra=details | {"worker_logger": record.get("logger")})
+    return details["event"]
 
 
 def obey_supervisor(stop: Callable[[], None], may_outlive: bool) -> None:
@@ -201,11 +223,12 @@ def obey_supervisor(stop: Callable[[], None], may_outlive: bool) -> None:
     """
     orders = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or a program that the spider runs could read it
-    if sys.platform == "linux" and not may_outlive:
+    if sys.platform == "linux":
         import ctypes
 
-        # This also ends a worker that is frozen, or stuck in a call that holds the GIL.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+        # This also reaches a worker that Ctrl-Z has stopped, or that is stuck holding the GIL.
+        last_order = signal.SIGCONT if may_outlive else signal.SIGKILL
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(last_order))
 
     def wait() -> None:
         if os.read(orders, 1) or may_outlive:

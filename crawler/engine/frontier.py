@@ -8,6 +8,7 @@ from crawler.engine.dispatcher import Dispatcher
 from crawler.engine.journal.journal import COMMIT_EVERY, Journal
 from crawler.engine.leases import Leases
 from crawler.engine.page_limits import limit_claims
+from crawler.engine.pins import Pins
 from crawler.fetch.cookies.jar import Jar
 from crawler.model.encoding import encode
 from crawler.model.task import Task
@@ -38,11 +39,12 @@ class Frontier:
         self._store, self._scheduler, self._journal = store, scheduler, journal
         self._leases, self._dispatcher, self._jar = leases, dispatcher, jar
         self._before_commit, self._after_round = before_commit, after_round
+        self._pins = Pins(store, scheduler, journal)
         self._stopping = False
 
     async def run(self) -> None:
         journal = self._journal
-        await self._read_sessions()
+        await self._pins.catch_up()
         while not self._stopping:
             journal.wakeup.cancel()
             journal.due.clear()
@@ -68,7 +70,7 @@ class Frontier:
 
         work = await store.lease(self._room(), list(self._scheduler.wanted))
         if work.leases and store.shared:
-            await self._read_sessions()
+            await self._pins.catch_up()
             self._jar.forget(work.leases)
         leases.take(work, store.now())
         claimed = dispatcher.is_open and dispatcher.backlog < _MAX_BACKLOG and await self._claim()
@@ -92,8 +94,7 @@ class Frontier:
         for identity in identities:
             state = ProxyState(identity.dead_until, identity.last_fault if identity.faults else "")
             journal.save("proxies", identity.name, encode(state))
-        for session, pinned in sessions.items():
-            journal.save("sessions", session, pinned)
+        self._pins.save(sessions)
         self._before_commit()
         await journal.commit()
 
@@ -120,7 +121,3 @@ class Frontier:
             domain = self._leases.claimed(name, sizes[name], tasks)
             self._dispatcher.load(domain, tasks, is_full=name in full)
         return any(claims.values())
-
-    async def _read_sessions(self) -> None:
-        if self._scheduler.settings.proxies:
-            self._scheduler.restore_sessions((await self._store.namespaces("sessions"))[0])

@@ -24,12 +24,15 @@ Owners = dict[str, dict[str, Cookie]]
 
 
 class _Domain:
-    """One domain's cookies. It is refreshed in place, because requests in flight hold it."""
+    """One domain's cookies. It is refreshed in place, because requests in flight hold it.
 
-    __slots__ = ("changes", "loaded", "name", "owners", "used_at", "version")
+    A session has its own, so that what must be read does not grow with the number of sessions.
+    """
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    __slots__ = ("changes", "key", "loaded", "name", "owners", "used_at", "version")
+
+    def __init__(self, name: str, key: str) -> None:
+        self.name, self.key = name, key
         self.owners: Owners = {}
         self.changes: dict[str, tuple[int, str | None]] = {}  # by key: its number and value
         self.used_at: dict[str, float] = {}  # by key; not stored, or each request would write
@@ -59,12 +62,12 @@ class Jar:
     async def open(self, host: str, owner: str) -> Cookies:
         """The cookies that one owner has for a host."""
         domains = self._domains
-        found = {
-            name: domains.get(name) or domains.setdefault(name, _Domain(name))
-            for name in _cookie_domains(host)
-        }
-        if stale := [(d, d.version) for d in found.values() if d.loaded < d.version]:
-            names = [f"cookies:{domain.name}" for domain, _ in stale]
+        found = shared = self._find(host, "")
+        if " " in owner:
+            found = self._find(host, f" {owner}")
+        needed = found.values() if found is shared else [*found.values(), *shared.values()]
+        if stale := [(d, d.version) for d in needed if d.loaded < d.version]:
+            names = [f"cookies:{domain.key}" for domain, _ in stale]
             if any(domain.changes for domain, _ in stale):
                 writers, *stored = await self._load([_WRITERS, *names])
             else:
@@ -76,6 +79,8 @@ class Jar:
             while len(domains) > _MAX_DOMAINS:
                 domains.popitem(last=False)
         cookies = Cookies(host, owner, found, self._record)
+        if found is not shared:  # job formats 1 and 2 kept a session's among all others
+            Cookies(host, owner, shared, self._record).move_to(cookies)
         if self.on_open:
             await self.on_open(cookies, host, owner)
         return cookies
@@ -84,9 +89,17 @@ class Jar:
         """Read some domains' cookies anew, because another process may have changed them."""
         above = {name for domain in domains for name in _cookie_domains(domain)}
         below = tuple(f".{domain}" for domain in domains)
-        for name, domain in self._domains.items():
-            if name in above or name.endswith(below):
+        for domain in self._domains.values():
+            if domain.name in above or domain.name.endswith(below):
                 domain.version += 1
+
+    def _find(self, host: str, suffix: str) -> dict[str, _Domain]:
+        domains, found = self._domains, {}
+        for name in _cookie_domains(host):
+            key = name + suffix
+            found[name] = domains.get(key) or domains.setdefault(key, _Domain(name, key))
+            domains.move_to_end(key)
+        return found
 
     def _record(self, domain: _Domain, key: str, value: str | None) -> None:
         """Note a change. Its number is in the same commit, so a later read can tell if it is in."""
@@ -95,9 +108,9 @@ class Jar:
         domain.changes[key] = self._changes, value
         if len(domain.changes) > _MAX_CHANGES:
             del domain.changes[next(iter(domain.changes))]
-        self._domains[domain.name] = domain  # it may have been evicted while a request held it
-        self._domains.move_to_end(domain.name)
-        self._save(f"cookies:{domain.name}", key, value)
+        self._domains[domain.key] = domain  # it may have been evicted while a request held it
+        self._domains.move_to_end(domain.key)
+        self._save(f"cookies:{domain.key}", key, value)
         self._save(_WRITERS, self._id, str(self._changes))
 
 
@@ -162,6 +175,11 @@ class Cookies:
             self._save(domain, key, _encode(cookie))
             if len(held) > _MAX_COOKIES:
                 self._evict(domain, now)
+
+    def move_to(self, other: Cookies) -> None:
+        for cookie in self.all(0):
+            other.put(cookie, 0)
+        self.clear()
 
     def clear(self) -> None:
         for domain in self._domains.values():

@@ -17,6 +17,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import BinaryIO
 
+from crawler.config.models import POSTGRES_SCHEMES
 from crawler.model.errors import CrawlError, UsageError
 from crawler.model.extras import need_extra
 from crawler.output.export import formats
@@ -392,6 +393,11 @@ def prepare_outputs(items: list[Output], changes: list[Output], values: Placehol
 def _output(name: str, store: str, formula_guard: bool) -> Output:
     if name == "-":
         return WindowsStdout() if sys.platform == "win32" else Stdout()
+    if name.startswith(POSTGRES_SCHEMES):
+        need_extra("a PostgreSQL output", "postgres", "psycopg")
+        from crawler.output.export.postgres import Table
+
+        return Table(name)
     if re.match(r"[a-zA-Z][a-zA-Z0-9+]+://", name):
         _check_url(name)
         need_extra(name, "cloud", "obstore")
@@ -409,7 +415,9 @@ def _check_url(url: str) -> None:
     """The errors do not repeat the URL, which may hold a password."""
     scheme, _, rest = url.partition("://")
     if scheme.lower() not in ("s3", "gs", "az"):
-        raise UsageError(f"cannot write to {scheme}://; give a file, s3://, gs:// or az://")
+        raise UsageError(
+            f"cannot write to {scheme}://; give a file, postgresql://, s3://, gs:// or az://"
+        )
     bucket, *folders = rest.split("/")
     is_plain = re.fullmatch(r"[\w.{}-]+", bucket, re.ASCII) and "?" not in rest
     if not (is_plain and folders and rest.isprintable()) or {"", ".", ".."} & set(folders):

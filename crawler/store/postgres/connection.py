@@ -19,13 +19,10 @@ from psycopg import errors, pq
 
 from crawler.model.errors import CrawlError, UsageError
 from crawler.store.heartbeat import SILENT_TOO_LONG
-from crawler.store.postgres.server import Server, cause_of
+from crawler.store.postgres.server import Server, cause_of, is_passing
 from crawler.store.protocol import Lost
 from crawler.store.sql.database import T
 
-# By SQLSTATE: a broken connection, a want of resources, a shutdown, a lock that is not given up, a
-# server that has become a replica, and a transaction that keeps being undone.
-_PASSING = ("08", "53", "57", "55P03", "25006", "25P03", "40")
 # The server has undone the transaction for certain, so it can be tried again.
 _UNDONE = errors.DeadlockDetected, errors.IdleInTransactionSessionTimeout
 _TRIES = 5
@@ -124,14 +121,14 @@ class Connection:
                     raise self._explanation(error) from None
 
     def _explanation(self, error: psycopg.Error) -> CrawlError:
-        server, cause, state = f"PostgreSQL at {self.address}", cause_of(error), error.sqlstate
+        server, cause = f"PostgreSQL at {self.address}", cause_of(error)
         if cause == "FENCED":
             return Lost(SILENT_TOO_LONG)
         if cause == "RECOVERED":
             return Lost(f"{server} has recovered from a crash, or has failed over")
         if not self._has_connected and any(words in cause for words in _REFUSALS):
             return UsageError(f"{server} rejects the login in `store`: {cause}")
-        if state.startswith(_PASSING) if state else isinstance(error, psycopg.OperationalError):
+        if is_passing(error):
             return Lost(f"cannot reach {server}: {cause}")
         if isinstance(error, errors.UndefinedTable):
             return CrawlError(f"the job is no longer in {server}; it was removed")

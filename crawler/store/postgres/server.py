@@ -22,6 +22,9 @@ _DEFAULTS = {
     "keepalives_count": "5",
     "tcp_user_timeout": "8000",
 }
+# By SQLSTATE: a broken connection, a want of resources, a shutdown, a lock that is not given up, a
+# server that has become a replica, and a transaction that was undone.
+_PASSING = ("08", "53", "57", "55P03", "25006", "25P03", "40")
 
 
 class Server:
@@ -38,11 +41,22 @@ class Server:
         host = host or os.environ.get("PGHOST") or "localhost"
         self.address = f"{host}:{port}" if port.strip(",") else host
         self.database = database
-        self._options: dict[str, Any] = _DEFAULTS | given | {"client_encoding": "utf8"}
+        # Nothing is prepared, or kept in the session, because a pooler changes that under us.
+        ours = {"client_encoding": "utf8", "autocommit": True, "prepare_threshold": None}
+        self._options: dict[str, Any] = _DEFAULTS | given | ours
 
     def connect(self) -> psycopg.Connection[Any]:
-        # Nothing is prepared, or kept in the session, because a pooler changes that under us.
-        return psycopg.connect(**self._options, autocommit=True, prepare_threshold=None)
+        return psycopg.connect(**self._options)
+
+    async def connect_async(self) -> psycopg.AsyncConnection[Any]:
+        return await psycopg.AsyncConnection.connect(**self._options)
+
+
+def is_passing(error: psycopg.Error) -> bool:
+    """Whether the same may work when the server is back."""
+    if error.sqlstate:
+        return error.sqlstate.startswith(_PASSING)
+    return isinstance(error, psycopg.OperationalError)
 
 
 def cause_of(error: psycopg.Error) -> str:
