@@ -43,4 +43,6 @@ def crawl(
 
 def status() -> Any:
     words = [*CRAWL, "status", "--job", "bench", "--json"]
-    return json.loads(subprocess.run(words, capture_output=True, check=True).stdout)
+    if (ran := subprocess.run(words, capture_output=True, text=True)).returncode:
+        raise Failed(ran.stderr)
+    return json.loads(ran.stdout)

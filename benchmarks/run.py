@@ -19,11 +19,11 @@ import broad
 import conduct
 import markdown_cpu
 import peers
-import redis_load
 import rendering
 import scale
 import scrapy_bridge
 import speed
+import store_load
 import workers
 from entrants import LABELS
 from needs import Missing
@@ -58,7 +58,8 @@ BENCHMARKS: list[Benchmark] = [
     scrapy_bridge.scrapy,
     workers.workers,
     workers.fleet,
-    redis_load.redis,
+    store_load.long_queue,
+    store_load.stores,
     rendering.rendering,
     rendering.rendering_memory,
     markdown_cpu.markdown,

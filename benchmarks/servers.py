@@ -2,9 +2,12 @@
 
 import contextlib
 import os
+import shutil
+import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -74,12 +77,44 @@ def tree_site(ports: int = 1) -> Iterator[list[int]]:
 
 
 @contextlib.contextmanager
-def redis() -> Iterator[str]:
+def redis(*options: str) -> Iterator[str]:
     program, port = needs.program("redis-server", "redis-server"), _free_port()
     words = [program, "--port", port, "--bind", "127.0.0.1", "--appendonly", "yes", "--save", ""]
-    with Process(words) as server:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Process([*words, "--dir", folder, *options]) as server,
+    ):
         server.wait_until(lambda: _listens(port))
         yield f"redis://127.0.0.1:{port}/0"
+
+
+@contextlib.contextmanager
+def postgres() -> Iterator[tuple[str, Process]]:
+    """With Debian's settings. It does not run as root."""
+    found = shutil.which("initdb") or max(
+        Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=""
+    )
+    if not found:
+        raise needs.Missing.package("PostgreSQL", "postgresql")
+    programs, port = Path(found).resolve().parent, _free_port()
+    as_user = (
+        [] if os.geteuid() else ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+    )
+    url = f"postgresql://bench@127.0.0.1:{port}/postgres"
+    with tempfile.TemporaryDirectory() as folder:
+        if as_user:
+            os.chown(folder, 65534, 65534)
+        making = [programs / "initdb", "-U", "bench", "-A", "trust", "-E", "UTF8", "-N", folder]
+        subprocess.run([*as_user, *making], cwd="/", check=True, capture_output=True)
+        place = "-D", folder, "-k", folder, "-h", "127.0.0.1", "-p", port
+        with Process([*as_user, programs / "postgres", *place]) as server:
+            ready = [programs / "pg_isready", "-q", "-d", url]
+            server.wait_until(lambda: not subprocess.call(ready), every=0.2)
+            try:
+                yield url, server
+            finally:
+                os.kill(server.pid, signal.SIGQUIT)  # its children have sessions of their own
+                server.finish()
 
 
 def _certify() -> dict[str, str]:

@@ -14,7 +14,7 @@ def python(*words, **options):
 
 
 def test_a_missing_program_skips_only_its_table(tmp_path):
-    words = BENCHMARKS / "run.py", "redis", "hosts", "--scale", "0.001"
+    words = BENCHMARKS / "run.py", "stores", "hosts", "--scale", "0.001"
     ran = python(*words, env=environment(PATH=str(tmp_path)))
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert "| Hosts | CPU ms a request | Peak MB |\n|---|---|---|\n| 10 | " in ran.stdout
