@@ -140,6 +140,8 @@ class Supervisor:
                 self._stop_workers()
                 return code
             log.warning("a worker died with status %s; starting another", code)
+            # A worker cannot start while the store's server is away.
+            await self._crawl.patiently(self._crawl.store.processes)
             if max_pages:
                 return None
         return INTERRUPTED

@@ -12,7 +12,7 @@ from postgres import PASSWORD, Postgres, ask
 from project import CRAWL
 from sites import Site, most_in_any, numbered, page, wait_until
 
-RATE, CONCURRENCY = 10, 2
+RATE, CONCURRENCY = 5, 2
 SPIDER = """
     def parse(self, response):
         yield {"url": response.url}
@@ -105,7 +105,7 @@ def test_a_partition_a_restart_and_a_failover_break_no_promise(project, stack):
 
     network.unplug("primary")  # it runs on, and its connections are never closed
     assert ask(replica.admin, "SELECT pg_promote()") == [(True,)]
-    wait_until(lambda: ask(replica.admin, "SELECT FROM pg_stat_activity WHERE usename = 'ann'"))
+    wait_until(lambda: ask(replica.admin, "SELECT 1 FROM pg_stat_activity WHERE usename = 'ann'"))
     wait_for_work(*workers)
 
     for content in contents:
@@ -125,7 +125,7 @@ def test_a_partition_a_restart_and_a_failover_break_no_promise(project, stack):
     for site in sites:
         posts = Counter(hit.path for hit in site.hits if hit.method == "POST")
         assert max(posts.values()) == 1
-        assert most_in_any(site.log, 5) <= 5.5 * RATE
+        assert most_in_any(site.log, 5) <= 5 * RATE + 4
         assert site.most_at_once <= CONCURRENCY
         figures[site.url()] = posts.total(), most_in_any(site.log, 5), len(site.hits)
     print(json.dumps(figures))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from typing import Any
@@ -38,8 +39,9 @@ class Server:
         # A password with a bare `@` or `/` is cut in two, and its parts would be shown as these.
         if "@" in host + database or not re.fullmatch(r"[\d,]*", port):
             raise UsageError(f"{what} is not a valid PostgreSQL URL; {_URL_FORM}")
-        host = host or os.environ.get("PGHOST") or "localhost"
-        self.address = f"{host}:{port}" if port.strip(",") else host
+        hosts = (host or os.environ.get("PGHOST") or "localhost").split(",")
+        places = itertools.zip_longest(hosts, port.split(","))
+        self.address = ",".join(":".join(filter(None, place)) for place in places)
         self.database = database
         # Nothing is prepared, or kept in the session, because a pooler changes that under us.
         ours = {"client_encoding": "utf8", "autocommit": True, "prepare_threshold": None}
