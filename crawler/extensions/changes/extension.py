@@ -8,6 +8,7 @@ from crawler.engine.extension import Attempt, Ending, Extension, Output, RunOpti
 from crawler.extensions.changes.records import (
     BARRING,
     PAGE_LOG,
+    PASSING,
     START,
     Mark,
     PageRecord,
@@ -18,6 +19,8 @@ from crawler.extensions.changes.records import (
     requested_page,
 )
 from crawler.extensions.changes.runs import begin_run, end_run
+from crawler.extensions.site.copies import canonical_of
+from crawler.extensions.site.spider import SiteSpider
 from crawler.model.encoding import encode
 from crawler.model.errors import CrawlError, Failure, UsageError
 from crawler.model.task import Task
@@ -40,6 +43,8 @@ class Changes(Extension):
             raise UsageError("--changes needs --again, which makes the runs that are compared")
         self._strip = options.settings.without_ignored
         self._refusals: WeakKeyDictionary[Task, Mark] = WeakKeyDictionary()
+        self._site = options.spider if isinstance(options.spider, SiteSpider) else None
+        self._canonicals: WeakKeyDictionary[Task, str | None] = WeakKeyDictionary()
 
     async def open(self, store: Store) -> None:
         if self.options.again:
@@ -62,6 +67,8 @@ class Changes(Extension):
             self._refusals[attempt.task] = Mark.of_status(attempt.response.status)
         elif self._refusals:
             self._refusals.pop(attempt.task, None)
+        if self._site and attempt.response:
+            self._canonicals[attempt.task] = canonical_of(attempt.response)
         return DELIVER
 
     def on_fetch(self, task: Task, caller: Task | None, failure: Failure | None) -> None:
@@ -76,14 +83,26 @@ class Changes(Extension):
             mark = Mark.FAILED  # it may have had more to yield
         links = list(dict.fromkeys(page_id(*link) for link in output.links or ()))
         record = PageRecord(page, links, len(output.entry.items), mark)
+        for link in output.skipped:
+            if link.reason in PASSING:
+                self._note_passed(record, link.url, link.reason, output.task)
         output.entry.lines.append((PAGE_LOG, encode(record)))
 
     def on_end(self, task: Task, failure: Dead | Skip | None) -> None:
         if isinstance(failure, Skip) and failure.reason in BARRING:
             for page in {requested_page(task.spec, self._strip), final_page(task, self._strip)}:
                 self._add(PageRecord(page, [], 0, Mark.BARRED))
+        elif isinstance(failure, Skip) and failure.reason in PASSING:
+            self._add(PageRecord(requested_page(task.spec, self._strip), [], 0, Mark.PASSED))
         elif task.hops and (record := redirect_record(task, self._strip)):
             self._add(record)
+
+    def _note_passed(self, record: PageRecord, url: str, reason: str, task: Task | None) -> None:
+        if (page := page_id(self._strip(url))) != record.page:
+            record.passed.append(page)
+        elif task and not record.items:
+            canonical = self._canonicals.get(task) if reason == "copy" else None
+            record.stands_for = page_id(self._strip(canonical)) if canonical else page
 
     def _add(self, record: PageRecord) -> None:
         self.services.add(Entry(lines=[(PAGE_LOG, encode(record))]))
