@@ -8,7 +8,7 @@
 # concurrency: 64        # the most requests in flight, over all domains
 # user_agent: mybot/1.0 (+https://me.example/bot)    # an example; say who you are
 # robots: true           # obey robots.txt
-# store: .crawl          # where jobs are kept: a folder, or redis://host:6379/0
+# store: .crawl          # where jobs are kept: a folder, postgresql://host/database or redis://host/0
 
 defaults:                # these apply to each domain
   # rate: 2              # requests a second

@@ -353,6 +353,19 @@ async def test_only_the_holder_hears_of_new_work_and_a_duty_has_one_holder(join)
     assert (await one.take_duty("start"), await one.processes()) == (True, ["worker 1"])
 
 
+@pytest.mark.parametrize("location", ["postgres", "redis"], indirect=True)
+async def test_a_run_ends_once_and_the_next_waits_for_all_that_use_it(join):
+    one, two = await join(1), await join(2)
+    for name, store in {"one": one, "two": two}.items():
+        assert await store.runs.enter(0, [])
+        await store.runs.end(1, {"job": {"over": "1", "baseline": name}})
+        await store.leave()
+    assert not await one.runs.enter(1, [])
+    assert (await two.runs.enter(1, []), await one.runs.enter(1, [])) == (True, True)
+    facts = await read_facts(one)
+    assert (facts.run, facts.baseline) == (2, "one")
+
+
 @on_sqlite
 async def test_a_new_worker_takes_back_only_what_the_dead_one_of_its_number_held(join):
     one, two = await join(1), await join(2)
