@@ -7,7 +7,7 @@ from collections import Counter
 import programs
 import pytest
 import redis as redis_py
-from fleet import RUN, SPIDER, prepare, sender, senders
+from fleet import PRINTING_SINK, RUN, SPIDER, prepare, sender, senders
 from project import paths_of
 from sites import HANG, Reply, most_in_any, numbered, page, redirect, wait_until
 
@@ -143,14 +143,7 @@ def test_workers_stop_together_and_share_max_pages(project, site, request, store
 def test_the_commands_work_on_redis_and_a_sink_drains_it(project, redis, site):
     prepare(project, redis, site, 5)
     site.routes["/0"] = lambda hit: Reply(404 if hit.visit == 1 else 200)
-    sink = """
-    class Printer:
-        async def write(self, items):
-            print(*(f'"{id}"' for id, _ in items), sep="\\n")
-
-    sinks = [Printer()]
-    """
-    project.spider(SPIDER + sink, [site.url()])
+    project.spider(SPIDER + PRINTING_SINK, [site.url()])
     ids = project.crawl(*RUN, "-s", "keep_items=false").lines
     assert project.crawl("dlq", "replay", "--all").code == project.crawl("report").code == 0
     ids += project.crawl(*RUN, "-s", "keep_items=false").lines

@@ -8,7 +8,7 @@ from random import Random
 import programs
 import psycopg
 import pytest
-from fleet import RUN, SPIDER
+from fleet import PRINTING_SINK, RUN, SPIDER
 from postgres import PASSWORD, Bouncer, ask
 from project import paths_of
 from sites import Reply, numbered, page
@@ -48,14 +48,7 @@ def test_every_command_works_through_a_pooler_and_leaves_nothing(project, site, 
     site.routes["/"] = page(*numbered(5))
     site.routes["/0"] = lambda hit: Reply(404 if hit.visit == 1 else 200)
     project.configure(store=pooled)
-    sink = """
-    class Printer:
-        async def write(self, items):
-            print(*(f'"{id}"' for id, _ in items), sep="\\n")
-
-    sinks = [Printer()]
-    """
-    project.spider(SPIDER + sink, [site.url()])
+    project.spider(SPIDER + PRINTING_SINK, [site.url()])
     ids = project.crawl(*RUN, "--workers", 2).lines
     assert project.crawl("why", site.url("/0"), "--json").lines[0]["state"] == "dead"
     assert project.crawl("dlq", "replay", "--all").code == project.crawl("report").code == 0

@@ -11,6 +11,13 @@ SPIDER = """
     async def on_request(self, request):
         request.headers["X-Pid"] = str(os.getpid())
 """
+PRINTING_SINK = """
+    class Printer:
+        async def write(self, items):
+            print(*(f'"{id}"' for id, _ in items), sep="\\n")
+
+    sinks = [Printer()]
+"""
 
 
 def prepare(project, redis, site, pages, **limits):
