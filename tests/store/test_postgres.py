@@ -177,3 +177,34 @@ async def test_a_bad_server_gets_a_clear_message_without_the_password(postgres, 
             async with open_catalog(url):
                 pass
         assert PASSWORD not in str(caught.value)
+
+
+@pytest.mark.parametrize("is_committed", [False, True])
+async def test_a_commit_whose_connection_breaks_is_repeated_only_if_it_was_undone(
+    postgres, postgres_server, join, monkeypatch, is_committed
+):
+    """The server ends the transaction of a process whose callback holds the GIL for seconds."""
+    store, execute, breaks = await join(postgres), psycopg.Connection.execute, [True]
+
+    def breaking(self, query):
+        if not (isinstance(query, bytes) and query.endswith(b"COMMIT") and breaks and breaks.pop()):
+            return execute(self, query)
+        if is_committed:
+            execute(self, query)
+        ask(postgres_server.admin, f"SELECT pg_terminate_backend({self.info.backend_pid}, 30000)")
+        raise psycopg.OperationalError("server closed the connection unexpectedly")
+
+    monkeypatch.setattr(psycopg.Connection, "execute", breaking)
+    with pytest.raises(Lost) if is_committed else contextlib.nullcontext():
+        await store.commit(Batch([Entry(rows=[(("k",), Row("a", 0, 0, ""))], items=["item"])]))
+    assert (breaks, await store.counts()) == ([], {"items": 1, "queued": 1})
+
+
+async def test_hosts_have_the_last_note_of_each_writer_until_it_expires(postgres):
+    async with open_catalog(postgres) as catalog:
+        table = catalog.host_table()
+        await table.exchange([("a", "one", "old", 99), ("a", "gone", "", 0), ("b", "one", "", 99)])
+        await table.exchange([("a", "one", "new", 99)])
+        found = sorted(await table.exchange([("a", "two", "ours", 99)]))
+    assert [note[:3] for note in found] == [("a", "one", "new"), ("a", "two", "ours")]
+    assert found[0][3] > found[1][3] >= 0

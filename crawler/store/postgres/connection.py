@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import psycopg
@@ -23,11 +24,19 @@ from crawler.store.postgres.server import Server, cause_of, is_passing
 from crawler.store.protocol import Lost
 from crawler.store.sql.database import T
 
-# The server has undone the transaction for certain, so it can be tried again.
-_UNDONE = errors.DeadlockDetected, errors.IdleInTransactionSessionTimeout
-_TRIES = 5
+_MOST_TRIES = 100
 _PATIENCE = 30.0  # for a server that is there and does not answer
 _REFUSALS = ("password", "does not exist", "pg_hba.conf", "no such database", "authentication")
+
+
+@dataclass
+class _Try:
+    """How far one run of a step has come."""
+
+    patience: float
+    transaction: str = ""  # the id of one that has lasted beyond a round trip
+    is_committing: bool = False
+    is_final: bool = False  # it has committed something, or has been given up
 
 
 class Connection:
@@ -37,7 +46,7 @@ class Connection:
         self._thread = ThreadPoolExecutor(1, "crawler-postgres")
         self._open: psycopg.Connection[Any] | None = None
         self._has_connected = self._is_closed = False
-        self._sent_at, self._patience = math.inf, _PATIENCE
+        self._sent_at, self._try = math.inf, _Try(_PATIENCE)
 
     def submit(self, step: Callable[[], T]) -> Future[T]:
         """Any thread may call this."""
@@ -47,7 +56,7 @@ class Connection:
         answer = asyncio.wrap_future(self.submit(step))
         try:
             while not (await asyncio.wait([answer], timeout=1))[0]:
-                if time.monotonic() - self._sent_at > self._patience:
+                if time.monotonic() - self._sent_at > self._try.patience:
                     self._break_off()
         finally:
             answer.cancel()
@@ -55,7 +64,7 @@ class Connection:
 
     def allow_any_time(self) -> None:
         """For the rest of this step."""
-        self._patience = math.inf
+        self._try.patience = math.inf
 
     def send(self, statements: list[bytes]) -> list[list[Any]]:
         """One round trip. The server has read all of it before it starts, so it never waits for us.
@@ -63,6 +72,9 @@ class Connection:
         Gives each statement's rows.
         """
         connection, self._sent_at = self._connection(), time.monotonic()
+        commits = self._try.is_committing = statements[-1] == b"COMMIT"
+        if stays_open := statements[0].startswith(b"BEGIN") and not commits:
+            statements = [*statements, b"SELECT pg_current_xact_id()::text"]
         try:
             cursor = connection.execute(b";".join(statements))
         finally:
@@ -72,6 +84,9 @@ class Connection:
             has_rows = cursor.pgresult and cursor.pgresult.ntuples
             results.append(cursor.fetchall() if has_rows else [])
             cursor.nextset()
+        self._try.is_final |= commits
+        if stays_open:
+            ((self._try.transaction,),) = results.pop()
         return results
 
     def quoting(self) -> Callable[[bytes], bytes]:
@@ -86,6 +101,7 @@ class Connection:
 
     def _break_off(self) -> None:
         """Make the thread's wait for the server fail."""
+        self._try.is_final = True
         if connection := self._open:
             with (
                 suppress(OSError, psycopg.Error),
@@ -110,15 +126,33 @@ class Connection:
     def _explained(self, step: Callable[[], T]) -> T:
         tries = 0
         while True:
-            tries, self._patience = tries + 1, _PATIENCE
+            tries, began, self._try = tries + 1, time.monotonic(), _Try(_PATIENCE)
             try:
                 return step()
             except BaseException as error:
+                was_open = self._open is not None
                 self._drop()
                 if not isinstance(error, psycopg.Error):
                     raise
-                if not isinstance(error, _UNDONE) or tries == _TRIES:
+                # Slow failures are a deadlock's, or come of callbacks that hold the GIL, and pass.
+                may_try = tries == 1 or (tries < _MOST_TRIES and time.monotonic() - began >= 1)
+                if not (was_open and may_try and self._is_undone(error)):
                     raise self._explanation(error) from None
+
+    def _is_undone(self, error: psycopg.Error) -> bool:
+        """Whether the step can run again, because it is certain that it has changed nothing."""
+        if isinstance(error, errors.DeadlockDetected | errors.IdleInTransactionSessionTimeout):
+            return True
+        if error.sqlstate or not is_passing(error) or self._try.is_final:
+            return False
+        if not self._try.is_committing:
+            return True
+        if self._try.transaction:
+            with suppress(psycopg.Error):
+                question = f"SELECT pg_xact_status('{self._try.transaction}')"
+                return self.send([question.encode()]) == [[("aborted",)]]
+            self._drop()
+        return False
 
     def _explanation(self, error: psycopg.Error) -> CrawlError:
         server, cause = f"PostgreSQL at {self.address}", cause_of(error)
