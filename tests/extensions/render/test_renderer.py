@@ -172,6 +172,16 @@ HOST = """customElements.define("x-card", class extends HTMLElement {
             "",
             "1",
         ),
+        (  # as Stencil does, which imitates shadow roots
+            "<x-card mode=open></x-card><x-a id=a> 5</x-a>",
+            HOST + "Object.defineProperty(a, 'childNodes', {value: []}); function Node() {}",
+            "1 fallback <4> 5",
+        ),
+        (
+            "<x-card mode=open></x-card><form>5<input name=childNodes><input name=attributes>",
+            HOST,
+            "1 fallback <4> 5",
+        ),
         ("<iframe hidden srcdoc=no></iframe><iframe src=/page></iframe>1", "", "1"),
     ],
 )
@@ -214,6 +224,16 @@ async def test_a_page_that_an_error_has_left_empty_fails(text):
         await text("missing(); show('done')")
     assert await text("show('done'); missing()") == "done"
     assert await text("show('')") == ""
+
+
+async def test_a_page_that_only_says_that_it_is_loading_is_waited_for_and_fails(renderer, text):
+    with pytest.raises(RenderFailed, match=r"shows only that it is loading.*wait_for"):
+        await text(html="<nav>Home</nav><h1>Prices</h1>", timeout=4)
+    assert "still says" in (await renderer.render(visit(html="<h1>Tea</h1>2 euros"))).doubt
+    assert await text("setTimeout(show, 5400, 'late')") == "late"
+    slow = script("setTimeout(postMessage, 1200, 'computed')")
+    code = "show(''); new Worker('/slow.js').onmessage = event => show(event.data)"
+    assert await text(code, Network({"/slow.js": slow})) == "computed"
 
 
 async def test_a_first_long_poll_fails_only_a_page_that_waits_for_it(renderer):
@@ -392,8 +412,8 @@ async def test_a_page_may_move_on_unless_the_answer_is_204(renderer):
     network = Network({"/next": answer("<p>next</p>"), "/away": answer(status=204)})
     moved = await renderer.render(visit("setTimeout(() => location = '/next', 500)", network))
     assert (moved.url, shown(moved)) == (SITE + "/next", "next")
-    stayed = await renderer.render(visit("location = '/away'", network))
-    assert (stayed.url, shown(stayed)) == (SITE + "/", "loading")
+    stayed = await renderer.render(visit("show('here'); location = '/away'", network))
+    assert (stayed.url, shown(stayed)) == (SITE + "/", "here")
     assert [request.is_navigation for request in network.requests] == [True, True]
 
 
@@ -409,7 +429,8 @@ async def test_popups_and_downloads_do_no_harm(text):
 
 @pytest.mark.parametrize("leaving", ["navigator.sendBeacon('/bye')", "while (true) {}"])
 async def test_nothing_of_a_page_runs_on_into_the_next(text, leaving):
-    await text(f"name = sessionStorage.a = 'old'; onpagehide = () => {{ {leaving} }}", owner="one")
+    code = f"show(name = sessionStorage.a = 'old'); onpagehide = () => {{ {leaving} }}"
+    await text(code, owner="one")
     network = Network()
     assert await text("show(name + sessionStorage.length)", network, owner="one") == "0"
     assert network.paths == []
@@ -418,7 +439,7 @@ async def test_nothing_of_a_page_runs_on_into_the_next(text, leaving):
 async def test_only_pages_of_one_owner_share_cookies_and_storage(text, monkeypatch):
     cookies = [("Set-Cookie", "a=1"), ("Set-Cookie", "b=2")]
     network = Network({"/login": answer(headers=cookies)})
-    await text("localStorage.user = 'ann'; get('/login')", network, owner="ann")
+    await text("show(localStorage.user = 'ann'); get('/login')", network, owner="ann")
     assert network.cookies == [{}, {"a": "1", "b": "2"}]
     code = "show(localStorage.user + ' ' + document.cookie)"
     assert await text(code, network, owner="ann") == "ann a=1; b=2"
@@ -448,7 +469,7 @@ async def test_scrolling_stops_at_its_count_or_when_nothing_more_loads(text, scr
 
 async def test_a_screenshot_shows_the_whole_page(renderer):
     html = "<div style='height: 2000px'></div>"
-    png = (await renderer.render(visit("alert(1)", html=html, screenshot=True))).screenshot
+    png = (await renderer.render(visit("show(alert(1))", html=html, screenshot=True))).screenshot
     width, height = struct.unpack(">II", png[16:24])
     assert (png[1:4], width, height > 2000) == (b"PNG", 1280, True)
 
