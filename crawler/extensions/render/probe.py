@@ -27,7 +27,8 @@ _ATTEMPTS = """(async (tcp, udp) => {
       peer.createDataChannel("");
       await peer.setLocalDescription();
       const isOver = () => peer.iceGatheringState == "complete" || peer.connectionState == "failed";
-      while (!isOver()) await new Promise(wake => setTimeout(wake, 10));
+      // On a machine that has only loopback, it would wait for an interface for ever.
+      for (let n = 0; n < 300 && !isOver(); n++) await new Promise(wake => setTimeout(wake, 10));
       peer.close();
     },
   ];

@@ -17,6 +17,9 @@
       },
     });
 
+  // The crawler is the page's network, whatever interfaces the machine has.
+  Object.defineProperty(Navigator.prototype, "onLine", { get: () => true });
+
   // A script that asks `"serviceWorker" in navigator` is told no, and takes its other way. One that
   // does not ask registers a worker that never starts.
   if ("serviceWorker" in navigator) {
