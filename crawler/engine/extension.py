@@ -18,7 +18,7 @@ from crawler.fetch.transport.protocol import RawRequest, RawResponse, Send
 from crawler.model.errors import CrawlError, Failure
 from crawler.model.spec import Spec
 from crawler.model.task import Task
-from crawler.scheduler.outcomes import DELIVER, Dead, Decision, Outcome, Skip
+from crawler.scheduler.outcomes import DELIVER, Dead, Decision, Deliver, Outcome, Skip
 from crawler.scheduler.scope import Scope
 from crawler.store.facts import Facts
 from crawler.store.protocol import Store
@@ -91,6 +91,10 @@ class Extension:
     def on_exchange(self, attempt: Attempt, outcome: Outcome) -> None:
         """A site has answered, and the answer is classified."""
 
+    async def review(self, attempt: Attempt, outcome: Outcome) -> Skip | None:
+        """An attempt has failed or was redirected. A skip ends the request, through its errback."""
+        return None
+
     async def decide(self, task: Task, outcome: Outcome) -> Decision:
         """Asked in place of the scheduler, if the extension `is_offline`.
 
@@ -108,6 +112,10 @@ class Extension:
         Any other decision ends the attempt. None means that the scheduler has kept the request.
         """
         return DELIVER
+
+    def after_errback(self, task: Task, failure: Dead | Skip) -> Deliver | Dead | Skip:
+        """What becomes of the request. `DELIVER` means that the errback has handled its page."""
+        return failure
 
     def on_fetch(self, task: Task, caller: Task | None, failure: Failure | None) -> None:
         """A `self.fetch` has ended. `caller` is the request whose callback or hook made it."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Callable, Collection
@@ -118,7 +119,7 @@ class Recording(Extension):
 
         with contextlib.ExitStack() as stack:
             stack.callback(exchange.close)
-            request.via = exchange.connect
+            request.via = functools.partial(exchange.connect, via=request.via)
             try:
                 result = await send(request)
             except asyncio.CancelledError:
