@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-real lint bench
+.PHONY: demo test test-real lint reference docs bench
 
 demo: $(VENV)/.installed
 	$(BIN)/crawl demo
@@ -23,6 +23,15 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: $(VENV)/.installed-dev
+	$(BIN)/python docs/reference/generate.py
+
+# A broken link or anchor fails the build.
+docs: $(VENV)/.installed-dev
+	rm -rf build/pages && mkdir -p build/pages
+	cp -r *.md docs examples proxies spiders build/pages
+	$(BIN)/mkdocs build
 
 bench: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q crawler

@@ -46,21 +46,28 @@ _TASK_NAME = "crawler.crawl"
 
 
 class Options(TypedDict, total=False):
+    """The options of `run` and `crawl`. One that has a flag's name means the same as that flag."""
+
     config: FileName | Mapping[str, Any] | None
+    """A file's path, or a dict. ./config.yaml is read only if you name it."""
     job: str | None
     fresh: bool
     output: FileName | Sequence[FileName] | None
     max_pages: int | None
     max_items: int | None
     max_time: float | str | None
+    """Seconds, or text such as `"90m"`."""
     max_depth: int | None
     cache: Literal["replay", "revalidate"] | None
+    """`"replay"` for `--cache`, or `"revalidate"` for `--revalidate`."""
     keep_job: bool
+    """False removes a finished job, which suits a service that makes many small crawls."""
     again: bool
     changes: FileName | Sequence[FileName] | None
     archive: FileName | None
     replay: FileName | Sequence[FileName] | None
     arguments: Mapping[str, Any]
+    """Arguments for the spider's class, as with `-a`."""
 
 
 @dataclass(frozen=True)
@@ -68,15 +75,25 @@ class Result:
     """What `run` gives. The figures are the whole job's."""
 
     job: str
+    """The job's name."""
     finished: bool
+    """Whether the job has no work left."""
     pages: int
+    """The number of answers that reached a callback."""
     item_count: int
-    items: list[Item]  # empty if they went to an `output` or to sinks
+    """The number of items."""
+    items: list[Item]
+    """The items. It is empty if they went to an `output` or to sinks."""
     skipped: dict[str, int]
+    """The number of skipped requests, by reason."""
     dead_letters: dict[str, int]
-    changes: dict[str, int] | None = None  # how many of each kind, after a run with `again`
-    stop_reason: str | None = None  # of a `Stop`, or the limit on time or items that was reached
-    counters: dict[str, int] = field(default_factory=dict)  # the spider's own
+    """The number of dead letters, by reason."""
+    changes: dict[str, int] | None = None
+    """With `again`, the numbers of added, changed, removed and unconfirmed items."""
+    stop_reason: str | None = None
+    """The reason of a `Stop`, or the limit on time or items that was reached."""
+    counters: dict[str, int] = field(default_factory=dict)
+    """The spider's own counters."""
 
 
 class _Handover(Output):

@@ -11,6 +11,13 @@ from crawler.model.masking import mask_text
 from crawler.version import __version__
 
 SHOP_PORT = 8765
+EXIT_CODES = {
+    0: "The crawl ran to its end, to a limit or to a Stop. Some requests may be dead letters.",
+    1: "Every request failed, something could not be written, or an error in code ended the run.",
+    2: "The command or the config has a mistake.",
+    3: "One of the config's `expect` keys was missed.",
+    130: "The run was interrupted, and can be resumed.",
+}
 
 Commands = Any  # argparse does not name the type of its subparsers
 
@@ -54,9 +61,10 @@ def _command(
     # Suppressed defaults let these stand before or after a nested command.
     common = parser.add_argument_group("common options", argument_default=SUPPRESS)
     if job:
-        common.add_argument("--job", metavar="NAME", help="the job's name")
+        what = "the job, where a command has one; default: a new one for run, or else the latest"
+        common.add_argument("--job", metavar="NAME", help=what)
     _add_directory(common)
-    common.add_argument("-c", "--config", metavar="FILE", help="default: ./config.yaml, if there")
+    common.add_argument("-c", "--config", metavar="FILE", help="use this, not ./config.yaml")
     common.add_argument(
         "-s",
         "--set",
@@ -67,7 +75,9 @@ def _command(
     )
     common.add_argument("-q", "--quiet", action="store_true", help="log errors only")
     common.add_argument("-v", "--verbose", action="store_true", help="log every request")
-    common.add_argument("--log-format", choices=["text", "json"], help="default: text")
+    common.add_argument(
+        "--log-format", choices=["text", "json"], metavar="FORMAT", help="text or json"
+    )
     return parser
 
 
@@ -95,9 +105,9 @@ def _duration(text: str) -> float:
 
 def _add_output(parser: ArgumentParser, required: bool = False) -> None:
     what = (
-        ".jsonl, .json, .csv, .xml (each also .gz), .sqlite, .parquet, FOLDER/ for Markdown files, "
-        "postgresql://HOST/DATABASE#TABLE, or - for stdout; may be an "
-        "s3://, gs:// or az:// URL, may hold {job}, {spider} and {date}, and may be repeated"
+        "write to a .jsonl, .json, .csv or .xml (each also .gz), a .sqlite or .parquet, FOLDER/ "
+        "for Markdown, postgresql://HOST/DATABASE#TABLE, or - for stdout; a file may be an s3://, "
+        "gs:// or az:// URL, and may hold {job}, {spider} and {date}; may be repeated"
     )
     parser.add_argument(
         "-o", "--output", action="append", default=[], required=required, metavar="FILE", help=what
@@ -162,7 +172,7 @@ def _add_run(commands: Commands) -> None:
     _add_site(run)
     _add_output(run)
     run.add_argument(
-        "-a", "--arg", action="append", default=[], metavar="NAME=VALUE", help="for the spider"
+        "-a", "--arg", action="append", default=[], metavar="NAME=VALUE", help="a spider's argument"
     )
     run.add_argument("--fresh", action="store_true", help="start the named job over")
     run.add_argument(
@@ -185,10 +195,13 @@ def _add_run(commands: Commands) -> None:
     _add_cookies(run)
     run.add_argument("--workers", type=_number(1, 1024), metavar="N", help="run N processes")
     run.add_argument(
-        "--metrics-port", type=_number(1, 65535), metavar="PORT", help="for Prometheus"
+        "--metrics-port", type=_number(1, 65535), metavar="PORT", help="serve Prometheus metrics"
     )
     run.add_argument(
-        "--metrics-host", default="127.0.0.1", metavar="HOST", help="default: loopback"
+        "--metrics-host",
+        default="127.0.0.1",
+        metavar="HOST",
+        help="serve them here; default: loopback",
     )
     run.add_argument("--supervised", dest="worker", type=int, default=0, help=SUPPRESS)
 
@@ -204,10 +217,10 @@ def _add_job_commands(commands: Commands) -> None:
     )
     report = _command(commands, "report", "jobs:report", "write an HTML page on a job", job=True)
     report.add_argument(
-        "-o", "--output", default="report.html", metavar="FILE", help="- for stdout"
+        "-o", "--output", default="report.html", metavar="FILE", help="the file, or - for stdout"
     )
     why = _command(commands, "why", "why:why", "say what became of a URL", job=True)
-    why.add_argument("url", metavar="URL")
+    why.add_argument("url", metavar="URL", help="the page; nothing is sent to it")
     why.add_argument("--json", action="store_true", help="print JSON")
     skipped = _command(commands, "skipped", "why:skipped", "list the URLs left out", job=True)
     skipped.add_argument("--reason", action="append", help="only this reason; may be repeated")
@@ -231,8 +244,9 @@ def _add_letters(commands: Commands) -> None:
         ("purge", "remove dead letters"),
     ):
         action = _command(actions, name, f"letters:{name}_letters", what, job=True)
+        how_many = "+" if name == "show" else "*"
         action.add_argument(
-            "ids", nargs="+" if name == "show" else "*", type=_number(1), metavar="ID"
+            "ids", nargs=how_many, type=_number(1), metavar="ID", help="these letters"
         )
         if name != "show":
             action.add_argument("--domain", help="only this domain and its subdomains")
@@ -252,20 +266,22 @@ def _add_tools(commands: Commands) -> None:
     check.add_argument("--spider", metavar="TARGET", help="count this spider's own settings in")
     check.add_argument("--schema", action="store_true", help="print a JSON Schema for editors")
     shell = _command(commands, "shell", "shell:shell", "fetch a page, and open a Python prompt")
-    shell.add_argument("url", metavar="URL")
+    shell.add_argument("url", metavar="URL", help="the page, which becomes `response`")
     shell.add_argument("--spider", metavar="TARGET", help="fetch with this spider's settings")
     _add_cache(shell)
     _add_archives(shell)
     _add_render(shell)
     _add_cookies(shell)
     init = _command(commands, "init", "project:init", "write a new project")
-    init.add_argument("folder", metavar="DIR")
+    init.add_argument("folder", metavar="DIR", help="where to put its config, spiders and test")
     _command(commands, "list", "project:list_spiders", "list the project's spiders")
     proxies = _command(commands, "proxies", "", "work with the proxy list")
     actions = proxies.add_subparsers(metavar="ACTION", required=True)
     trial = _command(actions, "check", "proxies:check", "try each proxy against a URL")
-    trial.add_argument("url", metavar="URL")
+    trial.add_argument("url", metavar="URL", help="a page of your own, since no limit is obeyed")
     demo = _command(commands, "demo", "demo:demo", "crawl a practice shop on this machine")
     _add_output(demo)
     demo.add_argument("--serve", action="store_true", help="only serve the shop")
-    demo.add_argument("--port", type=_number(0, 65535), help=f"default with --serve: {SHOP_PORT}")
+    demo.add_argument(
+        "--port", type=_number(0, 65535), help=f"its port; default with --serve: {SHOP_PORT}"
+    )

@@ -171,14 +171,23 @@ class Section(BaseModel):
 
 class RetrySettings(Section):
     max_attempts: Count = 5
+    """The most attempts, including the first."""
     base_delay: Duration = 1.0
+    """The longest wait before the first retry."""
     multiplier: Annotated[float, Field(ge=1, le=1000)] = 2.0
+    """The factor by which the longest wait grows with each retry."""
     max_delay: Duration = 120.0
+    """The most that the longest wait can grow to."""
     jitter: Annotated[Literal["full", "equal", "decorrelated", "none"], BeforeValidator(_lower)] = (
         "full"
     )
+    """How the wait is drawn: `full` from 0 to the longest, `equal` from half of it, `decorrelated`
+    from `base_delay` to three times the last wait, or `none`."""
     schedule: list[Duration] | None = None
+    """The longest wait before each retry, in place of the first four keys. `breaker.give_up_after`
+    is raised to at least their sum."""
     statuses: list[Annotated[int, Field(ge=400, le=599)]] | None = None
+    """The statuses to retry, in place of 408, 429 and 5xx."""
 
     @property
     def attempts(self) -> int:
@@ -187,21 +196,34 @@ class RetrySettings(Section):
 
 class BreakerSettings(Section):
     window: Span = 60.0
+    """The time over which `failure_ratio` is measured."""
     failure_ratio: Share = 0.5
+    """The breaker opens when more than this share of recent requests have failed."""
     min_requests: Count = 10
+    """The fewest requests in the window for that share to count."""
     consecutive: Count = 5
+    """After this many failures in a row, a probe is sent. If that fails too, the breaker opens."""
     cooldown: Span = 15.0
+    """How long an open breaker waits before a probe. It doubles after each failed probe."""
     max_cooldown: Span = 300.0
+    """The most that this wait can grow to."""
     probes: Count = 2
+    """How many probes must succeed to close the breaker."""
     give_up_after: Duration = 1800.0
+    """After an outage this long, the domain's requests become `host_down` dead letters."""
 
 
 class ProxySettings(Section):
     urls: list[ProxyEntry] = []
+    """The proxies. Each is a URL, or `{url: ..., headers: {...}}`."""
     file: str | None = None
+    """A file with one proxy a line. Its path is relative to the config file."""
     cooldown: Span = 600.0
+    """How long a proxy rests on a domain after its first block there."""
     rotating: bool = False
+    """The proxies are gateways that give each connection a new IP address."""
     from_environment: bool = False
+    """When no proxy is listed, use `HTTPS_PROXY` and the related variables."""
 
 
 class DomainProxies(ProxySettings):
@@ -210,10 +232,15 @@ class DomainProxies(ProxySettings):
 
 class TlsSettings(Section):
     verify: Annotated[bool | str, BeforeValidator(_flag_or_file)] = True
+    """Whether to check the site's certificate, or a file of the only CAs to trust."""
     client_cert: str | None = None
+    """A file with your client certificate. It may hold the key too."""
     client_key: str | None = None
+    """A file with the key, if that is separate."""
     client_key_password: Text | None = Field(None, repr=False)
+    """The password of an encrypted key. It is never shown."""
     legacy: bool = False
+    """Allow TLS 1.0 and 1.1, weak ciphers and keys, and insecure renegotiation."""
 
     @property
     def files(self) -> dict[str, str]:
@@ -231,21 +258,38 @@ class TlsSettings(Section):
 
 class DomainSettings(Section):
     rate: Rate = 2.0
+    """Requests a second, over all proxies and processes. A `Crawl-delay` can lower it."""
     burst: Count = 1
+    """How many requests may be sent at once after an idle spell."""
     concurrency: Count = 4
+    """The most requests in flight to this domain."""
     timeout: Span = 30.0
+    """The time for one whole attempt. Waiting for our own limits does not count."""
     connect_timeout: Span = 10.0
+    """The time for DNS and connecting."""
     max_pause: Duration = 86400.0
+    """The longest stated wait or `Crawl-delay` to wait for. A site that asks for more is given up.
+    """
     max_body: Size = 32 * 2**20
+    """The largest body, after decompression."""
     max_download: Size = 10 * 2**30
+    """The largest body of a `Download`."""
     max_pages: Count | None = None
+    """After this many pages, the domain's other requests are skipped for good."""
     ignore_params: Parameters = []
+    """The URL parameters to ignore when looking for duplicates."""
     adaptive: bool = True
+    """Lower the rate or the concurrency when the site refuses requests, if that helps."""
     safe_posts: bool = False
+    """The domain's POSTs only read, so they may be retried like a GET."""
     http2: bool = False
+    """Offer HTTP/2, and fall back to HTTP/1.1. It needs the extra `http2`."""
     render: Annotated[bool | Literal["auto"], BeforeValidator(_flag_or_auto)] = False
+    """`true` runs every HTML page in a browser, and `auto` those that arrive nearly empty."""
     headers: Fields = {}
+    """Headers to send with every request."""
     cookies: Fields = {}
+    """The cookies that the crawl starts with, through every proxy."""
     retry: RetrySettings = Field(default_factory=RetrySettings.model_construct)
     breaker: BreakerSettings = Field(default_factory=BreakerSettings.model_construct)
     tls: TlsSettings = Field(default_factory=TlsSettings.model_construct)
@@ -253,6 +297,8 @@ class DomainSettings(Section):
         DomainProxies | None,
         BeforeValidator(_domain_proxies, DomainProxies | Literal["none", "direct", False] | None),
     ] = None
+    """The domain's own proxies, with the keys of the top-level `proxies`. `none`, or `{direct:
+    true}`, uses no proxy."""
 
     @property
     def give_up_after(self) -> float:
@@ -261,9 +307,13 @@ class DomainSettings(Section):
 
 class Expectations(Section):
     min_items: Annotated[int, Field(ge=0)] | None = None
+    """The fewest items that the job must have. A run that misses any `expect` exits with 3."""
     fields: dict[str, Share] = {}
+    """For each field, the least share of items in which it is not null, blank or empty."""
     max_dead_ratio: Share | None = None
+    """The greatest share of requests that may be dead letters."""
     max_removed_ratio: Share | None = None
+    """With `--again`, the greatest share of the earlier items that a run may find removed."""
 
 
 FieldNames = Annotated[list[str], BeforeValidator(_listed, list[str] | str)]
@@ -271,27 +321,47 @@ FieldNames = Annotated[list[str], BeforeValidator(_listed, list[str] | str)]
 
 class ChangeSettings(Section):
     key: Annotated[FieldNames, Field(min_length=1)] = ["url"]
+    """The fields that identify an item under `--again`."""
     ignore: FieldNames = []
+    """The fields whose changes do not count."""
     keep: Count = 7
+    """The number of runs whose changes and statistics the job keeps."""
 
 
 class BrowserSettings(Section):
     path: str | None = None
+    """The path of Chrome or Chromium, relative to the config file. Without it, one is searched for.
+    """
     pages: Count = 4
+    """The most pages that are open at once in one process."""
     block: list[Annotated[str, AfterValidator(_resource_type)]] = ["image", "media", "font"]
+    """The DevTools resource types that a rendered page may not load. Others include `stylesheet`,
+    `script`, `xhr`, `fetch` and `ping`."""
 
 
 class Config(Section):
     concurrency: Count = 64
+    """The most requests in flight in one process, over all domains. Allow four open files for each.
+    Fewer start while the process is short of CPU."""
     user_agent: Text = f"crawler/{__version__}"
+    """Says who you are. Its first product name selects the rules in robots.txt."""
     robots: bool = True
+    """Obey robots.txt."""
     robots_agent: Text | None = None
+    """The name whose rules in robots.txt apply, in place of the one in `user_agent`."""
     allow_private: bool = False
+    """Let public pages lead to loopback, private and link-local addresses."""
     store: Annotated[str, AfterValidator(_store)] = ".crawl"
+    """Where jobs are kept: a folder for SQLite files, or the URL of a Redis or PostgreSQL server.
+    """
     downloads: str = "downloads"
+    """The folder for downloads."""
     cookies_file: str | None = None
+    """A browser's cookies.txt or Playwright's storage state, as with `--cookies`."""
     keep_items: bool = True
+    """Keep items in the job after the sinks have them. `-o` and `expect.fields` need that."""
     csv_formula_guard: bool = True
+    """Put a `'` before CSV text that a spreadsheet would run as a formula."""
     defaults: DomainSettings = Field(default_factory=DomainSettings.model_construct)
     domains: dict[Annotated[str, AfterValidator(urls.host_name)], DomainSettings] = {}
     proxies: ProxySettings = Field(default_factory=ProxySettings.model_construct)

@@ -48,18 +48,30 @@ class Sink(Protocol):
 
 
 class Spider:
-    """Says where a crawl starts, and what to do with each page."""
+    """Says where a crawl starts, and what to do with each page.
+
+    `-a genre=poetry` passes `genre="poetry"` to `__init__`, which sets it as an attribute.
+    """
 
     name: str = ""
+    """The name for `crawl run NAME`. By default it is the class's name in lower case."""
     start_urls: Iterable[str] = ()
+    """The first URLs to fetch."""
     allowed_domains: Iterable[str] | None = None
+    """The hosts that may be fetched, with their subdomains. Others are skipped and counted."""
     handle_httpstatus_list: Sequence[int] = ()
+    """Statuses other than 2xx that reach the callback. They are not retried."""
     settings: Mapping[str, Any] = {}
+    """Any keys of config.yaml."""
     item_model: type[Any] | None = None
+    """A pydantic model, to which each dict that a callback yields is converted."""
     pipelines: Sequence[Callable[[Any], Any]] = ()
+    """Plain or `async` functions that take an item, and return an item or None to drop it."""
     sinks: Sequence[Sink] = ()
+    """Destinations of your own for the items. See `Sink`."""
 
     state: dict[str, Any]
+    """JSON values that are saved in the job, with the output of the call that changed them."""
     _start_callback = "parse"
     # The engine sets these.
     _fetch: Callable[[Request], Awaitable[Response]]
@@ -77,10 +89,11 @@ class Spider:
 
     @property
     def logger(self) -> logging.Logger:
+        """A logger with the spider's name."""
         return logging.getLogger(f"crawler.spider.{self.name or spider_name(type(self))}")
 
     async def start(self) -> AsyncIterator[Any]:
-        """Yield the first requests. It runs to its end once in a job."""
+        """Yield the first requests, in place of `start_urls`. It runs to its end once in a job."""
         for url in [self.start_urls] if isinstance(self.start_urls, str) else self.start_urls:
             yield Request(url)
 
@@ -103,7 +116,7 @@ class Spider:
         return None
 
     async def on_response(self, response: Response) -> Response | None:
-        """See an answer before it is classified. Raise `Retry` to send the request again."""
+        """See an answer before it is judged. It may change `status`, or raise `Retry`."""
         return None
 
     def is_blocked(self, response: Response) -> bool:

@@ -28,10 +28,16 @@ _NOT_A_PAGE = re.compile(
 class Rule:
     """Which links to take, and what to do with their pages.
 
-    `allow` and `deny` are regular expressions, searched in the absolute URL. Without `allow`,
-    links to images, archives and office files are left. `css` is the part of the page to look in.
-    `follow` says whether the rules apply to those pages too; by default, only without a callback.
-    `render` is as for a Request, with `act` as the name of a method.
+    Arguments:
+        allow: Regular expressions, one of which a link's absolute URL must match. Without them,
+            links to images, archives and office files are left out.
+        deny: Regular expressions that it must not match.
+        css: The part of the page to look in.
+        callback: The name of the spider's method that gets the pages.
+        errback: The name of the method that gets their failures.
+        follow: Whether the rules apply to those pages too. By default, only without a callback.
+        priority: As for a `Request`.
+        render: As for a `Request`, with `act` as the name of a method.
     """
 
     allow: Pattern | Sequence[Pattern] = ()
@@ -61,6 +67,7 @@ class CrawlSpider(Spider):
     """Follows the links that its `rules` pick. A link goes to the first rule that takes it."""
 
     rules: Sequence[Rule] = ()
+    """The rules, in the order in which they are tried."""
 
     _start_callback = "_start_page"
 

@@ -81,7 +81,30 @@ class GuessedHttps(str):
 
 
 class Request:
-    """A URL to fetch, and the spider's method to call with the answer."""
+    """A URL to fetch, and the spider's method to call with the answer.
+
+    Arguments:
+        method: By default GET, or POST if there is `json` or `form`.
+        headers: Headers to send, beside the domain's.
+        body: The body as it is sent. Give only one of `body`, `json` and `form`.
+        json: A value to send as JSON.
+        form: Fields to send as a form. With GET they go into the query.
+        cookies: Cookies to add to the jar, for the request's host.
+        meta: A dict that the callback reads as `response.meta`. Its keys `handle_httpstatus_list`
+            and `handle_httpstatus_all` let more statuses reach the callback.
+        cb_kwargs: Keyword arguments for the callback.
+        priority: Within a domain, a higher priority goes first. Domains take turns.
+        delay: The seconds to wait before it may be sent.
+        dont_filter: Send it even if it is a duplicate.
+        errback: A method that gets the `Failure` if the request fails.
+        idempotent: Whether it is safe to repeat. By default a POST or a PATCH is not.
+        idempotency_key: Makes it safe to repeat, and is sent as `Idempotency-Key`.
+        session: The name of a session, which has its own cookies and keeps to one proxy.
+        retry: Its own values for the `retry` keys, such as `{"max_attempts": 2}`.
+        render: Whether to run the page in a browser, or a `Render` that says how.
+        timeout: The seconds for each attempt, in place of the domain's `timeout`.
+        proxy: A proxy's URL. Only `on_request` may set it, so that no password reaches the job.
+    """
 
     __slots__ = (
         "_or_http",

@@ -40,7 +40,19 @@ Link = str | Selector | None
 
 
 class Response:
-    """An answer, after any redirects."""
+    """An answer, after any redirects.
+
+    Attributes:
+        url: The final URL.
+        status: The answer's status.
+        headers: Its headers, whose names match in any letter case.
+        body: Its bytes, decompressed.
+        request: The request as it was yielded.
+        history: The URLs that redirected to it, first to last.
+        depth: The number of links between a start request and this page.
+        path: Where a `Download` was saved.
+        screenshot: A PNG, if `Render` asked for one.
+    """
 
     _task: Any = None  # the request, with all that happened to it
     _private = False  # it came from a private address
@@ -98,21 +110,26 @@ class Response:
 
     @property
     def meta(self) -> dict[str, Any]:
+        """The request's `meta`."""
         return self.request.meta
 
     @property
     def cb_kwargs(self) -> dict[str, Any]:
+        """The request's `cb_kwargs`."""
         return self.request.cb_kwargs
 
     @property
     def text(self) -> str:
+        """The body, decoded as a browser would."""
         return self._text
 
     @property
     def encoding(self) -> str:
+        """The encoding of `text`."""
         return self._encoding
 
     def json(self) -> Any:
+        """The body, parsed as JSON."""
         # A <meta> inside one of its strings must not set the encoding of JSON.
         if not content_type(self.headers)[1]:
             with contextlib.suppress(UnicodeDecodeError):
@@ -120,9 +137,11 @@ class Response:
         return json.loads(self.text)
 
     def css(self, query: str) -> SelectorList:
+        """What a CSS query picks. It may use `::text`, `::attr(name)` and `:contains()`."""
         return search_by_css(self._selector, query)
 
     def xpath(self, query: str, **variables: Any) -> SelectorList:
+        """What an XPath 1.0 expression picks. `variables` are its `$names`."""
         return self._xpath_selector.xpath(query, **variables)
 
     def visible_text(self) -> str:

@@ -21,13 +21,18 @@ from crawler.spider.sitemap_file import Entry, Sitemap, read_sitemap
 
 
 class SitemapSpider(Spider):
-    """`sitemap_urls` may name sitemaps, indexes, robots.txt files, or the roots of sites."""
+    """Fetches the pages that sitemaps list."""
 
     sitemap_urls: Iterable[str] = ()
+    """The URLs of sitemaps, sitemap indexes, robots.txt files or the roots of sites."""
     sitemap_rules: Sequence[tuple[str, str]] = (("", "parse"),)
+    """Pairs of a pattern and a callback's name. A page goes to the first that matches its URL."""
     sitemap_follow: Sequence[str] = ("",)
+    """Patterns for the sitemaps to read from an index."""
     sitemap_alternate_links = False
-    since: str | date | None = None  # leaves out entries whose `lastmod` is earlier
+    """Also fetch each entry's alternate links, such as its translations."""
+    since: str | date | None = None
+    """Pages and sitemaps with an earlier `lastmod` are left out."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()

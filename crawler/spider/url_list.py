@@ -33,7 +33,9 @@ class UrlListSpider(Spider):
     """Fetches each row of `file`, and gives each an item, whatever became of it."""
 
     file: str | Path | None = None
+    """A file with one URL a line, or a table."""
     column: str | None = None
+    """The column of URLs. By default it is `url` or `link`, or the only one that holds URLs."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -54,6 +56,7 @@ class UrlListSpider(Spider):
         return _outcome(response.meta, "ok", response) | {"title": title and title.strip()}
 
     def failed(self, failure: Failure) -> Any:
+        """The errback, which gives the item of a row that failed."""
         outcome = _outcome(failure.request.meta, failure.reason, failure.response)
         error = failure.explanation if outcome["url"] else "This row has no URL."
         return outcome | {"status": failure.status, "error": error}

@@ -164,10 +164,11 @@ def described(thing: Any) -> Iterator[str]:
     yield prose.strip()
     rows = re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", entries, re.MULTILINE)
     for name, _ in rows:
-        assert re.search(rf"\b{name}\b", ast.unparse(takes)) or hasattr(thing, name), name
+        assert re.search(rf"\b{name}\b", ast.unparse(takes or node)) or hasattr(thing, name), name
     yield table((title, "Meaning"), ((f"`{name}`", text) for name, text in rows))
     if inspect.isclass(thing):
-        yield table(("Member", "Meaning"), member_rows(thing, functions.values()))
+        title = "Option" if thing is Options else "Member"
+        yield table((title, "Meaning"), member_rows(thing, functions.values()))
 
 
 def member_rows(kind: type, functions: Iterable[Function]) -> Iterator[tuple[str, ...]]:

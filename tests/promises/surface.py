@@ -16,7 +16,7 @@ from crawler.config.models import Config
 from crawler.embedding import Options
 
 ROOT = Path(__file__).parents[2]
-MANUAL = "README.md", "docs/*.md", "examples/*.py", "spiders/*.py"
+MANUAL = "README.md", "docs/**/*.md", "examples/*.py", "spiders/*.py"
 INSTANCES = [
     crawler.Request("https://a.example/"),
     crawler.Download("https://a.example/"),

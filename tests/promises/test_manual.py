@@ -1,6 +1,7 @@
 """The manual's samples run, and its tables match the code."""
 
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import pytest
 from programs import need_browser
 from project import ROOT
 from ruamel.yaml import YAML
-from surface import config_keys, flags
+from surface import config_keys
 
 from crawler.cli.arguments import build_parser
 from crawler.config.models import Config
@@ -17,6 +18,7 @@ from crawler.config.settings import Sources
 from crawler.store.letters import REASONS
 
 PAGES = {path.name: path.read_text() for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+REFERENCE = ROOT / "docs/reference"
 
 
 def samples(language):
@@ -65,8 +67,13 @@ def test_every_command_in_the_manual_parses():
         assert build_parser().parse_args(shlex.split(line, comments=True)[1:]).command
 
 
+def test_the_reference_is_not_stale():
+    for name, text in runpy.run_path(REFERENCE / "generate.py")["pages"]().items():
+        assert (REFERENCE / name).read_text() == text, "run `make reference`"
+
+
 def test_every_config_key_is_documented_with_its_default():
-    general, own = PAGES["configuration.md"].split("## Each domain")
+    general, own = (REFERENCE / "keys.md").read_text().split("## Each domain")
     documented = {}
     for prefix, text in ("", general), ("defaults.", own):
         rows = re.findall(r"^\| `([\w.]+)` \| (?:`(.*?)` )?\|", text, re.M)
@@ -80,10 +87,7 @@ def test_every_config_key_is_documented_with_its_default():
             assert Config.model_validate(given).model_dump() == Config().model_dump(), key
 
 
-def test_every_flag_and_reason_is_documented():
-    for command, spellings in flags():
-        is_there = (re.search(rf"{flag}\b", PAGES["commands.md"]) for flag in spellings)
-        assert any(is_there) or spellings[0] in ("-h", "--version"), (command, spellings)
+def test_every_reason_is_documented():
     assert all(f"| `{reason}` |" in PAGES["failures.md"] for reason in REASONS)
 
 

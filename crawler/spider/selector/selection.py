@@ -95,10 +95,12 @@ class Selector:
         self._document = Document(self._node)
 
     def css(self, query: str) -> SelectorList:
+        """What a CSS query picks inside it."""
         document = self._document
         return SelectorList([Found(n, document) for n in document.select(self._node, query)])
 
     def xpath(self, query: str, **variables: Any) -> SelectorList:
+        """What an XPath expression picks from here."""
         found = self._document.evaluate(self._node, query, variables)
         return SelectorList([Found(node, self._document) for node in found])
 
@@ -116,6 +118,7 @@ class Selector:
     extract = get
 
     def getall(self) -> list[str]:
+        """A list with the one value of `get()`."""
         return [self.get()]
 
     def re(self, pattern: Pattern) -> list[str]:
@@ -131,10 +134,12 @@ class Selector:
         return [replace_entities(part, keep=["lt", "amp"]) for part in found]
 
     def re_first(self, pattern: Pattern, default: Any = None) -> Any:
+        """The first result of `re()`, or `default`."""
         return next(iter(self.re(pattern)), default)
 
     @property
     def attrib(self) -> dict[str, str]:
+        """The element's attributes."""
         node = self._node
         if isinstance(node, LexborNode):
             return {name: value or "" for name, value in node.attributes.items()}
@@ -180,9 +185,11 @@ class SelectorList(UserList[Selector]):
         return iter(self.data)
 
     def css(self, query: str) -> SelectorList:
+        """What a CSS query picks inside each."""
         return SelectorList([found for selector in self for found in selector.css(query)])
 
     def xpath(self, query: str, **variables: Any) -> SelectorList:
+        """What an XPath expression picks from each."""
         return SelectorList([found for one in self for found in one.xpath(query, **variables)])
 
     @overload
@@ -190,20 +197,24 @@ class SelectorList(UserList[Selector]):
     @overload
     def get(self, default: Default) -> str | Default: ...
     def get(self, default: Any = None) -> Any:
+        """The first selection's value, or `default`."""
         for selector in self:
             return selector.get()
         return default
 
     def getall(self) -> list[str]:
+        """The value of each selection."""
         return [selector.get() for selector in self]
 
     extract_first = get
     extract = getall
 
     def re(self, pattern: Pattern) -> list[str]:
+        """The matches in all of them."""
         return [found for selector in self for found in selector.re(pattern)]
 
     def re_first(self, pattern: Pattern, default: Any = None) -> Any:
+        """The first match, or `default`."""
         return next((found for selector in self for found in selector.re(pattern)), default)
 
     @property
@@ -212,6 +223,7 @@ class SelectorList(UserList[Selector]):
         return self[0].attrib if self else {}
 
     def visible_text(self) -> str:
+        """The words that a reader sees in all of them."""
         return " ".join(filter(None, (selector.visible_text() for selector in self)))
 
     def markdown(self) -> str:
