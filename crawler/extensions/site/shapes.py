@@ -142,7 +142,7 @@ class Links:
         if not (link.extras or is_prefixed or is_named or is_deep):
             return None
         words = {name for name, _ in link.extras}
-        words |= {value.lower() for _, value in link.operations}
+        words |= {value.lower().strip("_") for _, value in link.operations}
         words |= set() if is_here else {last}
         says_view = any(map(_VIEW.fullmatch, words))
         is_plain = not (says_view or link.operations)

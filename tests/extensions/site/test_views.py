@@ -64,6 +64,7 @@ def test_a_pattern_of_noindex_views_is_dropped_after_a_few(project, site, view):
     ("view", "marks"),
     [
         ("{path}?do=edit", ""),
+        ("{path}?action=_edit", ""),
         ("{path}?replytocom=4", "rel=nofollow"),
         ("{path}/print", "rel=nofollow"),
     ],
