@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise
@@ -12,6 +13,7 @@ from crawler.config.parameters import SESSIONS_AND_TRACKERS, IgnoredParameters
 from crawler.extensions.site.logins import login_of
 from crawler.extensions.site.shapes import place_of, split_query
 from crawler.model import urls
+from crawler.model.lazy import lazy
 from crawler.model.masking import is_secret
 from crawler.spider.base import Spider
 from crawler.spider.response import Response
@@ -24,6 +26,10 @@ _SENDERS = tuple(
     for method in ("post", "put", "patch", "delete")
 )
 _CONFIRMS = ("data-confirm", "data-turbo-confirm", "hx-confirm")
+# Libraries for tooltips have attributes of their own, and move `title` there in a rendered page.
+_TOOLTIP = re.compile(
+    r"title|aria-label|alt|data-(?:(?:bs-)?(?:original-)?title|(?:tooltip|tippy)(?:-content)?)"
+)
 _ANCHORS = "a[href], area[href]"
 _MARKED = ", ".join(
     f"{tag}[href]:is([rel~=nofollow i], [{'], ['.join(_METHODS + _SENDERS + _CONFIRMS)}])"
@@ -86,6 +92,7 @@ _LIBRARY = re.compile(
     re.I,
 )
 _RECORD = re.compile(r"/\d+/[^/]+/?$|/\d+/?$")
+_NUMBERED = re.compile(r"([^?]*)/(\d+)/?")
 _BEFORE_TITLE = re.compile(r"/(?:19|20)\d\d/\d\d?/|/(?:docs|manual|reference)/\d+/")  # and no id
 _ENDING = re.compile(r"\.\w{2,5}$")
 _WORD = re.compile(r"[^\W_]+")
@@ -113,11 +120,13 @@ def has_login(spider: Spider, response: Response) -> bool:
 
 
 def find_actions(response: Response, is_logged_in: bool) -> tuple[set[str], set[str]]:
-    """The URLs that act when fetched, and those that the page links only for a script to send.
+    """The URLs that act when fetched, and those that are left alone only where this page has them.
 
-    They differ because a script sends another method: "Delete" may have the URL of "Show".
+    A script sends another method, so "Delete" may have the URL of "Show". And "Cancel" most often
+    leads back to a page.
     """
-    acting, sent = set(), set()
+    acting, sent, cancels = set(), set(), set()
+    records = Records(response)
     for anchor in response.css(_ANCHORS if is_logged_in else _MARKED):
         marks = anchor.attrib
         route = urls.route(marks["href"]) if response._route_of else ""
@@ -131,17 +140,20 @@ def find_actions(response: Response, is_logged_in: bool) -> tuple[set[str], set[
             acting.add(href)
         elif is_sent:
             sent.add(href)
-        elif any(name in marks for name in _CONFIRMS) or (
-            is_logged_in
-            and says_action(url := response.urljoin(href), _labels(anchor))
-            and not (_is_filter(url, response) or _is_record(url, response))
-        ):
+        elif any(name in marks for name in _CONFIRMS):
             acting.add(href)
+        elif (
+            is_logged_in
+            and says_action(url := response.urljoin(href), labels := _labels(anchor))
+            and not (_is_filter(url, response) or url in records)
+        ):
+            may_lead_back = set(labels) == {"cancel"} and not says_action(url)
+            (cancels if may_lead_back else acting).add(href)
     scripted = _resolved(response, sent)
     if scripted:
         plain = (one.attrib for one in response.css(_ANCHORS))
         scripted -= _resolved(response, (one["href"] for one in plain if not _is_sent(one)))
-    return _resolved(response, acting), scripted
+    return _resolved(response, acting), scripted | _resolved(response, cancels)
 
 
 @lru_cache(maxsize=4096)  # menus repeat on every page
@@ -194,17 +206,32 @@ def _changes_record(path: str, pairs: list[tuple[str, str]]) -> bool:
     )
 
 
-def _is_record(url: str, response: Response) -> bool:
-    """Whether its command is only its title, as the page also links it by its number."""
-    number = url.rstrip("/").rpartition("/")[2]
-    if "?" in url or not number.isdigit() or says_action(url):
-        return False
-    return any(
-        number in label.split()[:2] and not _IN_URL.match(label)
-        for anchor in response.css(f'a[href*="{number}"]')
-        if response.urljoin(anchor.attrib["href"]) == url
-        for label in _labels(anchor)[:1]
-    )
+class Records:
+    """The URLs of a page's links that are plainly those of records, whatever their titles say."""
+
+    def __init__(self, response: Response) -> None:
+        self._response = response
+
+    def __contains__(self, url: str) -> bool:
+        return bool(_NUMBERED.fullmatch(url)) and not says_action(url) and url in self._urls
+
+    @lazy
+    def _urls(self) -> set[str]:
+        """Those that are linked by their number, and those in a list of titles."""
+        found, lists = set(), defaultdict[str, dict[str, str]](dict)
+        for anchor in self._response.css("a[href]"):
+            link = _NUMBERED.fullmatch(self._response.urljoin(anchor.attrib["href"]))
+            if link and (labels := _labels(anchor)):
+                (url, folder, number), words = link.group(0, 1, 2), labels[0].split()
+                if number in words[:2] and not _IN_URL.match(labels[0]):
+                    found.add(url)
+                is_title = words and not any(map(_COMMAND.fullmatch, labels))
+                lists[folder].setdefault(url, words[0] if is_title else "")
+        for openings in lists.values():
+            # The switches of a list, such as "Hide Tea" beside "Publish", begin alike.
+            if len(set(filter(str.isalpha, openings.values()))) > 2:
+                found.update(openings)
+        return found
 
 
 def _names_article(url: str, labels: tuple[str, ...]) -> bool:
@@ -263,7 +290,7 @@ def _pairs(query: str) -> list[tuple[str, str]]:
 def _labels(anchor: Selector) -> tuple[str, ...]:
     marks = anchor.attrib
     text = " ".join(anchor.css("::text").getall())
-    shown = [text, *(marks.get(name, "") for name in ("title", "aria-label", "alt"))]
+    shown = [text, *(value for name, value in marks.items() if _TOOLTIP.fullmatch(name))]
     if not text.strip():
         shown += anchor.css("img::attr(alt), img::attr(title)").getall()
     return tuple(_words(label[:200]) for label in map(str.strip, shown) if label)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Container, Iterable, Iterator, Mappin
 from typing import Any
 
 from crawler.config.parameters import SESSIONS_AND_TRACKERS
-from crawler.extensions.site.actions import find_actions, has_login, says_action
+from crawler.extensions.site.actions import Records, find_actions, has_login, says_action
 from crawler.extensions.site.files import is_small, save, saved
 from crawler.extensions.site.items import Items, title_of
 from crawler.extensions.site.judge import Judge, Verdict
@@ -113,7 +113,9 @@ class SiteSpider(Spider):
             refreshes += response.css("meta[http-equiv=refresh i]::attr(content)").getall()
         embedded += (response.follow(href) for href in map(_refresh_target, refreshes) if href)
         is_logged_in = self._is_logged_in(response)
-        sent = set() if self.every_link else self._note_actions(response, embedded, is_logged_in)
+        sent: set[str] = set()
+        if not self.every_link:
+            sent = self._note_actions(response, links, embedded, is_logged_in)
         links = [*self._within_site(links + embedded, response.url, response.request.url, sent)]
         if (document := self._document(response)) or not is_page:
             yield self._file(response, document)
@@ -155,13 +157,18 @@ class SiteSpider(Spider):
         return self._may_log_in or has_password or has_login(self, response)
 
     def _note_actions(
-        self, response: Response, embedded: list[Request], is_logged_in: bool
+        self, response: Response, links: list[Request], embedded: list[Request], is_logged_in: bool
     ) -> set[str]:
         """Keeps the URLs that act when fetched, and returns this page's links to leave."""
         acting: set[str] = set()
         sent: set[str] = set()
         if is_html(response.headers):
             acting, sent = find_actions(response, is_logged_in)
+            # An earlier page may have shown only a record's title, such as "Log out fails".
+            records = Records(response)
+            for url in [one.url for one in links if one.url in self._actions]:
+                if url in records:
+                    self._actions.pop(url, None)
         if is_logged_in:
             acting.update(one.url for one in embedded if says_action(one.url))
         self._actions |= dict.fromkeys(acting)

@@ -15,6 +15,10 @@ def anchor(href, text="", marks=""):
     return f'<a href="{href}" {marks}>{text}</a>'
 
 
+def listed(*titles):
+    return "".join(anchor(f"/t/{n}", title) for n, title in enumerate(titles, 1))
+
+
 def found(html, login=False):
     request = Request("https://example.com/", cookies={"user": "editor"} if login else None)
     headers = {"Content-Type": "text/html; charset=utf-8"}
@@ -50,7 +54,12 @@ def test_a_marked_link_is_an_action(html, login):
         anchor("/a?x=1", "Restore this revision"),
         anchor("/a?x=1", '<img alt="Delete">'),
         anchor("/a?x=1", "", 'aria-label="Move to trash"'),
+        anchor("/a?x=1", "", 'title="" data-original-title="Delete"'),
+        anchor("/a?x=1", "", 'data-bs-original-title="Delete"'),
+        anchor("/_delete/main/a.md", "", 'data-tooltip-content="Delete File"'),
         anchor("/a?x=1", "Abmelden"),
+        anchor("/x/7", "Cancel"),
+        listed("Publish", "Hide Tea", "Hide Milk", "Hide Jam"),
         anchor("/users/sign_out", "Bye"),
         anchor("/wiki/Special:UserLogout"),
         anchor("/index.php?title=Tea&action=rollback", "3 edits"),
@@ -94,6 +103,7 @@ def test_a_command_is_an_action_only_with_a_login(html):
         anchor("/orders?status=cancel", "Cancel") + anchor("/orders?status=open", "Open"),
         anchor("/users?state=block&page=2", "2") + anchor("/users?state=all", "All"),
         anchor("/issues/2", "2") + anchor("/issues/2", "Log out"),
+        listed("Log out fails", "Door squeaks", "Lamp flickers", "Coffee is cold"),
         anchor("/issues/2", "Bug #2", 'title="Cancel order"'),
         anchor("/questions/7/add-two-numbers", "Add two numbers"),
         anchor("/2024/05/leave/", "Leave") + anchor("/docs/3/join", "join"),
@@ -148,6 +158,23 @@ def test_an_action_is_counted_once_and_known_on_later_pages(project, site):
     ran = project.crawl("run", site.url(), "--job", "j")
     assert (site.paths, project.status()["skipped"]["action"]) == (["/", "/a", "/b"], 2)
     assert "action links" in ran.err
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "is_fetched"),
+    [
+        (anchor("/t/4", "Log out fails"), anchor("/t/4", "#4"), True),
+        (anchor("/t/4", "Cancel"), anchor("/t/4", "Tea"), True),
+        (anchor("/t/4", "Delete"), anchor("/t/4"), False),
+        (anchor("/t/4/cancel", "Cancel"), anchor("/t/4/cancel", "#4"), False),
+    ],
+)
+def test_a_page_that_looked_like_a_command_is_fetched_once_it_is_linked_as_a_page(
+    project, site, first, later, is_fetched
+):
+    site.routes |= {"/": Reply(body=first + anchor("/a")), "/a": Reply(body=later)}
+    project.run(SiteSpider(site.url()), {"defaults": {"cookies": {"user": "editor"}}})
+    assert site.paths == ["/", "/a", *["/t/4"] * is_fetched]
 
 
 def test_every_link_follows_actions_and_the_job_keeps_it(project, site):
