@@ -133,6 +133,8 @@ def _is_as_named(node: LexborNode, words: str) -> bool:
     is_within = _is_inside(node, _CONTENT) or _is_between_paragraphs(node)
     if is_frame and not is_within:
         return True
+    if is_within and "header" in words.split() and holds(node, "[datetime]"):
+        return False  # it says who wrote a post, and when
     if any(map(has_values, node.css("table"))) or node.tag == "td":
         return node.tag == "td" and is_mostly_links(node) and len(node.css("a")) > 2
     if has_running_text(node):

@@ -18,6 +18,11 @@ _TAB_LISTS = '[role="tablist"], .tabbed-labels'
 _PANELS = '[role="tabpanel"], .tabbed-block'
 _KEPT_ATTRIBUTES = ("class", "id", "style", "hidden", "role", "aria-controls")
 _NEAR = 10  # siblings
+_AGE = re.compile(
+    r"(?:[\w ]{1,30} ago|in (?:about )?(?:\d+|an?) \w+|(?:just )?now|today|yesterday|tomorrow"
+    r"|(?:last|next) (?:week|month|year))",
+    re.IGNORECASE,
+)
 
 
 def apply_readings(root: LexborNode) -> None:
@@ -54,6 +59,26 @@ def _apply(reading: Reading) -> None:
         for child in parts if isinstance(content, LexborNode) else [content]:
             new.insert_child(child, move=True)
     remove([node])
+
+
+def replace_ages(root: LexborNode) -> None:
+    """Gives the time itself for "3 minutes ago", which is wrong by the time that it is read."""
+    for node in root.css("[datetime]:not(ins, del)"):
+        is_age = node.tag == "relative-time" or _AGE.fullmatch(" ".join(node.text().split()))
+        # With no time of day, it is likely an author's own "two centuries ago".
+        if is_age and ":" in (moment := (node.attrs.get("datetime") or "").strip()):
+            remove(node.iter(include_text=True))
+            node.insert_child(moment)
+
+
+def spell_diagrams(root: LexborNode) -> None:
+    """Keeps the labels of a diagram, such as Mermaid draws in the place of its source."""
+    for diagram in root.css('svg[role~="graphics-document"]'):
+        parts = (node for node in diagram.traverse() if node.tag in ("text", "foreignobject"))
+        if labels := [*filter(None, (" ".join(one.text(separator=" ").split()) for one in parts))]:
+            caption = diagram.parser.create_node("p")
+            caption.insert_child("; ".join(labels))
+            diagram.insert_before(caption)
 
 
 def remove_permalinks(root: LexborNode) -> None:

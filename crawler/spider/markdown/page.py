@@ -12,7 +12,13 @@ from crawler.spider.markdown.addresses import Join
 from crawler.spider.markdown.article import cut_to_article, find_article
 from crawler.spider.markdown.boilerplate import main_element, remove_boilerplate
 from crawler.spider.markdown.hidden import remove_hidden
-from crawler.spider.markdown.mending import apply_readings, label_tabs, remove_permalinks
+from crawler.spider.markdown.mending import (
+    apply_readings,
+    label_tabs,
+    remove_permalinks,
+    replace_ages,
+    spell_diagrams,
+)
 from crawler.spider.markdown.page_type import is_article
 from crawler.spider.markdown.tree import limit_depth
 from crawler.spider.markdown.writer import write
@@ -64,6 +70,8 @@ def _show(body: LexborNode, shown: str) -> None:
     limit_depth(body)
     apply_readings(body)
     limit_depth(body)  # late content has moved deeper
+    replace_ages(body)
+    spell_diagrams(body)
     for node in body.css(shown):
         remove_hidden(node)
     remove_permalinks(body)
