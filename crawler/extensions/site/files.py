@@ -9,6 +9,7 @@ from typing import Any
 
 import can_ada
 
+from crawler.model.file_names import name_in_disposition
 from crawler.output.export.drafts import draft_of, publish
 from crawler.output.export.page_paths import file_path
 from crawler.spider.request import Download
@@ -49,4 +50,5 @@ def save(response: Response, folder: str) -> dict[str, Any]:
 
 
 def _name(response: Response) -> str:
-    return file_path(can_ada.parse(response.url), media_type(response.headers))
+    suggested = name_in_disposition(response.headers.get("Content-Disposition", ""))
+    return file_path(can_ada.parse(response.url), media_type(response.headers), suggested or "")

@@ -18,6 +18,7 @@ _MAX_FOLDERS = 300  # bytes; macOS allows 1,024 for a whole path
 _MAX_DEPTH = 14
 
 _PAGE_SUFFIX = re.compile(r"(?<=.)\.(x?html?|md)$", re.IGNORECASE)
+_SUFFIX = re.compile(r"\.[A-Za-z][A-Za-z\d]{0,7}\Z")
 _UNSAFE = re.compile(r'[<>:"/\\|?*]|^[. ]|[. ]$')
 _WINDOWS_DEVICE = re.compile(r"^(con(in\$|out\$)?|prn|aux|nul|(com|lpt)[\d¹²³])(?= *(\.|$))", re.I)
 
@@ -39,8 +40,11 @@ def candidate_paths(url: can_ada.URL, under_host: bool) -> list[str]:
     return [f"{parent}{name}.md", f"{parent}{name}-{digest[:8]}.md", f"{name}-{digest}.md"]
 
 
-def file_path(url: can_ada.URL, media_type: str) -> str:
-    """Where a file that is no page is saved. If that does not spell its URL, it has a digest."""
+def file_path(url: can_ada.URL, media_type: str, suggested: str = "") -> str:
+    """Where a file that is no page is saved. If that does not spell its URL, it has a digest.
+
+    `suggested` is the server's name for it, of which only the ending is used.
+    """
     steps = url.pathname.split("/")[1:]
     *folders, name = (_safe(unquote(step)) for step in steps)
     while len("/".join(folders).encode()) > _MAX_FOLDERS or len(folders) > _MAX_DEPTH:
@@ -48,7 +52,8 @@ def file_path(url: can_ada.URL, media_type: str) -> str:
     parts, (stem, suffix) = [*filter(None, folders), name], posixpath.splitext(name)
     if url.search or not suffix or parts != [unquote(step) for step in steps]:
         if url.search or not suffix:  # such as get.php?id=7
-            suffix = mimetypes.guess_extension(media_type) or suffix
+            ending = _SUFFIX.search(suggested)
+            suffix = ending[0] if ending else mimetypes.guess_extension(media_type) or suffix
         parts[-1] = f"{stem or 'file'}-{_digest(url.href)[:12]}{suffix}"
     return "/".join([_safe(url.host), *parts])
 

@@ -128,3 +128,19 @@ def test_another_spider_imports_none_of_the_site_spider(project):
     words = [sys.executable, "-m", "crawler", "run", "own.py", "-o", "-"]
     modules = json.loads(subprocess.check_output(words, env=environment()))["modules"]
     assert [name for name in modules if ".site." in name] == ["crawler.extensions.site.signs"]
+
+
+@pytest.mark.parametrize(
+    ("path", "name", "suffix"),
+    [
+        ("/files/7", "My form.docx", ".docx"),
+        ("/get?id=7", "v1.2", ".bin"),
+        ("/a.zip", "a.x", ".zip"),
+    ],
+)
+def test_a_file_whose_url_has_no_ending_gets_the_servers(project, site, path, name, suffix):
+    headers = {"Content-Type": "application/octet-stream"}
+    headers["Content-Disposition"] = f'attachment; filename="{name}"'
+    site.routes[path] = Reply(body="x", headers=headers)
+    (item,) = project.run(SiteSpider(site.url(path), files=True)).items
+    assert (project.folder / item["path"]).suffix == suffix
