@@ -29,7 +29,8 @@ class Resource:
         self, attempt: Attempt, request: RawRequest, send: Send
     ) -> RawResponse | Outcome:
         def takes_over(response: RawResponse, connection: Connection) -> bool:
-            if not (self.asked.can_stream and self._stays_open(response)) or self._is_withdrawn:
+            may_stay_open = self.asked.can_stream or self.asked.kind in STREAMS
+            if not (may_stay_open and self._stays_open(response)) or self._is_withdrawn:
                 return False
             self.asked.stream, attempt.task.role = Stream(response, connection), STREAM
             return True

@@ -8,9 +8,9 @@ import secrets
 import time
 from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -25,6 +25,7 @@ MAX_RECEIVED = 20_000  # messages, on all of a page's streams
 MAX_SENT = 1000
 MAX_BYTES = 64 * 2**20  # in both directions
 
+_T = TypeVar("_T")
 _COMMENTS = re.compile(rb"(?::[^\r\n]*+|[\r\n])*+")
 
 
@@ -42,7 +43,7 @@ class Note(Struct, omit_defaults=True):
 class _Line:
     request: SubRequest
     socket: WebSocket | None = None
-    task: asyncio.Task[None] | None = None
+    task: asyncio.Task[Any] | None = None
     is_read: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -90,6 +91,10 @@ class Streams:
         self._start(id, line := _Line(request), self._pass_events(id, line))
         return f":crawler {id}\n".encode()
 
+    async def collect(self, request: SubRequest) -> bytes | None:
+        """A worker can be given an event stream only once that has ended. None if it broke."""
+        return await self._start(secrets.token_hex(8), _Line(request), self._read_to_end(request))
+
     async def close(self) -> None:
         tasks = [line.task for line in self._lines.values() if line.task]
         for task in tasks:
@@ -100,9 +105,10 @@ class Streams:
         if note.type == "open" and note.id not in self._lines:
             socket = WebSocket(note.text, note.protocols, origin, self._user_agent)
             line = _Line(socket.handshake, socket)
-            return self._start(note.id, line, self._pass_messages(note.id, socket))
+            self._start(note.id, line, self._pass_messages(note.id, socket))
+            return
         if not ((found := self._lines.get(note.id)) and found.task):
-            return None
+            return
         if note.type == "close":
             found.task.cancel()
         elif note.type == "read":
@@ -112,10 +118,9 @@ class Streams:
             message = b64decode(note.text) if note.type == "binary" else note.text
             if self._count(found.request, len(message)):
                 found.socket.send(message)
-        return None
 
-    def _start(self, id: str, line: _Line, work: Coroutine[Any, Any, None]) -> None:
-        def end(task: asyncio.Task[None]) -> None:
+    def _start(self, id: str, line: _Line, work: Coroutine[Any, Any, _T]) -> asyncio.Task[_T]:
+        def end(task: asyncio.Task[_T]) -> None:
             del self._lines[id]
             if line.request.stream:
                 line.request.stream.close()
@@ -124,11 +129,13 @@ class Streams:
             elif why := _why_not_replayed(line.request):
                 self._fail(RenderFailed(f"its stream from {mask_text(line.request.url)}: {why}"))
 
-        self._lines[id], line.task = line, asyncio.create_task(work)
-        line.task.add_done_callback(end)
+        task = asyncio.create_task(work)
+        self._lines[id], line.task = line, task
+        task.add_done_callback(end)
         self.stirred_at = time.monotonic()
         if len(self._lines) > MAX_STREAMS:
             raise RenderFailed(f"the page has more than {MAX_STREAMS} streams open")
+        return task
 
     async def _pass_messages(self, id: str, socket: WebSocket) -> None:
         request, end = socket.handshake, Closed(ABNORMAL, "")
@@ -159,6 +166,18 @@ class Streams:
         except Fault:
             code = ABNORMAL
         self._tell(Note(id, "close", code=code))
+
+    async def _read_to_end(self, request: SubRequest) -> bytes | None:
+        assert request.stream
+        with suppress(Fault):
+            async for piece in request.stream.pieces():
+                stirred_at = self.stirred_at
+                if not self._count(request, len(piece)):
+                    return None
+                if _COMMENTS.fullmatch(piece):
+                    self.stirred_at = stirred_at
+            return bytes(request.stream.received)
+        return None
 
     def _take(self, id: str, request: SubRequest, size: int, message: str | bytes | None) -> bool:
         self._received += 1

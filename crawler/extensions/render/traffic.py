@@ -262,8 +262,11 @@ class Traffic:
             self.missed = self.missed or request.url
         if response and request.is_navigation and not self._may_go_to(request, response):
             return None
-        if response and request.stream:
+        if response and request.stream and request.can_stream:
             response = replace(response, body=self.streams.adopt(request))
+        elif response and request.stream:
+            body = await self.streams.collect(request)
+            response = None if body is None else replace(response, body=body)
         return None if response is None else messages.answer(response)
 
     def _may_go_to(self, request: SubRequest, answer: RawResponse) -> bool:

@@ -24,6 +24,8 @@ SCRIPTS = {
     "owl": ASK % ("", "'owl'"),
     "elk": ASK % ("", "'elk'"),
     "events": "new EventSource('/events').onmessage = ({data}) => show(data)",
+    "worker": "new Worker('/worker/events').onmessage = ({data}) => show(data)",
+    "brief": "new Worker('/worker/brief').onmessage = ({data}) => show(data)",
     "routed": """fetch("/call", {headers: {"X-Id": location.hash.slice(2)}})
         .then(answer => answer.text()).then(show)""",
     "strays": ASK % ("", "'' + Math.random()"),
@@ -42,6 +44,11 @@ async def handle(request):
         await answer.prepare(request)
         await answer.write(b"data: news\n\n")
         await asyncio.Event().wait()
+    if request.path == "/brief":
+        return web.Response(text="data: all\n\n", content_type="text/event-stream")
+    if request.path.startswith("/worker/"):
+        listen = "new EventSource('%s').onmessage = ({data}) => postMessage(data)"
+        return web.Response(text=listen % request.path[7:], content_type="text/javascript")
     if request.path == "/call":
         return web.Response(text=f"item {request.headers['X-Id']}")
     if script := SCRIPTS.get(request.path.removeprefix("/page/")):
@@ -72,6 +79,15 @@ def test_each_page_has_its_own_calls_and_streams_or_is_a_letter(project, url):
     result = project.run(spider, {"defaults": config}, replay=NAME)
     assert {item["page"]: item["text"] for item in result.items} == whole
     assert result.dead_letters == {"render": 2}
+
+
+def test_a_workers_open_stream_holds_no_slot_and_does_not_fail_the_replay(project, url):
+    requests = (Request(url + name, render=True) for name in ("worker", "brief"))
+    spider = starting_with(*requests, base=Shown)
+    config = {"defaults": {"concurrency": 1, "retry": {"max_attempts": 1}}}
+    for options in {"archive": NAME}, {"replay": NAME}:
+        items = project.run(spider, config, **options).items
+        assert {item["page"]: item["text"] for item in items} == {"worker": "None", "brief": "all"}
 
 
 def test_a_page_is_not_kept_if_the_disk_had_no_room_for_its_stream(project, url, monkeypatch):
