@@ -11,7 +11,7 @@ from argparse import Namespace
 import msgspec
 
 from crawler.cli import tuning
-from crawler.cli.loading.targets import apply_project
+from crawler.cli.loading.targets import apply_project, without_feeds
 from crawler.cli.main import INTERRUPTED
 from crawler.cli.options import job_flags, resume_command, sources_of
 from crawler.cli.progress import showing_progress
@@ -31,7 +31,7 @@ from crawler.output.export.outputs import Stdout, open_outputs
 from crawler.output.observe import summary
 from crawler.output.observe.cores import usable_cores
 from crawler.output.observe.status import Status, read_status
-from crawler.store.catalog import is_redis
+from crawler.store.catalog import is_server
 
 _WORTH_WORKERS = 2.0  # seconds; a shorter run would spend what they gain on starting them
 _HEADLINES = {
@@ -57,7 +57,8 @@ async def run(options: Namespace) -> int:
     run_options.worker, run_options.facts = options.worker, invocation.facts
     run_options.facts.workers, run_options.facts.cores = options.workers or 1, usable_cores()
     config = run_options.settings.config
-    run_options.outputs = open_outputs(options.output, config.store, config.csv_formula_guard)
+    names = without_feeds(spider, options.output)
+    run_options.outputs = open_outputs(names, config.store, config.csv_formula_guard)
     if not options.worker:
         run_options.again = options.again
         run_options.changes = open_outputs(options.changes, config.store, config.csv_formula_guard)
@@ -66,7 +67,7 @@ async def run(options: Namespace) -> int:
     async with open_crawl(run_options, needed) as crawl:
         if options.worker:
             with stopping_on_signals(crawl, crawl.stop, "") as stop:
-                obey_supervisor(stop, may_outlive=is_redis(config.store))
+                obey_supervisor(stop, may_outlive=is_server(config.store))
                 return INTERRUPTED if await crawl.run() == "interrupted" else 0
         invocation.point_out_changes()
         return await attend(crawl, options, Supervisor(crawl, options) if options.workers else None)

@@ -15,7 +15,14 @@ from multidict import CIMultiDictProxy
 from crawler.extensions.archive import matching, secrets, streams
 from crawler.extensions.archive.records import WAS_CHUNKED, Payload, Record, new_id
 from crawler.fetch.download import writing
-from crawler.fetch.transport.protocol import Connect, Connection, Fault, RawRequest, RawResponse
+from crawler.fetch.transport.protocol import (
+    Connect,
+    Connection,
+    Fault,
+    RawRequest,
+    RawResponse,
+    Via,
+)
 from crawler.model.spec import SAFE_METHODS
 
 _NO_BODY = (204, 205, 304)
@@ -38,8 +45,8 @@ class Exchange:
         self._is_released = False
         self._on_release: Callable[[], None] | None = None
 
-    async def connect(self, request: RawRequest, connect: Connect) -> Connection:
-        self._connection = await connect(request)
+    async def connect(self, request: RawRequest, connect: Connect, via: Via | None) -> Connection:
+        self._connection = await (via(request, connect) if via else connect(request))
         self.peer = self._connection.peer
         return self
 
