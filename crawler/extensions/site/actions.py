@@ -125,7 +125,7 @@ def find_actions(response: Response, is_logged_in: bool) -> tuple[set[str], set[
     A script sends another method, so "Delete" may have the URL of "Show". And "Cancel" most often
     leads back to a page.
     """
-    acting, sent, cancels = set(), set(), set()
+    acting, sent, cancels = set[str](), set[str](), set[str]()
     records = Records(response)
     for anchor in response.css(_ANCHORS if is_logged_in else _MARKED):
         marks = anchor.attrib
