@@ -294,21 +294,6 @@ def test_a_name_that_the_content_bears_out_removes_it(noise):
     assert within_main(noise) == within_main("")
 
 
-@pytest.mark.parametrize(
-    ("tag", "moment", "text", "shown"),
-    [
-        ("time", "2026-03-01T09:30Z", "<b>3</b> minutes ago", "2026-03-01T09:30Z"),
-        ("time", "2026-03-01T09:30Z", "Yesterday", "2026-03-01T09:30Z"),
-        ("relative-time", "2026-03-01T09:30Z", "vor 3 Minuten", "2026-03-01T09:30Z"),
-        ("time", "2026-03-01T09:30Z", "1 March", "1 March"),
-        ("time", "1820", "two centuries ago", "two centuries ago"),
-        ("ins", "2026-03-01T09:30Z", "long ago", "long ago"),
-    ],
-)
-def test_an_age_that_would_change_each_night_gives_way_to_its_time(tag, moment, text, shown):
-    assert markdown(f'<p>Made <{tag} datetime="{moment}">{text}</{tag}>.') == f"Made {shown}."
-
-
 def test_a_diagram_keeps_its_labels_and_an_icon_has_none():
     labels = "<style>p {}</style><foreignObject><p>Boil</p></foreignObject><text>Pour</text>"
     assert markdown(f'<svg role="graphics-document document">{labels}</svg>') == "Boil; Pour"

@@ -16,6 +16,12 @@ Item = dict[str, Any]
 _URL = re.compile(r"""https?://[^\s/?#@]+/[^\s#<>()"]*""")
 # Cloudflare gives an address a new key in each answer. WordPress escapes its letters at random.
 _SCRAMBLED = re.compile(r"(?<=/cdn-cgi/l/email-protection#)((?:[0-9a-f]{2})+)|mailto:[^\s<>()\"]+")
+_AGE = re.compile(
+    r"\b(?:(?:(?:about |over |almost |less than )?(?:\d{1,3}|an?|a few|one) "
+    r"(?:second|minute|hour|day|week|month|year)s?,? ){1,2}ago"
+    r"|just now|yesterday|last (?:week|month|year))\b",
+    re.IGNORECASE,
+)
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
@@ -57,6 +63,8 @@ class Values:
         return {name: value for name, value in item.items() if name not in self._changes.ignore}
 
     def _stable(self, value: Any) -> Any:
+        if self.is_site:  # "3 hours ago" reads otherwise each night
+            value = _replaced(value, _AGE, lambda _: "ago")
         return _replaced(self._without_ignored(value), _SCRAMBLED, _unscrambled)
 
     def _without_ignored(self, value: Any) -> Any:

@@ -18,11 +18,6 @@ _TAB_LISTS = '[role="tablist"], .tabbed-labels'
 _PANELS = '[role="tabpanel"], .tabbed-block'
 _KEPT_ATTRIBUTES = ("class", "id", "style", "hidden", "role", "aria-controls")
 _NEAR = 10  # siblings
-_AGE = re.compile(
-    r"(?:[\w ]{1,30} ago|in (?:about )?(?:\d+|an?) \w+|(?:just )?now|today|yesterday|tomorrow"
-    r"|(?:last|next) (?:week|month|year))",
-    re.IGNORECASE,
-)
 
 
 def apply_readings(root: LexborNode) -> None:
@@ -59,16 +54,6 @@ def _apply(reading: Reading) -> None:
         for child in parts if isinstance(content, LexborNode) else [content]:
             new.insert_child(child, move=True)
     remove([node])
-
-
-def replace_ages(root: LexborNode) -> None:
-    """Gives the time itself for "3 minutes ago", which is wrong by the time that it is read."""
-    for node in root.css("[datetime]:not(ins, del)"):
-        is_age = node.tag == "relative-time" or _AGE.fullmatch(" ".join(node.text().split()))
-        # With no time of day, it is likely an author's own "two centuries ago".
-        if is_age and ":" in (moment := (node.attrs.get("datetime") or "").strip()):
-            remove(node.iter(include_text=True))
-            node.insert_child(moment)
 
 
 def spell_diagrams(root: LexborNode) -> None:

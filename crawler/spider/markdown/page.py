@@ -16,7 +16,6 @@ from crawler.spider.markdown.mending import (
     apply_readings,
     label_tabs,
     remove_permalinks,
-    replace_ages,
     spell_diagrams,
 )
 from crawler.spider.markdown.page_type import is_article
@@ -70,7 +69,6 @@ def _show(body: LexborNode, shown: str) -> None:
     limit_depth(body)
     apply_readings(body)
     limit_depth(body)  # late content has moved deeper
-    replace_ages(body)
     spell_diagrams(body)
     for node in body.css(shown):
         remove_hidden(node)

@@ -86,3 +86,13 @@ def test_a_folder_keeps_the_page_for_which_a_notice_stands_in(nights):
     assert Path("site/index.md").read_text() == before
     nights(1, {}, output="site/")
     assert "maintenance" in Path("site/index.md").read_text()
+
+
+def test_an_age_is_no_change_but_a_duration_is(nights):
+    def saying(words):
+        return nights(1, {"/": article(words)})[0]
+
+    saying("tea for 3 minutes, posted 5 hours ago")
+    assert saying("tea for 3 minutes, posted yesterday") == {}
+    assert saying("tea for 3 minutes, posted 1 week, 2 days ago") == {}
+    assert saying("tea for 4 minutes, posted 1 week, 3 days ago") == {"changed": ["/"]}
