@@ -20,6 +20,7 @@ LABELS = {
     "scrapy": "Scrapy",
     "crawlee": "Crawlee",
     "scrapling": "Scrapling",
+    "wget2": "wget2",
 }
 PEERS = ("scrapy", "crawlee", "scrapling")
 

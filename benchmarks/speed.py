@@ -5,8 +5,10 @@ from functools import cache, partial
 from typing import NamedTuple
 
 import servers
+import wget2
 import workloads
 from entrants import LABELS, PEERS, Plan, entered, items
+from needs import Missing
 from options import Options
 from processes import Failed, Process, medians
 from tables import Table
@@ -66,6 +68,11 @@ def measure(server: servers.Nginx, name: str, plan: Plan, limit: float | None = 
     return Speed(pages, 1000 * cpu / pages, pages / seconds, peak_mb)
 
 
+def _floor(server: servers.Nginx, plan: Plan) -> Speed:
+    pages, (seconds, cpu, peak_mb) = wget2.crawl(plan, server.environment.get("SSL_CERT_FILE"))
+    return Speed(pages, 1000 * cpu / pages, pages / seconds, peak_mb)
+
+
 def _products(options: Options, language: str, fields: dict[str, str]) -> Table:
     pages = options.scaled(4000, least=80)
     site = f"{pages:,} pages of 60 kB over TLS and gzip, with eight fields taken by {language}."
@@ -82,12 +89,14 @@ def _compare(
     """The peers take minutes. Where all pages are alike, a part of the site can stand for it."""
 
     def trial(name: str) -> Callable[[], Speed]:
+        if name == "wget2":
+            return partial(_floor, server, plan)
         whole = partial(measure, server, name, plan)
         if name not in PEERS:
             return whole
         return partial(whole, options.limit) if is_uniform else cache(whole)
 
-    names = options.chosen(*LABELS)
+    names = [name for name in options.chosen(*LABELS) if name != "wget2" or wget2.PROGRAM]
     with servers.nginx(tls=bool(fields)) as server:
         scheme = "https" if fields else "http"
         urls = [f"{scheme}://127.0.0.1:{server.port}{path}" for path in paths]
@@ -103,6 +112,10 @@ def _compare(
             if is_uniform
             else " Each peer runs once, to the end."
         )
+    if "wget2" in names:
+        method += " wget2 only follows links."
+    elif "wget2" in options.entrants:
+        method += f" wget2 is left out: {Missing.package('wget2', 'wget2')}"
     rows = [
         [
             LABELS[name],
