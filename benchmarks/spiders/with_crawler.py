@@ -31,5 +31,4 @@ class Links(Spider):
         for name, query in PLAN["fields"].items():
             item[name] = (response.xpath if query[0] == "/" else response.css)(query).get()
         yield item
-        for request in response.follow_all(css="a[href]"):
-            yield request
+        yield response.follow_all(css="a[href]")

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from crawler.model.decimals import marked
+from crawler.spider.links import Links
 from crawler.spider.selector.selection import Selector, SelectorList
 from crawler.spider.undeclared import note_dropped_fields
 
@@ -29,15 +30,27 @@ def is_item(value: object) -> bool:
 
 
 async def outputs(result: Any) -> AsyncIterator[Any]:
+    """What a call gave, with a request for each link."""
+    async for output in as_given(result):
+        for one in output if type(output) is Links else [output]:
+            yield one
+
+
+async def as_given(result: Any) -> AsyncIterator[Any]:
     """What a call gave, whether it yielded or returned, and whether or not it is async."""
     if inspect.isawaitable(result):
         result = await result
     if isinstance(result, AsyncIterable):
         async for output in result:
             yield output
-    elif isinstance(result, Iterable) and not isinstance(result, str) and not is_item(result):
+    elif (
+        isinstance(result, Iterable) and not isinstance(result, str | Links) and not is_item(result)
+    ):
         for output in result:
             yield output
+            # Under `yield from`, the rest of these would come here with nobody having seen them.
+            if type(links := getattr(result, "gi_yieldfrom", None)) is Links:
+                yield links
     else:
         yield result
 

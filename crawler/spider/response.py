@@ -8,7 +8,7 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import can_ada
 from multidict import CIMultiDict, CIMultiDictProxy
@@ -22,14 +22,18 @@ from crawler.spider import charset, forms
 from crawler.spider.content_type import HTML_TYPES as HTML_TYPES
 from crawler.spider.content_type import content_type, sniffed_type
 from crawler.spider.content_type import media_type as media_type
-from crawler.spider.request import Callback, DeadLink, Form, PlainLink, Request
+from crawler.spider.links import Links, Target
+from crawler.spider.request import Callback, DeadLink, Form, Request
+from crawler.spider.selector import scan_css, scan_xpath
 from crawler.spider.selector.fragment import STARTS_AS_FRAGMENT, parse_fragment
-from crawler.spider.selector.lexbor import attribute_values, link_targets, parse_html
+from crawler.spider.selector.lexbor import attribute_values, outward_hrefs, parse_html
+from crawler.spider.selector.scan import Dialect, Scan
 from crawler.spider.selector.selection import (
     Document,
     Found,
     Selector,
     SelectorList,
+    of_texts,
     search_by_css,
 )
 
@@ -48,6 +52,8 @@ class Response:
     _max_body = 0  # of its domain, if it is large; the limits on parsing grow with that
     _refusal: str | None = None  # why it cannot be parsed, so that this is found out only once
     _converted: Any = None  # to Markdown, or the error that says why it cannot be
+    _css_scan: Scan | None = None
+    _xpath_scan: Scan | None = None
     screenshot: bytes | None = None  # a PNG, if `Render` asked for one
 
     def __init__(
@@ -120,9 +126,13 @@ class Response:
         return json.loads(self.text)
 
     def css(self, query: str) -> SelectorList:
+        if scan_css.can_scan(query) and (values := self._scanned_by_css(query)) is not None:
+            return of_texts(values)
         return search_by_css(self._selector, query)
 
     def xpath(self, query: str, **variables: Any) -> SelectorList:
+        if (values := self._scanned_by_xpath(query)) is not None:
+            return of_texts(values)
         return self._xpath_selector.xpath(query, **variables)
 
     def visible_text(self) -> str:
@@ -166,22 +176,17 @@ class Response:
         xpath: str | None = None,
         **options: Any,
     ) -> Iterator[Request]:
-        """Requests for many links, given as for `follow` or picked by `css` or `xpath`."""
+        """Requests for many links, given as for `follow` or picked by `css` or `xpath`.
+
+        A callback can loop over them, or yield them all at once.
+        """
         if (urls is None) + (css is None) + (xpath is None) != 2 or isinstance(urls, str):
             raise ValueError("give follow_all() one of: a list of links, css= or xpath=")
         hrefs: Iterable[str | None]
         if css is not None:
-            page = self._selector
-            # A link within the page is a duplicate of it, if the page was itself a plain request.
-            is_plain = not options and self.request.method == "GET" and not self._is_xml
-            may_shorten = is_plain and self._base.href == self.url and not self._route_of
-            if may_shorten and (targets := link_targets(page._node, css)) is not None:
+            if not options and (targets := self._other_pages(css)) is not None:
                 return self._follow(targets, callback, options)
-            hrefs = found = page._document.select(page._node, css)
-            if found and isinstance(found[0], LexborNode):
-                hrefs = attribute_values(found, "href")
-            elif not all(isinstance(node, str) for node in found):
-                hrefs = [_href(Found(node, page._document)) for node in found]
+            hrefs = self._hrefs(css, with_repeats=bool(options.get("dont_filter")))
         else:
             hrefs = map(_href, self.xpath(xpath) if xpath is not None else urls or ())
         if not options.get("dont_filter") and (self._route_of or options.get("render")):
@@ -216,23 +221,62 @@ class Response:
     def __repr__(self) -> str:
         return f"<{self.status} {mask_text(self.url)}>"
 
+    def _other_pages(self, css: str) -> Collection[str] | None:
+        """The distinct hrefs without fragments, if links within the page can be left out."""
+        # Such a link is a duplicate of the page, if the page was itself a plain request.
+        if self.request.method != "GET" or self._is_xml or self._route_of or "::" in css:
+            return None
+        query = scan_css.links_query(css, to_other_pages=True)
+        hrefs = self._scanned_by_css(query) if query else None
+        if hrefs is None:
+            hrefs = outward_hrefs(self._html, css)
+        if hrefs is None or self._base.href != self.url:
+            return None
+        return {href.partition("#")[0] if "#" in href else href: None for href in hrefs}
+
+    def _hrefs(self, css: str, with_repeats: bool) -> Iterable[str | None]:
+        query = None if with_repeats else scan_css.links_query(css, to_other_pages=False)
+        if query and (hrefs := self._scanned_by_css(query)) is not None:
+            return hrefs
+        page = self._selector
+        found = page._document.select(page._node, css)
+        if found and isinstance(found[0], LexborNode):
+            return attribute_values(found, "href")
+        if all(isinstance(node, str) for node in found):
+            return found
+        return [_href(Found(node, page._document)) for node in found]
+
     def _follow(
         self, hrefs: Collection[str | None], callback: Callback | None, options: dict[str, Any]
-    ) -> Iterator[Request]:
-        found, new = urls.resolve_all(self._base, hrefs, self._encoding), object.__new__
+    ) -> Links:
+        found = urls.resolve_all(self._base, hrefs, self._encoding)
         if self._route_of or options.get("render"):
             route = self._route_of or (lambda _, href: urls.route(href))
             found = [to and to + route(to, by or "") for by, to in zip(hrefs, found, strict=True)]
-        for href, url in zip(hrefs, found, strict=True):
-            if url is None:
-                yield DeadLink(href or "", callback, **options)
-            elif options:
-                yield Request(url, callback, **options)
-            else:
-                request = new(PlainLink)  # as `link` does, whose call would cost as much again
-                request.url = request._valid = url
-                request.callback = callback
-                yield request
+        if all(found):
+            return Links.to(cast(list[Target], found), callback, options)
+        pairs = zip(hrefs, found, strict=True)
+        targets = [url or DeadLink(href or "", callback, **options) for href, url in pairs]
+        return Links.to(targets, callback, options)
+
+    def _scanned_by_css(self, query: str) -> list[str] | None:
+        if not self._css_scan:
+            if "_html" in self.__dict__ or self._is_xml or self._is_fragment:
+                return None
+            self._css_scan = self._scan(self._markup, scan_css.CSS)
+        return self._css_scan.values(query)
+
+    def _scanned_by_xpath(self, path: str) -> list[str] | None:
+        if not scan_xpath.can_scan(path):
+            return None
+        if not self._xpath_scan:
+            if "_xpath_selector" in self.__dict__ or self._is_xml:
+                return None
+            self._xpath_scan = self._scan(self._trimmed_markup, scan_xpath.XPATH)
+        return self._xpath_scan.values(path)
+
+    def _scan(self, markup: bytes, dialect: Dialect) -> Scan:
+        return Scan(markup, dialect, getattr(self.request.callback, "__name__", ""))
 
     @lazy
     def _encoding(self) -> str:
@@ -257,8 +301,10 @@ class Response:
     def _html(self) -> LexborNode:
         if self._refusal:
             raise TooLarge(self._refusal)
+        if self._css_scan:
+            self._css_scan.give_way()
         try:
-            if STARTS_AS_FRAGMENT.match(self.body, 0, 1024):  # such as more rows for a table
+            if self._is_fragment:
                 return parse_fragment(self.text)
             return parse_html(self._markup, self._max_body)
         except TooLarge as error:
@@ -266,10 +312,20 @@ class Response:
             raise
 
     @property
-    def _markup(self) -> str | bytes:
+    def _is_fragment(self) -> bool:
+        """Such as more rows for a table."""
+        return bool(STARTS_AS_FRAGMENT.match(self.body, 0, 1024))
+
+    @property
+    def _markup(self) -> bytes:
         """Lexbor reads UTF-8, so a body that is just that is not encoded again."""
         is_plain = self._encoding == "utf-8" and not self.body.startswith(BOM_UTF8)
-        return self.body if is_plain else self.text
+        return self.body if is_plain else self.text.encode(errors="ignore")
+
+    @property
+    def _trimmed_markup(self) -> bytes:
+        """What Scrapy gives to lxml."""
+        return self.text.strip().encode()
 
     @lazy
     def _selector(self) -> Selector:
@@ -281,9 +337,13 @@ class Response:
     def _xpath_selector(self) -> Selector:
         from crawler.spider.selector import xpath
 
+        if self._xpath_scan:
+            self._xpath_scan.give_way()
         # lxml's own parse, so that paths written for Scrapy meet the tree that they expect.
-        text = self.text
-        root = xpath.parse_xml(text) if self._is_xml else xpath.parse_html(text, self._max_body)
+        if self._is_xml:
+            root = xpath.parse_xml(self.text)
+        else:
+            root = xpath.parse_html(self._trimmed_markup, self._max_body)
         return Found(root, Document(None, self._is_xml, self.url, self._encoding))
 
     @lazy
@@ -295,12 +355,12 @@ class Response:
 
     def _base_href(self) -> str | None:
         if "_html" not in self.__dict__:
-            # A spider that uses only XPath needs no second tree to learn that there is no <base>.
-            is_searchable = not self._encoding.startswith(("utf-16", "iso2022"))
-            is_page = media_type(self.headers) in ("", *HTML_TYPES) and not self._is_xml
-            if not is_page or (is_searchable and not _BASE_TAG.search(self.body)):
+            if self._css_scan and self._css_scan.answers:
+                return next(iter(self._css_scan.answers[scan_css.BASE]), None)
+            if media_type(self.headers) not in ("", *HTML_TYPES) or self._is_xml:
                 return None
-        if not self._html.parser.tags("base"):  # quicker than the CSS engine
+        # This is quicker than a search of the tree, and may save building it.
+        if not self._encoding.startswith(("utf-16", "iso2022")) and not _BASE_TAG.search(self.body):
             return None
         return next(iter(attribute_values(self._html.css("base:not(svg *)"), "href")), None)
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
@@ -26,7 +26,8 @@ from crawler.model.errors import CrawlError, Failure, Retry, SpiderError, Stop, 
 from crawler.model.spec import Spec
 from crawler.model.task import FROM_HOOK, INLINE, SET_UP, Role, Task
 from crawler.spider.base import Sink, Spider, overrides
-from crawler.spider.items import InvalidItem, describe, is_item, outputs, validated
+from crawler.spider.items import InvalidItem, as_given, describe, is_item, outputs, validated
+from crawler.spider.links import Links
 from crawler.spider.request import Download, PlainLink, Request, Seed, clean_url, from_spec, to_spec
 from crawler.spider.response import Response
 
@@ -269,17 +270,14 @@ class Callbacks:
 
     async def _collect(self, function: Callable[[], Any], output: Output) -> None:
         result, known, count = function(), output.known_urls, 0
-        async for value in result if inspect.isasyncgen(result) else outputs(result):
+        async for value in result if inspect.isasyncgen(result) else as_given(result):
             # Most links are plain duplicates, whose key is their URL, so that is asked first.
             if type(value) is PlainLink and value.url in known and not value.__dict__:
                 output.duplicates += 1  # the spider has set none of its options
+            elif type(value) is Links:
+                await _add_links(value, output)
             elif isinstance(value, Request):
-                is_special = value.dont_filter or value.body or value.session
-                is_page = value.method == "GET" and not isinstance(value, _KEYED_APART)
-                if value.url in known and is_page and not is_special:
-                    output.duplicates += 1
-                else:
-                    output.add_request(value)
+                _add_request(value, output, known)
             elif value is not None:
                 await self._process_item(value, output)
             count += 1
@@ -290,7 +288,7 @@ class Callbacks:
         if not is_item(given):
             raise TypeError(
                 f"the spider yielded a {type(given).__name__}; yield a Request, or an item: a "
-                "dict, a dataclass or a pydantic model (loop over follow_all() to yield its links)"
+                "dict, a dataclass or a pydantic model"
             )
         if not output.wants_next_item():
             return None
@@ -309,6 +307,24 @@ class Callbacks:
             return output.add_invalid_item(given, why)
         finally:
             output.end_item()
+
+
+async def _add_links(links: Links, output: Output) -> None:
+    requests, duplicates = links.without(known := output.known_urls)
+    output.duplicates += duplicates
+    for count, request in enumerate(requests, 1):
+        _add_request(request, output, known)
+        if not count % _YIELD_EVERY:
+            await asyncio.sleep(0)
+
+
+def _add_request(request: Request, output: Output, known: Container[str]) -> None:
+    is_special = request.dont_filter or request.body or request.session
+    is_page = request.method == "GET" and not isinstance(request, _KEYED_APART)
+    if request.url in known and is_page and not is_special:
+        output.duplicates += 1
+    else:
+        output.add_request(request)
 
 
 async def _if_it_logs_in(

@@ -11,7 +11,6 @@ from crawler.spider.selector.query import SCOPE, Part, parse_query
 from crawler.spider.selector.watchdog import parse_within_limits
 
 _ABSENT = "\x00"  # the parser lets no NUL into a value
-_LONG_PAGE = 100_000
 
 
 def parse_html(text: str | bytes, max_body: int = 0) -> LexborNode:
@@ -59,24 +58,17 @@ def first_value(root: LexborNode, part: Part | None) -> str | None:
     return (child.text_content or None) if child is not None and child.is_text_node else None
 
 
-def link_targets(root: LexborNode, css: str) -> dict[str | None, None] | None:
-    """The distinct hrefs of some elements, without fragments; None if lexbor cannot tell."""
+def outward_hrefs(root: LexborNode, css: str) -> list[str] | None:
+    """The hrefs of some elements, but for those within the page; None if lexbor cannot tell."""
     part = parse_query(css).simple
     if part is None or part.text or part.attribute or "," in part.elements or not part.elements:
         return None
-    elements, page = part.elements.removesuffix("[href]"), root.parser
-    if elements == "a" and len(page.raw_html) < _LONG_PAGE:
-        nodes = page.tags("a")  # quicker than the CSS engine
-    else:
-        try:
-            # Half of a long page's links can lead within it, and lexbor passes over those for free.
-            nodes = root.css(f'{elements}[href]:not([href^="#"])')
-        except SelectolaxError:
-            return None
-    hrefs = [node.attrs.get("href", "#") or "" for node in nodes]
-    targets = {href.partition("#")[0] or None if "#" in href else href: None for href in hrefs}
-    targets.pop(None, None)  # the links that lead within the page
-    return targets
+    try:
+        # Half of a long page's links can lead within it, and lexbor passes over those for free.
+        nodes = root.css(f'{part.elements.removesuffix("[href]")}[href]:not([href^="#"])')
+    except SelectolaxError:
+        return None
+    return [node.attrs.get("href") or "" for node in nodes]
 
 
 def attribute_values(nodes: list[LexborNode], name: str) -> list[str]:

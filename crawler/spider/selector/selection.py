@@ -77,7 +77,7 @@ class Document:
         from crawler.spider.selector import xpath
 
         if isinstance(node, str):
-            return xpath.parse_html(node)
+            return xpath.parse_html(node.encode())
         if not isinstance(node, LexborNode):
             return node
         if not self._twins and self.root:
@@ -256,6 +256,14 @@ def _first_known(first: str, find_all: Callable[[str], SelectorList], query: str
     found = _FirstKnown.__new__(_FirstKnown)
     found._first, found._find_all, found._query = first, find_all, query
     return found
+
+
+_NO_PAGE = Document(None)
+
+
+def of_texts(texts: list[str]) -> SelectorList:
+    """Texts and attribute values, which need no tree."""
+    return SelectorList([Found(text, _NO_PAGE) for text in texts])
 
 
 def search_by_css(page: Selector, css: str) -> SelectorList:

@@ -12,6 +12,7 @@ from cssselect import GenericTranslator, HTMLTranslator, SelectorError
 from lxml import etree
 from selectolax.lexbor import LexborNode
 
+from crawler.model.errors import TooLarge
 from crawler.spider.selector.query import Query
 from crawler.spider.selector.watchdog import parse_within_limits
 from crawler.spider.selector.xml_repair import repaired
@@ -24,10 +25,15 @@ _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _NOT_IN_NAME = re.compile(r"[\x00-\x20&<>/\"'{}]")
 
 
-def parse_html(text: str, max_body: int = 0) -> Element:
+def parse_html(markup: bytes, max_body: int = 0) -> Element:
     parser = etree.HTMLParser(encoding="utf-8", huge_tree=True)
-    markup = text.encode().replace(b"\x00", b"")
-    return parse_within_limits(lambda data: _root(data, parser), markup, max_body)
+    root = parse_within_limits(
+        lambda data: _root(data, parser), markup.replace(b"\0", b""), max_body
+    )
+    if (error := parser.error_log.last_error) and "Excessive depth" in error.message:
+        # lxml has stopped there, and the rest of the page is missing from the tree.
+        raise TooLarge("The page nests its elements too deeply for XPath; CSS can search it")
+    return root
 
 
 def parse_xml(text: str) -> Element:

@@ -1,0 +1,45 @@
+"""Where a scan gives the same answer as lxml's tree, whose rules of nesting it follows."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+from frostwork._frostwork import audit_schema
+
+from crawler.spider.selector.scan import Answers, Dialect
+from crawler.spider.selector.scan_css import ATTRIBUTES
+
+_SAME_RULES = 2, 14  # other versions of libxml2 nest some elements differently
+
+_NAME = "[a-z][a-z0-9_-]{0,63}"
+_ELEMENT = rf"(?:{_NAME}|\*)"
+_TEXT = """(?:"[^"]+"|'[^']+')"""  # to a scan, nothing contains the empty text
+_TEST = rf"(?:@{_NAME}(?: ?= ?{_TEXT})?|(?:contains|starts-with)\(@{_NAME}, ?{_TEXT}\))"
+_SIBLING = "/following-sibling::"
+_STEP = rf"{_ELEMENT}(?:\[(?:[1-9][0-9]*|{_TEST}(?: (?:and|or) {_TEST})*)\])*"
+# These are decided at an element's end. What lies deeper in it would be read again, out of context.
+_LATE_STEP = rf"{_ELEMENT}\[(?:last\(\)|text\(\) ?= ?{_TEXT}|contains\(text\(\), ?{_TEXT}\))\]"
+_END = rf"(?:{_STEP}//?|{_LATE_STEP}(?:{_SIBLING}{_STEP})?/)(?:@{_NAME}|text\(\))"
+_PATH = rf"//?(?:{_STEP}(?://?|{_SIBLING}))*{_END}"
+
+# A scan ends these at once, as browsers do, and lxml only if they say so.
+_LEFT_OPEN = rf"<(?:source|track|wbr|embed|keygen|bgsound)(?=[\s/>])(?!{ATTRIBUTES}/>)".encode()
+
+
+def _agrees(markup: bytes, _: Answers) -> bool:
+    is_cut_in_a_tag = b"<" in markup[markup.rfind(b">") + 1 :]
+    return not (is_cut_in_a_tag or re.search(_LEFT_OPEN, markup))
+
+
+XPATH = Dialect(_agrees, most_tags=8000)
+
+
+@lru_cache(maxsize=1024)
+def can_scan(path: str) -> bool:
+    from lxml.etree import LIBXML_VERSION
+
+    if LIBXML_VERSION[:2] != _SAME_RULES or not re.fullmatch(_PATH, path):
+        return False
+    [(is_supported, _)], *_ = audit_schema([path], [])  # or a scan would just find nothing
+    return is_supported
