@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from crawler.cli.loading.spiders import checked_url, is_url
-from crawler.extensions.site.spider import SiteSpider
+from crawler.extensions.site.signs import is_site_spider
 from crawler.model.errors import UsageError
 from crawler.model.masking import mask_text
 from crawler.spider.base import Spider
@@ -45,7 +45,9 @@ class SiteFlags(Struct, omit_defaults=True):
         """By the names of the spider's attributes."""
         return {name: value for name in _INSTEAD if (value := getattr(self, name))}
 
-    def spider(self, target: str) -> SiteSpider:
+    def spider(self, target: str) -> Spider:
+        from crawler.extensions.site.spider import SiteSpider
+
         return SiteSpider(*map(checked_url, [target, *self.more_urls]), **self.given)
 
     def words(self) -> list[str]:
@@ -100,7 +102,7 @@ def site_flags(options: Namespace, target: str, kept: SiteFlags | None) -> SiteF
 def with_flags(spider: Spider, flags: SiteFlags | None, options: Namespace) -> Spider:
     """A subclass of SiteSpider takes them over its own attributes, and other spiders take none."""
     given = flags.given if flags else {}
-    if isinstance(spider, SiteSpider):
+    if is_site_spider(spider):
         if _has_folder(options):
             options.site = replace(flags or SiteFlags(), markdown=True)  # for the workers too
         vars(spider).update(options.site.given if options.site else {})

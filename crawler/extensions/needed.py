@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from crawler.engine.extension import Extension, RunOptions
 from crawler.extensions.scrapy.signs import is_bridge
-from crawler.extensions.site.spider import SiteSpider
+from crawler.extensions.site.signs import is_site_spider
 from crawler.model.extras import need_extra
 from crawler.model.spec import Spec
 from crawler.spider.markdown.callers import asks_for_markdown
@@ -47,12 +47,12 @@ def needed(options: RunOptions, facts: Facts, spec: Spec | None) -> Iterator[typ
         from crawler.extensions.archive.recording import Recording
 
         yield Recording
-    is_converting_site = isinstance(options.spider, SiteSpider) and options.spider.markdown
+    is_converting_site = is_site_spider(options.spider) and options.spider.markdown
     if not spec and (is_converting_site or asks_for_markdown(type(options.spider))):
         from crawler.extensions.documents import Documents
 
         yield Documents
-    if isinstance(options.spider, SiteSpider):  # it reads the page as it was rendered
+    if is_site_spider(options.spider):  # it reads the page as it was rendered
         from crawler.extensions.site.extension import Site
 
         yield Site

@@ -14,6 +14,8 @@ _QUOTED_CHARSET = re.compile(
 
 def page_encoding(label: str | None, body: bytes) -> str:
     """By the byte order mark, the header's `label`, the page's own word, and then its bytes."""
+    if label == "utf-8" and body[:1] == b"<":  # as most pages are
+        return label
     known = w3lib.read_bom(body)[0] or (label and label.isascii() and w3lib.resolve_encoding(label))
     if known:
         return known

@@ -16,7 +16,6 @@ from typing import Any
 
 from crawler.cli.loading.importing import FOLDER, import_file
 from crawler.extensions.scrapy.signs import is_scrapy_spider
-from crawler.extensions.site.spider import SiteSpider
 from crawler.model import urls
 from crawler.model.errors import CrawlError, UsageError, one_line, suggestion
 from crawler.model.masking import MASK, mask_text
@@ -29,6 +28,8 @@ log = logging.getLogger("crawler")
 
 def load_spider(target: str, arguments: dict[str, str]) -> Spider:
     if is_url(target):
+        from crawler.extensions.site.spider import SiteSpider
+
         return SiteSpider(checked_url(target))
     if not names_a_class(target):
         checked_url(target)  # it is a login and a host, and no message may repeat it

@@ -12,7 +12,7 @@ from crawler.engine.extension import RunOptions
 from crawler.extensions.changes.compare import BASELINE_LOGS, compare
 from crawler.extensions.changes.delivery import deliver
 from crawler.extensions.changes.values import Values
-from crawler.extensions.site.spider import SiteSpider
+from crawler.extensions.site.signs import is_site_spider
 from crawler.model.encoding import encode
 from crawler.model.errors import CrawlError, MissedExpectation, UsageError
 from crawler.store.batch import NamespaceChanges
@@ -67,7 +67,7 @@ async def end_run(store: Store, options: RunOptions, error: CrawlError | None) -
     items = (await store.counts()).get("items", 0)
     summary = RunSummary(facts.run or 1, store.now(), secrets.token_hex(6), items)
     if error is None:
-        values = Values(settings, isinstance(options.spider, SiteSpider))
+        values = Values(settings, is_site_spider(options.spider))
         await compare(store, facts, settings, values, summary)
         most = settings.config.expect.max_removed_ratio
         if most is not None and summary.removed > most * summary.baseline:

@@ -56,7 +56,7 @@ _BETWEEN_CELLS = re.compile(
 )
 _TABLE = re.compile(b"<table")
 # What is asked about besides links, and the tags at which only a scan ends a table.
-_MAY_BE_IN_TABLE = re.compile(rf"<(?:title|meta|base|/body|/html|/head){_END_OF_NAME}".encode())
+_MAY_BE_IN_TABLE = re.compile(rf"<(?:/(?:body|html|head)|title|meta|base){_END_OF_NAME}".encode())
 
 
 def _agrees(markup: bytes, answers: Answers) -> bool:
