@@ -296,13 +296,13 @@ def test_paths_that_are_made_up_for_each_page_do_not_pile_up(scans):
 
 def test_a_page_with_very_many_tags_is_not_scanned(scans):
     assert len(page_of("<p>x" * 8001).xpath("//p/text()")) == 8001
-    assert page_of("<title>a</title>" + "<p>x" * 50_000).css("title::text").get() == "a"
+    assert page_of("<title>a</title>" + "<p>x" * 25_000).css("title::text").get() == "a"
     assert not scans
 
 
 def test_xpath_never_answers_from_a_tree_that_lacks_the_end_of_the_page():
     assert page_of("<font>" * 2000 + "<p>end").xpath("//p").get() == "<p>end</p>"
-    deep = page_of("<font>" * 2100 + "<p>end")
+    deep = page_of("</stray>" * 200 + "<font>" * 2100 + "<p>end")
     assert deep.xpath("//p/text()").get() == deep.css("p::text").get() == "end"
     with pytest.raises(TooLarge, match="too deeply"):
         deep.xpath("//p")

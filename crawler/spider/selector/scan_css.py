@@ -69,7 +69,7 @@ def _agrees(markup: bytes, answers: Answers) -> bool:
     return not (first and _BETWEEN_CELLS.search(markup, first.start()))
 
 
-CSS = Dialect(_agrees, most_tags=50_000, always=(BASE, _LINKS_IN_TABLES))
+CSS = Dialect(_agrees, most_tags=25_000, always=(BASE, _LINKS_IN_TABLES))
 
 
 @lru_cache(maxsize=1024)
