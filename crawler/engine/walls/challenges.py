@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from itertools import islice
 from typing import NamedTuple
 
 from crawler.fetch.transport.protocol import RawResponse
@@ -10,6 +12,7 @@ from crawler.spider.response import HTML_TYPES, Response, media_type
 
 LARGEST_WALL = 2**18  # bytes
 
+_LINK = re.compile(b"<a ")
 _MOST_LINKS = 15
 _MOST_TEXT = 3000  # characters
 
@@ -92,8 +95,8 @@ def may_be_challenge(raw: RawResponse) -> bool:
     for name in _BY_HEADER:
         if name in headers:
             return True
-    # Unlike a count, a split stops at the last link that matters.
-    if len(body) >= LARGEST_WALL or len(body.split(b"<a ", _MOST_LINKS)) > _MOST_LINKS:
+    # Unlike a count, this stops at the last link that matters.
+    if len(body) >= LARGEST_WALL or any(islice(_LINK.finditer(body), _MOST_LINKS - 1, None)):
         return False
     return media_type(headers) in (*HTML_TYPES, "") and bool(_with_clues(body))
 
