@@ -1,5 +1,7 @@
 """What the engine does with a rendered page's requests, cookies and failures."""
 
+import asyncio
+
 import pytest
 from multidict import CIMultiDict
 from programs import need_browser
@@ -13,7 +15,7 @@ from crawler.extensions.render.visit import SubRequest
 
 
 def scripted(code, *links):
-    return Reply(body=page(*links).body + f"<script>{code}</script>")
+    return Reply(body=page(*links).body + f"<p>Text</p><script>{code}</script>")
 
 
 def test_a_page_is_whole_or_kept_whatever_its_requests_meet(project, new_site, monkeypatch):
@@ -48,6 +50,41 @@ def test_a_page_is_whole_or_kept_whatever_its_requests_meet(project, new_site, m
     assert {hit.headers.get("X-Token") for hit in other.log} == {None}
 
 
+def test_a_shell_that_a_failed_request_has_left_empty_is_a_dead_letter(project, new_site):
+    need_browser()
+    site, other = new_site("127.0.0.1"), new_site("127.0.0.2")
+    shell = '<nav>Home</nav><div id="app"><img src="/logo.png"></div>'
+    foreign = f'<script src="{other.url("/app.js")}"></script>'
+    bodies = {
+        "/cdn": shell + foreign,
+        "/refused": f"{shell}<script>fetch('/api')</script>",
+        "/chunk": f"<h2>Teas</h2>{shell}<script>import('/api')</script>",
+        "/filled": f"{shell}{foreign}<script>app.innerHTML = '<h1>Tea</h1>'</script>",
+        "/photo": f'<h1>Tea</h1><img src="/tea.jpg">{foreign}',
+    }
+    site.routes |= {path: Reply(body=body) for path, body in bodies.items()} | {"/api": Reply(403)}
+    other.routes["/app.js"] = Reply(404)
+    config = {"defaults": {"render": True, "retry": {"max_attempts": 1}}}
+    result = project.run(starting_with(*map(site.url, bodies)), config)
+    assert (paths_of(result.items), result.dead_letters) == (["/filled", "/photo"], {"render": 3})
+
+
+def test_an_error_page_or_a_file_that_a_script_moves_on_to_is_no_item(project, site):
+    need_browser()
+    answers = {
+        "/gone": Reply(404, "Not found"),
+        "/file": Reply(200, "%PDF-1.4", {"Content-Type": "application/pdf"}),
+        "/new": page(),
+    }
+    site.routes |= answers | {f"/to{path}": scripted(f"location = '{path}'") for path in answers}
+    spider = starting_with(*(site.url(f"/to{path}") for path in answers))
+    result = project.run(spider, {"defaults": {"render": True}})
+    assert paths_of(result.items) == ["/new", "/to/file"]
+    (letter,) = project.letters()
+    assert "/gone, which answered HTTP 404" in letter["explanation"]
+    assert site.paths.count("/gone") == 1
+
+
 def test_a_sites_other_hosts_are_its_own(project, site):
     need_browser()
     calls = "fetch('http://%s/api', {mode: 'no-cors'})"
@@ -64,13 +101,18 @@ def test_a_sites_other_hosts_are_its_own(project, site):
 
 
 def test_a_page_that_has_posted_is_tried_again_only_if_that_is_safe(project, site):
+    async def answer(hit):
+        while hit.path == "/counted/data" and "/counted/post" not in site.paths:
+            await asyncio.sleep(0.01)  # a page that fails withdraws a beacon that has yet to leave
+        return Reply(500 if hit.path.endswith("/data") and hit.visit <= 2 else 200)
+
     need_browser()
     posts = "fetch(location + '/post', {method: 'POST'}).then(() => fetch(location + '/data'))"
     site.routes |= {
         "/order": scripted(posts),
         "/query": scripted(posts),
         "/counted": scripted("navigator.sendBeacon('/counted/post'); fetch('/counted/data')"),
-        "*": lambda hit: Reply(500 if hit.path.endswith("/data") and hit.visit <= 2 else 200),
+        "*": answer,
     }
     spider = starting_with(
         site.url("/order"), site.url("/counted"), Request(site.url("/query"), idempotent=True)
