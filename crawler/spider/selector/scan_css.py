@@ -17,16 +17,16 @@ BASE = "base::attr(href)"
 _LINKS_IN_TABLES = "table a::attr(href)"
 
 # No class or id, which a page in quirks mode matches in any case, as every page does `rel`.
-_VALUE = r"""(?:"[\w./:?=&%-]+"|'[\w./:?=&%-]+'|[a-z][\w-]*)"""
-_FIELD = rf"(?a)title::text|meta\[(?:name|property|itemprop)={_VALUE}\]::attr\(content\)"
-_LINKS = rf"(?a)(a(?:\[href(?:[*^$]?={_VALUE})?\])*)(?:::attr\(href\))?"
+_TEXT = r"""(?:"[\w./:?=&%-]+"|'[\w./:?=&%-]+'|[a-z][\w-]*)"""
+_FIELD = rf"(?a)title::text|meta\[(?:name|property|itemprop)={_TEXT}\]::attr\(content\)"
+_LINKS = rf"(?a)(a(?:\[href(?:[*^$]?={_TEXT})?\])*)(?:::attr\(href\))?"
 
 _BLANK = r" \t\n\f\r"
 _END_OF_NAME = rf"(?=[{_BLANK}/>])"
-# They are read by HTML's rules. Their number is limited, so that a search takes linear time.
+# Plain ones only. They hold no `<`, so no two tags' are read over the same bytes.
 ATTRIBUTES = (
-    rf"(?:[{_BLANK}]++[^{_BLANK}/>=]++"
-    rf"""(?:="[^"]*+"|='[^']*+'|=[^{_BLANK}>"'][^{_BLANK}>]*+)?+){{0,32}}+[{_BLANK}]*+"""
+    rf"(?:[{_BLANK}]++[^{_BLANK}/<>=]++"
+    rf"""(?:="[^"<]*+"|='[^'<]*+'|=[^{_BLANK}<>"'][^{_BLANK}<>]*+)?+)*+[{_BLANK}]*+"""
 )
 # In an <svg> a browser reads tags even inside of <style>, so it may hold only shapes and words.
 _SHAPE = (
@@ -37,16 +37,20 @@ _WORDS = "|".join(rf"{name}{ATTRIBUTES}>[^<]*+</{name}>" for name in ("title", "
 _IN_SVG = rf"/?{_SHAPE}{ATTRIBUTES}/?>|{_WORDS}"
 _TABLE_PART = "(?:t(?:[dhr]|body|head|foot|able)|col|colgroup|caption)"
 
-# A browser reads other tags here than a scan does.
-_OTHER_TAGS = re.compile(
-    rf"""(?x) < (?:s[ctv]|t[aei]|fr|if|ma|no|pl|xm)  # most tags fail here, which is quick
-    (?<= (?=  # back to the start of the name
-        (?:template|frameset|math) {_END_OF_NAME}
-        | (?:script|style|textarea|iframe|xmp|noembed|noframes|plaintext|table) {_END_OF_NAME}
-          (?! {ATTRIBUTES} > )  # only a scan lets these close themselves
-        | title {_END_OF_NAME} (?! {ATTRIBUTES} > [^<]*+ </title> )
-        | svg {_END_OF_NAME} (?! {ATTRIBUTES} > (?: [^<]*+ < (?:{_IN_SVG}) )*+ [^<]*+ </svg> )
-    ) .. )""".encode()
+# At these tags a browser may go on to read other tags than a scan does.
+_HAZARD = rf"""
+    (?:template|frameset|math) {_END_OF_NAME}
+    | (?:script|style|textarea|iframe|xmp|noembed|noframes|plaintext|table) {_END_OF_NAME}
+      (?! {ATTRIBUTES} > )  # only a scan lets these close themselves
+    | title {_END_OF_NAME} (?! {ATTRIBUTES} > [^<]*+ </title> )
+    | svg {_END_OF_NAME} (?! {ATTRIBUTES} > (?: [^<]*+ < (?:{_IN_SVG}) )*+ [^<]*+ </svg> )
+"""
+# Tables, what is asked about besides links, and the tags at which only a scan ends a table.
+_LANDMARK = rf"(?P<landmark>table|title|meta|base|/body|/html|/head) {_END_OF_NAME}"
+# Most tags fail at their first two letters, which is quick. The others are read from their start.
+_NOTABLE = re.compile(
+    rf"""(?x) < (?:/[bh]|s[ctv]|t[aei]|m[ae]|ba|fr|if|no|pl|xm)
+    (?<= (?= {_HAZARD} | {_LANDMARK} ) .. )""".encode()
 )
 # A browser moves whatever stands between the cells of a table to before the table.
 _BETWEEN_CELLS = re.compile(
@@ -54,19 +58,19 @@ _BETWEEN_CELLS = re.compile(
     < (?: /t(?:[dhr]|body|head|foot) | t(?:r|able|body|head|foot) | /?col(?:group)? | /caption )
     {_END_OF_NAME} (?! {ATTRIBUTES} /?> [{_BLANK}]*+ </? {_TABLE_PART} [{_BLANK}>] )""".encode()
 )
-_TABLE = re.compile(b"<table")
-# What is asked about besides links, and the tags at which only a scan ends a table.
-_MAY_BE_IN_TABLE = re.compile(rf"<(?:/(?:body|html|head)|title|meta|base){_END_OF_NAME}".encode())
 
 
 def _agrees(markup: bytes, answers: Answers) -> bool:
-    if _OTHER_TAGS.search(markup):
+    tags = list(_NOTABLE.finditer(markup))
+    if None in (names := [tag["landmark"] for tag in tags]):
         return False
-    # The order can differ only if something is moved ahead of an answer that is in the table.
-    first = _TABLE.search(markup)
-    if first and not answers[_LINKS_IN_TABLES]:
-        first = _MAY_BE_IN_TABLE.search(markup, first.end())
-    return not (first and _BETWEEN_CELLS.search(markup, first.start()))
+    if b"table" not in names:
+        return True
+    # The order can differ only if something is moved ahead of an answer that is in a table.
+    suspects = tags[names.index(b"table") :]
+    if not answers[_LINKS_IN_TABLES]:
+        suspects = [tag for tag in suspects if tag["landmark"] != b"table"]
+    return not (suspects and _BETWEEN_CELLS.search(markup, suspects[0].start()))
 
 
 CSS = Dialect(_agrees, most_tags=25_000, always=(BASE, _LINKS_IN_TABLES))
