@@ -1,7 +1,7 @@
 """This project's entrant. Its limits come from config.yaml."""
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -26,9 +26,9 @@ class Links(Spider):
         for url in PLAN["posts"]:
             yield Request(url, method="POST", body=b"quantity=1")
 
-    async def parse(self, response: Response) -> AsyncIterator[object]:
+    def parse(self, response: Response) -> Iterator[object]:
         item = {"url": response.url, "title": response.css("title::text").get()}
         for name, query in PLAN["fields"].items():
             item[name] = (response.xpath if query[0] == "/" else response.css)(query).get()
         yield item
-        yield response.follow_all(css="a[href]")
+        yield from response.follow_all(css="a[href]")

@@ -24,7 +24,7 @@ _MEMORY, _MEMORY_FOR_A_BYTE = 50 * _MB, 100
 _SECONDS, _SECONDS_FOR_A_BYTE = 1.0, 0.1 / _MB
 _HARMLESS = 2048  # bytes, which make a tree of 20 MB at worst
 _TICK = 0.02
-_IDLE_TICKS = 200
+_IDLE_TICKS = 25  # after which the thread ends, unless a parse is running
 
 Tree = TypeVar("Tree")
 
