@@ -12,8 +12,9 @@ from processes import Cost, Process
 PROGRAM = shutil.which("wget2")
 
 _FLAGS = (
-    "--no-config --recursive --level=0 --delete-after --accept=*.html --filter-urls "
-    "--progress=none --no-proxy --no-ocsp --no-ocsp-stapling --no-hsts --no-hpkp --no-tls-resume"
+    "--no-config --recursive --level=0 --delete-after --accept=*.html,*.html#* "
+    "--filter-urls --progress=none --no-proxy --no-ocsp --no-ocsp-stapling --no-hsts "
+    "--no-hpkp --no-tls-resume"
 )
 
 
