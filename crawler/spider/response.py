@@ -18,7 +18,7 @@ from crawler.model import urls
 from crawler.model.errors import TooLarge
 from crawler.model.lazy import lazy
 from crawler.model.masking import mask_text
-from crawler.spider import charset, forms
+from crawler.spider import charset
 from crawler.spider.content_type import HTML_TYPES as HTML_TYPES
 from crawler.spider.content_type import content_type, sniffed_type
 from crawler.spider.content_type import media_type as media_type
@@ -209,6 +209,8 @@ class Response:
         Without `css` the form is the one that has most of the fields in `values`. `click` names
         the button to press: the first by default, and none if False.
         """
+        from crawler.spider import forms
+
         target, fields = forms.fill(self.text, self.url, css, values, click)
         target["method"] = options.get("method") or target["method"]
         url = self.urljoin(target["action"]).partition("#")[0] if target["action"] else self.url

@@ -87,6 +87,7 @@ CHALLENGES = (
     ),
 )
 _BY_HEADER = {one.header: one for one in CHALLENGES if one.header}
+_CLUES = [clue for one in CHALLENGES for clue in one.clues]
 
 
 def may_be_challenge(raw: RawResponse) -> bool:
@@ -98,7 +99,7 @@ def may_be_challenge(raw: RawResponse) -> bool:
     # Unlike a count, this stops at the last link that matters.
     if len(body) >= LARGEST_WALL or any(islice(_LINK.finditer(body), _MOST_LINKS - 1, None)):
         return False
-    return media_type(headers) in (*HTML_TYPES, "") and bool(_with_clues(body))
+    return media_type(headers) in (*HTML_TYPES, "") and any(map(body.__contains__, _CLUES))
 
 
 def challenge_in(raw: RawResponse) -> str | None:

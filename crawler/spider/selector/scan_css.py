@@ -55,7 +55,9 @@ _NOTABLE = re.compile(
 # A browser moves whatever stands between the cells of a table to before the table.
 _BETWEEN_CELLS = re.compile(
     rf"""(?x)
-    < (?: /t(?:[dhr]|body|head|foot) | t(?:r|able|body|head|foot) | /?col(?:group)? | /caption )
+    < (?: /(?:t(?:[dhr]|body|head|foot)|colgroup|caption)
+        | t(?:r|able|body|head|foot) | col(?:group)? )
+    (?! > </? t[dhr] [ >] )  # the usual case, which is quicker to see
     {_END_OF_NAME} (?! {ATTRIBUTES} /?> [{_BLANK}]*+ </? {_TABLE_PART} [{_BLANK}>] )""".encode()
 )
 
