@@ -125,7 +125,7 @@ class Worker:
 
         # 10. The request and all that came of it go to the journal, or to whoever awaits it.
         if isinstance(result, Output):
-            self._completions.handled(task, result)
+            self._completions.handled(task, result, attempt.raw, attempt.identity)
         elif result is DELIVER:
             if not task.reply.done():
                 task.reply.set_result(attempt.response)
@@ -182,6 +182,11 @@ class Worker:
         # 8. on_response runs, and the scheduler decides.
         if callbacks.has_on_response and response and task.role.runs_on_response:
             outcome = await self._on_response(task, response, outcome)
+        is_reviewed = outcome.kind is not Kind.OK and not permit.free
+        if is_reviewed and (skip := await self._review(attempt, outcome)):
+            outcome.wanted = True
+            self._scheduler.decide(permit, outcome, self._now())
+            return skip
         return self._scheduler.decide(permit, outcome, self._now())
 
     async def _recall(self, attempt: Attempt) -> Decision | None:
@@ -205,7 +210,8 @@ class Worker:
             if may_be_challenge(raw) and await self._walls.look_for_challenge(task, raw, outcome):
                 self._rejected(task)  # an earlier release has stored it
                 break
-            decision = self._scheduler.decide_cached(task, outcome, self._now())
+            skip = await self._review(attempt, outcome)
+            decision = skip or self._scheduler.decide_cached(task, outcome, self._now())
         return self._scheduler.place(task, decision, self._now())
 
     async def _exchange_offline(self, attempt: Attempt, source: Extension) -> Decision:
@@ -224,7 +230,7 @@ class Worker:
         outgoing, send = fetcher.outgoing(task, changed), self._wrapped(attempt, self._client.fetch)
         raw = await fetcher.fetch(permit, attempt.settings, outgoing, send, attempt.part)
         if isinstance(raw, Outcome):
-            return await source.decide(task, raw)
+            return await self._review(attempt, raw) or await source.decide(task, raw)
         self._take(attempt, raw)
         outcome, response = self._classify(task, raw, raw.private), attempt.response
         if may_be_challenge(raw):
@@ -233,7 +239,13 @@ class Worker:
             await self._look_for_block(task, response, outcome)
         if response and callbacks.has_on_response and task.role.runs_on_response:
             outcome = await self._on_response(task, response, outcome)
-        return await source.decide(task, outcome)
+        return await self._review(attempt, outcome) or await source.decide(task, outcome)
+
+    async def _review(self, attempt: Attempt, outcome: Outcome) -> Skip | None:
+        for extension in self._extensions if outcome.kind is not Kind.OK else ():
+            if skip := await extension.review(attempt, outcome):
+                return skip
+        return None
 
     async def _hand_over(self, attempt: Attempt) -> Output | Decision | None:
         """9. The extensions transform the answer, and the callback turns it into its output."""
