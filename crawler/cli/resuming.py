@@ -113,7 +113,7 @@ async def _facts(options: Namespace, spider: Spider | None) -> Facts:
     if options.target is None:
         async with open_job(location, options.job) as store:
             return await read_facts(store)
-    async with open_catalog(location) as catalog:
+    async with open_catalog(location, waits=not options.worker) as catalog:
         if options.job not in await catalog.names():
             return Facts()
         try:

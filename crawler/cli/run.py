@@ -18,7 +18,7 @@ from crawler.cli.progress import showing_progress
 from crawler.cli.resuming import invoke
 from crawler.cli.stopping import stopping_on_signals
 from crawler.cli.terminal import report_error, say
-from crawler.cli.workers import Supervisor, obey_supervisor
+from crawler.cli.workers import STORE_AWAY, Supervisor, obey_supervisor
 from crawler.config.environment import warn_once
 from crawler.config.units import format_duration
 from crawler.engine.crawl import Crawl, open_crawl
@@ -32,6 +32,7 @@ from crawler.output.observe import summary
 from crawler.output.observe.cores import usable_cores
 from crawler.output.observe.status import Status, read_status
 from crawler.store.catalog import is_server
+from crawler.store.protocol import Lost
 
 _WORTH_WORKERS = 2.0  # seconds; a shorter run would spend what they gain on starting them
 _HEADLINES = {
@@ -43,6 +44,16 @@ _HEADLINES = {
 
 
 async def run(options: Namespace) -> int:
+    try:
+        return await _run(options)
+    except Lost as error:
+        if not options.worker:
+            raise
+        say(str(error), logging.WARNING)
+        return STORE_AWAY
+
+
+async def _run(options: Namespace) -> int:
     tuning.settle_in()
     spider, invocation = await invoke(options)
     sources = sources_of(options, spider)

@@ -27,6 +27,8 @@ from crawler.model.errors import CrawlError, UsageError
 from crawler.store.facts import Facts, is_finished, note_facts, read_facts
 from crawler.store.protocol import Lost
 
+STORE_AWAY = 75  # the exit code of a worker that could not reach the job; EX_TEMPFAIL
+
 _MOST_RESTARTS = 10  # of one worker, each after a short life
 _SHORT_LIFE = 60.0
 _EXPORT_EVERY = 0.25
@@ -139,7 +141,8 @@ class Supervisor:
             if code in (1, 2) or deaths > _MOST_RESTARTS:
                 self._stop_workers()
                 return code
-            log.warning("a worker died with status %s; starting another", code)
+            if code != STORE_AWAY:
+                log.warning("a worker died with status %s; starting another", code)
             # A worker cannot start while the store's server is away.
             await self._crawl.patiently(self._crawl.store.processes)
             if max_pages:

@@ -234,7 +234,7 @@ async def _shared_catalog(options: RunOptions, stack: contextlib.AsyncExitStack)
     location = options.settings.config.store
     if options.scratch and (is_server(location) or Path(location).expanduser().is_dir()):
         with contextlib.suppress(CrawlError):
-            return await stack.enter_async_context(open_catalog(location))
+            return await stack.enter_async_context(open_catalog(location, waits=False))
     return None
 
 

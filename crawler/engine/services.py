@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 from multidict import CIMultiDict
 
 from crawler.engine.calls.guard import CALL
+from crawler.engine.letters import Letters
 from crawler.engine.walls.challenges import challenge_in
 from crawler.engine.walls.logins import login_wall, may_be_login
 from crawler.fetch.cookies.jar import Jar
@@ -16,6 +17,7 @@ from crawler.fetch.outgoing import Outgoing
 from crawler.fetch.transport.protocol import RawResponse
 from crawler.model.errors import Failure
 from crawler.model.task import Task
+from crawler.scheduler.outcomes import Dead
 from crawler.scheduler.scheduler import Scheduler
 from crawler.scheduler.scope import Scope
 from crawler.spider.large_pages import is_large_page
@@ -49,11 +51,16 @@ class Services:
         self.store, self.now = store, store.now  # to read; changes go into the next commit
         self._fetcher, self._journal = fetcher, journal
         self._callbacks, self._dispatcher = callbacks, dispatcher
+        self._letters = Letters(scheduler, store.now)
 
     # The next commit.
 
     def add(self, entry: Entry) -> None:
         self._journal.add(entry)
+
+    def letter(self, task: Task, dead: Dead) -> tuple[str, str]:
+        """For an entry's `letters`, about a request that was never in the queue."""
+        return self._letters.make(task, dead)
 
     def count(self, name: str, amount: int = 1) -> None:
         self._journal.count(name, amount)

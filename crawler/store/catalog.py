@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import logging
 import re
 import secrets
 import time
@@ -12,8 +14,14 @@ from pathlib import Path
 from crawler.config.models import POSTGRES_SCHEMES, REDIS_SCHEMES
 from crawler.model.errors import UsageError, suggestion
 from crawler.model.extras import need_extra
-from crawler.store.protocol import Catalog, Store
+from crawler.store.protocol import Catalog, Lost, Restarting, Store
 from crawler.store.sqlite.catalog import SqliteCatalog
+
+# Seconds. Until a restarting server listens again, nothing tells it from a wrong address.
+_LONGEST_SILENCE = 10.0
+_TRY_EVERY = 0.25
+
+log = logging.getLogger("crawler")
 
 
 def is_server(location: str) -> bool:
@@ -21,25 +29,49 @@ def is_server(location: str) -> bool:
 
 
 @asynccontextmanager
-async def open_catalog(location: str, worker: int = 0) -> AsyncIterator[Catalog]:
-    """With a `worker`'s number, it opens a job that the supervisor has open already."""
+async def open_catalog(
+    location: str, worker: int = 0, waits: bool = True
+) -> AsyncIterator[Catalog]:
+    """With a `worker`'s number, it opens a job that the supervisor has open already.
+
+    It `waits` for a server that may be restarting. For a worker, the supervisor does that.
+    """
+    waits &= not worker
     catalog: Catalog
     if location.startswith(REDIS_SCHEMES):
         need_extra("a Redis store", "redis", "redis")
         from crawler.store.redis.catalog import RedisCatalog
 
-        catalog = await RedisCatalog.connect(location)
+        catalog = await _connected(RedisCatalog.connect, location, waits)
     elif location.startswith(POSTGRES_SCHEMES):
         need_extra("a PostgreSQL store", "postgres", "psycopg")
         from crawler.store.postgres.catalog import PostgresCatalog
 
-        catalog = await PostgresCatalog.connect(location)
+        catalog = await _connected(PostgresCatalog.connect, location, waits)
     else:
         catalog = SqliteCatalog(Path(location).expanduser(), worker)
     try:
         yield catalog
     finally:
         await catalog.close()
+
+
+async def _connected(
+    connect: Callable[[str], Awaitable[Catalog]], url: str, waits: bool
+) -> Catalog:
+    deadline, has_waited = time.monotonic() + _LONGEST_SILENCE, False
+    while True:
+        try:
+            return await connect(url)
+        except Lost as error:
+            if isinstance(error, Restarting):
+                deadline = time.monotonic() + _LONGEST_SILENCE
+            if not waits or time.monotonic() >= deadline:
+                raise
+            if not has_waited:
+                log.warning("%s; waiting, in case it is restarting", error)
+            has_waited = True
+        await asyncio.sleep(_TRY_EVERY)
 
 
 @asynccontextmanager

@@ -49,6 +49,10 @@ class Lost(CrawlError):
     """This process no longer holds its part of a shared job, and must join it again."""
 
 
+class Restarting(Lost):
+    """The server itself says that it is starting or stopping, so its address is right."""
+
+
 class Claim(NamedTuple):
     id: int
     data: str

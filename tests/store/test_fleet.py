@@ -11,6 +11,7 @@ from fleet import PRINTING_SINK, RUN, SPIDER, prepare, sender, senders
 from project import paths_of
 from sites import HANG, Reply, most_in_any, numbered, page, redirect, wait_until
 
+from crawler import CrawlError
 from crawler.store.redis.store import ACL_RULES
 
 
@@ -160,11 +161,9 @@ def test_the_commands_work_on_redis_and_a_sink_drains_it(project, redis, site):
 def test_a_bad_server_gets_a_clear_message_without_the_password(project, new_redis, site):
     locked = new_redis("--requirepass", "right").url.replace("//", "//:hunter2@")
     evicting = new_redis("--maxmemory-policy", "allkeys-lru").url
-    absent = f"redis://:hunter2@127.0.0.1:{programs.free_port()}/0"
     cases = {
         locked: "rejects the user name or password",
         evicting: "noeviction",
-        absent: "cannot reach",
     }
     for url, message in (
         cases | {"redis://:hunter2@127.0.0.1:x/0": "not a valid Redis URL"}
@@ -172,6 +171,44 @@ def test_a_bad_server_gets_a_clear_message_without_the_password(project, new_red
         ran = project.crawl("run", site.url(), "-s", f"store={url}")
         assert (ran.code > 0, message in ran.err, "hunter2" in ran.err) == (True, True, False)
     assert site.log == []
+
+
+def test_an_address_where_nothing_listens_is_given_up(project, site, monkeypatch, caplog):
+    monkeypatch.setattr("crawler.store.catalog._LONGEST_SILENCE", 0.1)
+    absent = f"redis://:hunter2@127.0.0.1:{programs.free_port()}/0"
+    with pytest.raises(CrawlError, match="cannot reach") as caught:
+        project.run(site.url(), {"store": absent})
+    assert "hunter2" not in caplog.text + str(caught.value) and site.log == []
+
+
+def test_a_command_and_its_workers_wait_for_a_server_that_restarts_as_they_start(
+    project, redis, site
+):
+    source = f"""
+        def __init__(self):
+            super().__init__()
+            while "--supervised" in __import__("sys").argv and not os.path.exists("go"):
+                open("worker", "w").close()
+                time.sleep(0.01)
+
+        start_urls = [{site.url()!r}]
+
+        def parse(self, response):
+            yield {{"url": response.url}}
+    """
+    site.routes["/"] = page()
+    project.spider(source)
+    project.configure(store=redis.url)
+    redis.stop()
+    command = project.start("run", "spider.py", "--workers", "1", "-o", "a.jsonl")
+    wait_until(lambda: "in case it is restarting" in command.log(), 30)
+    redis.start()
+    wait_until((project.folder / "worker").exists, 30)
+    redis.stop()
+    project.write("go", "")
+    wait_until(lambda: "waiting until it is back" in command.log(), 30)
+    redis.start()
+    assert (command.wait(30), project.items("a.jsonl")) == (0, [{"url": site.url()}])
 
 
 @pytest.mark.parametrize("denied", ["", "-evalsha", "-zpopmin", "-hsetnx", "resetkeys ~other:*"])

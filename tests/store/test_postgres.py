@@ -15,10 +15,12 @@ from sites import Reply, numbered, page
 
 from crawler import CrawlError
 from crawler.model.errors import UsageError
+from crawler.store import catalog as catalogs
 from crawler.store.batch import Batch, Entry, Row
 from crawler.store.catalog import open_catalog
 from crawler.store.postgres import connection
-from crawler.store.protocol import Lost
+from crawler.store.postgres.catalog import PostgresCatalog
+from crawler.store.protocol import Lost, Restarting
 
 SCHEMAS = "SELECT nspname FROM pg_namespace WHERE nspowner = 'ann'::regrole"
 
@@ -174,9 +176,33 @@ async def test_a_bad_server_gets_a_clear_message_without_the_password(postgres, 
     ]
     for url, kind, message in cases:
         with pytest.raises(kind, match=message) as caught:
-            async with open_catalog(url):
+            async with open_catalog(url, waits=False):
                 pass
         assert PASSWORD not in str(caught.value)
+
+
+async def test_a_server_that_says_it_is_restarting_is_waited_for_beyond_the_usual_time(
+    postgres, postgres_server, monkeypatch, join
+):
+    monkeypatch.setattr(catalogs, "_LONGEST_SILENCE", 0.01)
+    monkeypatch.setattr(catalogs, "_TRY_EVERY", 0.02)
+    connect, refusals = PostgresCatalog.connect, []
+
+    async def connect_or_restart(url):
+        if len(refusals) == 3:
+            postgres_server.crash()
+            postgres_server.start()
+        try:
+            return await connect(url)
+        except Restarting as error:
+            refusals.append(error)
+            raise
+
+    monkeypatch.setattr(PostgresCatalog, "connect", connect_or_restart)
+    with contextlib.closing(psycopg.connect(postgres)):  # which the shutdown waits for
+        postgres_server.begin_shutdown()
+        assert (await join(postgres)).name == "job"
+    assert len(refusals) == 3
 
 
 @pytest.mark.parametrize("is_committed", [False, True])

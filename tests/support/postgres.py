@@ -68,7 +68,12 @@ class Postgres:
         command = *self._prefix, *AS_USER, program("postgres"), *place, "-c", "fsync=off"
         with (self._folder / "log.txt").open("a") as log:
             self._process = subprocess.Popen(command, stderr=log, cwd="/")
-        wait_until(lambda: psycopg.pq.PGconn.ping(self.admin.encode()) == psycopg.pq.Ping.OK, 60)
+        self._wait_for(psycopg.pq.Ping.OK)
+
+    def begin_shutdown(self):
+        """It turns new clients away, and stops once the present ones have left."""
+        self._process.terminate()
+        self._wait_for(psycopg.pq.Ping.REJECT)
 
     def crash(self):
         self._process.send_signal(signal.SIGQUIT)
@@ -87,6 +92,9 @@ class Postgres:
             "DROP OWNED BY ann CASCADE; GRANT ALL ON DATABASE crawls TO ann",
         )
         return self.url
+
+    def _wait_for(self, answer):
+        wait_until(lambda: psycopg.pq.PGconn.ping(self.admin.encode()) == answer, 60)
 
     def _run(self, name, *words):
         subprocess.run([*AS_USER, program(name), *words], cwd="/", check=True, capture_output=True)

@@ -18,12 +18,13 @@ from scrapy.utils.asyncgen import as_async_generator
 from twisted.python.failure import Failure as TwistedFailure
 
 from crawler.engine.extension import Services
-from crawler.extensions.scrapy import internals, playwright_pages, versions
+from crawler.extensions.scrapy import internals, playwright_pages, start_errors, versions
 from crawler.extensions.scrapy.duplicates import Duplicates
 from crawler.extensions.scrapy.engine import Engine
 from crawler.extensions.scrapy.exchanges import Exchange, Exchanges
 from crawler.extensions.scrapy.handlers import Handlers
 from crawler.extensions.scrapy.items import Scraped, as_data
+from crawler.extensions.scrapy.media import FILE, Media
 from crawler.extensions.scrapy.middlewares import Middlewares
 from crawler.extensions.scrapy.originals import Originals
 from crawler.extensions.scrapy.proxies import proxy_url
@@ -39,7 +40,6 @@ from crawler.spider.request import Request, link
 from crawler.spider.response import Response
 from crawler.store.facts import unfinished
 
-_CLOSE_REASONS = {"finished": "finished", "interrupted": "shutdown"}
 _WATCH_INTERVAL = 0.05
 
 # What `engine.crawl` is given during a callback, so that it is committed with that page.
@@ -51,6 +51,7 @@ class Bridge(Spider):
     # These come with the engine.
     exchanges: Exchanges
     handlers: Handlers
+    media: Media
     originals: Originals
     _duplicates: Duplicates
 
@@ -66,6 +67,7 @@ class Bridge(Spider):
         self.is_paused = False
         self._early_outputs = WeakKeyDictionary[Task, AsyncIterator[Any]]()
         self._engine: Engine | None = None
+        self._usual_reason = "finished"  # to close for, once the queue is empty
 
     @property
     def engine(self) -> Engine:
@@ -77,7 +79,7 @@ class Bridge(Spider):
         engine = self._engine = Engine(crawler, self)
         self.exchanges = Exchanges(self, Middlewares(engine.downloader.middleware, spider))
         self.handlers, self.originals = Handlers(crawler, engine.downloader), Originals(crawler)
-        self._duplicates = Duplicates(crawler)
+        self.media, self._duplicates = Media(self), Duplicates(crawler)
         self._read_ahead = max(crawler.settings.getint("CONCURRENT_ITEMS"), 1)
         try:
             await versions.result_of(self._duplicates.filter.open())
@@ -94,14 +96,21 @@ class Bridge(Spider):
         _honour_start_requests(self.spider)
         self.originals.begin()
         middlewares = self.engine.scraper.spidermw
-        watching = asyncio.create_task(self._say_when_empty())
+        watching, has_output = asyncio.create_task(self._say_when_empty()), False
+        start_errors.forget(self.services)
         try:
             outputs = await middlewares.process_start(*versions.with_spider(self.spider))
             if outputs is not None:
                 async for output in self._convert(outputs, None):
+                    has_output = True
                     yield output
         except CloseSpider as error:
             raise self._stop_for(error) from None
+        except Exception as error:
+            if isinstance(error, CrawlError | Stop) or not has_output:
+                raise
+            start_errors.note(self.services, error)
+            self._usual_reason = versions.report_start_error(self.crawler, error)
         finally:
             watching.cancel()
 
@@ -151,7 +160,8 @@ class Bridge(Spider):
     async def close(self, ending: str) -> None:
         if (engine := self._engine) is None:
             return
-        reason = engine.close_reason or _CLOSE_REASONS.get(ending, "cancelled")
+        reasons = {"finished": self._usual_reason, "interrupted": "shutdown"}
+        reason = engine.close_reason or reasons.get(ending, "cancelled")
         engine.downloader.close()
         await versions.close_scraper(engine.scraper)
         await versions.result_of(self._duplicates.filter.close(reason))
@@ -214,6 +224,8 @@ class Bridge(Spider):
         try:
             if isinstance(done, scrapy.Request):
                 yield await self._replacement(exchange, done)
+            elif FILE in exchange.request.meta:
+                await self.media.save(exchange.request, result)
             elif not (isinstance(end, Response) and await self._ends_at_duplicate(end, exchange)):
                 outputs = await self._outputs(done, exchange.request, known)
                 async for output in self._convert(read_ahead(outputs, self._read_ahead), done):

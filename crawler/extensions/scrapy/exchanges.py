@@ -52,6 +52,7 @@ class Exchange:
     challenge: str | None = None  # what is wrong with the answer, if it is one
     cookie: str | None = None  # the header, as it was sent
     began: float = field(default_factory=time.monotonic)
+    end: Response | Failure | None = None  # of a download
     target: tuple[str, str] | None = None  # its URL and method before the middlewares had it
 
     def leave(self, cookie: str | None) -> None:
@@ -164,13 +165,15 @@ class Exchanges:
 
     async def download(self, request: scrapy.Request) -> scrapy.http.Response:
         """`engine.download_async`."""
-        wait = 0.0
+        first, wait, end = request, 0.0, None
         while True:
             if (result := await self._middlewares.process_request(request)) is None:
                 exchange = await self._fetch(request, wait)
-                result, wait = exchange.result, exchange.wait
+                result, wait, end = exchange.result, exchange.wait, exchange.end
             else:
                 result = self._received(await self._middlewares.back.run(request, result), request)
+            if end is not None and not isinstance(result, scrapy.Request):
+                self._bridge.media.downloaded(first, result, end)
             if isinstance(result, Exception):
                 raise result
             if isinstance(result, scrapy.http.Response):
@@ -192,10 +195,11 @@ class Exchanges:
                 assert isinstance(end, Failure)
                 error = exception_for(end)
                 return Exchange(request, await self._middlewares.back.run(request, error))
+            (exchange := await self.restored(end._task)).end = end
             try:
-                exchange = await self.end(end)
+                await self.end(end)
             except Retry:
-                return await self.restored(end._task)
+                return exchange
         finally:
             self._processed.discard(request)
             self._requests.finish(ours)

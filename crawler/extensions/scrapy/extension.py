@@ -8,7 +8,7 @@ import scrapy
 from scrapy.signals import feed_exporter_closed
 
 from crawler.engine.extension import Attempt, Ending, Extension, Output, RunOptions, Services
-from crawler.extensions.scrapy import reactor, versions
+from crawler.extensions.scrapy import reactor, start_errors, versions
 from crawler.extensions.scrapy.bridge import Bridge
 from crawler.extensions.scrapy.feeds import Feed
 from crawler.extensions.scrapy.proxies import proxy_url
@@ -33,6 +33,9 @@ class Scrapy(Extension):
         assert isinstance(options.spider, Bridge)
         self._bridge = options.spider
         self._has_reactor = False
+
+    async def open(self, store: Store) -> None:
+        await start_errors.allow_another_try(store, self.options)
 
     def start(self, services: Services) -> None:
         super().start(services)
@@ -63,7 +66,7 @@ class Scrapy(Extension):
         if (await store.counts(names=[_UNSAFE_POSTS])).get(_UNSAFE_POSTS):
             text = "POSTs that failed were not sent again. If they only read, add -s %s=True"
             log.warning(text, SAFE_POSTS)
-        return error
+        return await start_errors.verdict(store) or error
 
     def prepare(self, task: Task, outgoing: Outgoing) -> None:
         if exchange := self._bridge.exchanges.of(task):

@@ -52,6 +52,21 @@ def send_async(signals: Any, signal: object, **arguments: Any) -> Awaitable[Any]
     return result_of(send(signal, **arguments))
 
 
+def report_start_error(crawler: Any, raised: Exception) -> str:
+    """Gives the reason that the spider is to close for. At first, the error was only logged."""
+    if VERSION < (2, 18):
+        return "finished"
+    from twisted.python.failure import Failure
+
+    failure = Failure(raised)  # type: ignore[no-untyped-call]
+    crawler.signals.send_catch_log(
+        scrapy.signals.spider_error, failure=failure, response=None, spider=crawler.spider
+    )
+    for name in "count", type(raised).__name__:
+        crawler.stats.inc_value(f"spider_exceptions/{name}")
+    return "start_error"
+
+
 def feed_uri(template: str, parameters: dict[str, Any]) -> str:
     fill = getattr(feedexport, "apply_uri_params", operator.mod)
     return str(fill(template, parameters))

@@ -21,12 +21,14 @@ from psycopg import errors, pq
 from crawler.model.errors import CrawlError, UsageError
 from crawler.store.heartbeat import SILENT_TOO_LONG
 from crawler.store.postgres.server import Server, cause_of, is_passing
-from crawler.store.protocol import Lost
+from crawler.store.protocol import Lost, Restarting
 from crawler.store.sql.database import T
 
 _MOST_TRIES = 100
 _PATIENCE = 30.0  # for a server that is there and does not answer
 _REFUSALS = ("password", "does not exist", "pg_hba.conf", "no such database", "authentication")
+# libpq gives no SQLSTATE for a connection that fails.
+_RESTARTS = ("is starting up", "is shutting down", "is in recovery mode", "is not yet accepting")
 
 
 @dataclass
@@ -162,6 +164,8 @@ class Connection:
             return Lost(f"{server} has recovered from a crash, or has failed over")
         if not self._has_connected and any(words in cause for words in _REFUSALS):
             return UsageError(f"{server} rejects the login in `store`: {cause}")
+        if any(words in cause for words in _RESTARTS):
+            return Restarting(f"cannot reach {server}: {cause}")
         if is_passing(error):
             return Lost(f"cannot reach {server}: {cause}")
         if isinstance(error, errors.UndefinedTable):

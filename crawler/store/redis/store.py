@@ -17,7 +17,7 @@ from crawler.model.encoding import encode
 from crawler.model.errors import CrawlError, UsageError
 from crawler.store.batch import TOTAL, Batch, Namespace, NamespaceChanges, Row
 from crawler.store.heartbeat import SILENT_TOO_LONG, SURE_FOR, Heartbeat
-from crawler.store.protocol import PAGE_BYTES, Claim, Lost, Runs, Work
+from crawler.store.protocol import PAGE_BYTES, Claim, Lost, Restarting, Runs, Work
 from crawler.store.redis.runs import RedisRuns
 from crawler.store.short_keys import short_key, with_short_keys
 
@@ -48,6 +48,8 @@ def explained(address: str) -> Iterator[None]:
         raise UsageError(
             f"Redis at {address} rejects the user name or password in `store`"
         ) from None
+    except exceptions.BusyLoadingError:
+        raise Restarting(f"Redis at {address} is still loading its data") from None
     except (exceptions.ConnectionError, exceptions.TimeoutError, exceptions.ReadOnlyError) as error:
         raise Lost(f"cannot reach Redis at {address}: {error}") from None
     except exceptions.RedisError as error:

@@ -1,0 +1,102 @@
+"""Gives a media pipeline's failed download a dead letter, whose replay saves the file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+import scrapy
+from msgspec.structs import replace
+from scrapy.exceptions import IgnoreRequest
+from scrapy.pipelines.media import MediaPipeline
+
+from crawler.extensions.scrapy import versions
+from crawler.extensions.scrapy.components import path_of
+from crawler.extensions.scrapy.items import as_data
+from crawler.model import urls, values
+from crawler.model.errors import Failure, one_line
+from crawler.model.keys import request_key
+from crawler.model.task import Task
+from crawler.scheduler.outcomes import Dead, describe
+from crawler.spider.request import to_spec
+from crawler.spider.response import Response
+from crawler.store.batch import Entry
+from crawler.store.letters import REASONS
+
+if TYPE_CHECKING:
+    from crawler.extensions.scrapy.bridge import Bridge
+
+FILE = "crawl_file"  # in the `meta` of a letter's request: its pipeline's name, and its item
+
+
+class Media:
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+        self._replays = WeakKeyDictionary[scrapy.Request, scrapy.Request]()
+        self._pipelines: dict[str, Any] = {
+            path_of(type(one)): one
+            for one in bridge.engine.scraper.itemproc.middlewares
+            if isinstance(one, MediaPipeline)
+        }
+        for name, pipeline in self._pipelines.items():
+            pipeline.media_to_download = partial(self._note, name, pipeline.media_to_download)
+
+    def downloaded(self, request: scrapy.Request, result: object, end: Response | Failure) -> None:
+        """A download has ended, of a media pipeline or not. `end` is that of its last try."""
+        replay, task = self._replays.pop(request, None), end._task
+        if not (replay and isinstance(task, Task) and (url := urls.clean(replay.url))):
+            return
+        if not (dead := _fault(result, end)):
+            return
+        name, item = replay.meta[FILE]
+        replay.meta[FILE] = [name, _storable(item)]
+        ours = self._bridge.requests.to_ours(replay)
+        spec = to_spec(ours, url, ours.session, self._bridge)
+        if not spec.repeatable:
+            dead = replace(dead, reason="unsafe")
+        letter = self._bridge.services.letter(replace(task, spec=spec, hops=()), dead)
+        # Keyed, because after a crash the item passes its pipelines again.
+        key = f"file letter:{name}:{request_key(url, replay.method, replay.body, None)}"
+        self._bridge.services.add(Entry((key,), letters=[letter]))
+
+    async def save(self, request: scrapy.Request, result: object) -> None:
+        """For a letter that has been replayed."""
+        if isinstance(result, Exception):
+            raise result
+        name, item = request.meta[FILE]
+        pipeline = self._pipelines[name]
+        saving = pipeline.media_downloaded(result, request, pipeline.spiderinfo, item=item)
+        await versions.result_of(saving)
+
+    def _note(
+        self, name: str, ask: Callable[..., Any], request: scrapy.Request, *rest: Any, item: Any
+    ) -> Any:
+        """Copy the request before the middlewares add their headers and credentials."""
+        meta = request.meta | {FILE: (name, item)}
+        if not self._pipelines[name].allow_redirects:
+            meta["dont_redirect"] = True
+        self._replays[request] = request.replace(callback=None, meta=meta, dont_filter=True)
+        return ask(request, *rest, item=item)
+
+
+def _fault(result: object, end: Response | Failure) -> Dead | None:
+    """None for a file that came, or that the project's own rules leave out."""
+    if isinstance(result, scrapy.http.Response) and result.status == 200:
+        return None
+    if isinstance(end, Failure) and end.reason in REASONS:
+        return Dead(end.reason, end.explanation)
+    if isinstance(result, scrapy.http.Response):
+        return Dead("terminal", f"The answer was {describe(result.status, None)}, and no file")
+    if isinstance(result, IgnoreRequest):
+        return None
+    assert isinstance(result, Exception)
+    return Dead("terminal", one_line(result))
+
+
+def _storable(item: Any) -> Any:
+    try:
+        return values.copied(item, "item")
+    except TypeError:
+        return as_data(item)
