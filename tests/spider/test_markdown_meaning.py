@@ -292,3 +292,15 @@ def test_a_name_alone_removes_nothing_of_the_authors(content):
 )
 def test_a_name_that_the_content_bears_out_removes_it(noise):
     assert within_main(noise) == within_main("")
+
+
+def test_a_diagram_keeps_its_labels_and_an_icon_has_none():
+    labels = "<style>p {}</style><foreignObject><p>Boil</p></foreignObject><text>Pour</text>"
+    assert markdown(f'<svg role="graphics-document document">{labels}</svg>') == "Boil; Pour"
+    assert markdown(f"<svg>{labels}</svg>") == ""
+
+
+def test_a_comment_keeps_its_author_and_time():
+    header = '<div class="comment-header"><a href="/ann">ann</a> wrote <a href="#c">{}</a></div>'
+    assert "ann" in within_main(header.format('<time datetime="2026-03-01">1 March</time>'))
+    assert "ann" not in within_main(header.format("Quote and reply"))

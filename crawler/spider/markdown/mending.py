@@ -56,6 +56,16 @@ def _apply(reading: Reading) -> None:
     remove([node])
 
 
+def spell_diagrams(root: LexborNode) -> None:
+    """Keeps the labels of a diagram, such as Mermaid draws in the place of its source."""
+    for diagram in root.css('svg[role~="graphics-document"]'):
+        parts = (node for node in diagram.traverse() if node.tag in ("text", "foreignobject"))
+        if labels := [*filter(None, (" ".join(one.text(separator=" ").split()) for one in parts))]:
+            caption = diagram.parser.create_node("p")
+            caption.insert_child("; ".join(labels))
+            diagram.insert_before(caption)
+
+
 def remove_permalinks(root: LexborNode) -> None:
     for link in root.css('a[href*="#"]'):
         text = link.text(strip=True)
