@@ -66,11 +66,15 @@ def _proxy(value: object) -> Proxy:
 
 POSTGRES_SCHEMES = "postgresql://", "postgres://"
 REDIS_SCHEMES = "redis://", "rediss://"
+# A URL, also a mistyped one, or libpq's keywords. As a folder it would be shown, and not shared.
+_MEANS_A_SERVER = re.compile(
+    r"://|^\s*(postgres(ql)?|rediss?):|(^|\s)(host|hostaddr|dbname|service|password)\s*=", re.I
+)
 
 
 def _store(text: str) -> str:
     text = _expand(text)
-    if "://" in text and not text.startswith(POSTGRES_SCHEMES + REDIS_SCHEMES):
+    if _MEANS_A_SERVER.search(text) and not text.startswith(POSTGRES_SCHEMES + REDIS_SCHEMES):
         raise ValueError(
             "the store must be a folder, or a postgresql://, redis:// or rediss:// URL"
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import logging
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Container
 from typing import Any, cast
 
 from msgspec.structs import replace
@@ -159,6 +159,7 @@ class Worker:
 
         # 5 and 6. Connect, acquire, write and read.
         outgoing, send = self._fetcher.outgoing(task, changed), self._sender(attempt, permit)
+        outgoing.handled_statuses = self._handled_statuses(task)
         outcome = await self._fetcher.fetch(permit, attempt.settings, outgoing, send, attempt.part)
 
         # 7. Classify, and release the permit.
@@ -407,12 +408,16 @@ class Worker:
             outcome.kind = Kind.TERMINAL if outcome.kind is Kind.BLOCKED else outcome.kind
         else:
             limits = self._scheduler.settings.limits(self._scheduler.domain_name(task))
-            retried, meta = retry_settings(task, limits.retry).statuses, task.spec.meta or {}
+            retried = retry_settings(task, limits.retry).statuses
             outcome = classify(status, raw.headers, retried, self._now())
-            named = meta.get("handle_httpstatus_list", self._spider.handle_httpstatus_list)
-            outcome.wanted = bool(meta.get("handle_httpstatus_all")) or status in named
+            outcome.wanted = status in self._handled_statuses(task)
         outcome.private = private
         return outcome
+
+    def _handled_statuses(self, task: Task) -> Container[int]:
+        meta = task.spec.meta or {}
+        named = meta.get("handle_httpstatus_list", self._spider.handle_httpstatus_list)
+        return range(1000) if meta.get("handle_httpstatus_all") else named
 
     def _take(self, attempt: Attempt, raw: RawResponse) -> None:
         attempt.raw, task = raw, attempt.task

@@ -115,6 +115,7 @@ class Client:
     ) -> None:
         is_success = 200 <= response.status < 300
         is_redirect = response.status in REDIRECTS and "Location" in response.headers
+        is_redirect = is_redirect and response.status not in request.handled_statuses
         if request.part and request.part.takes(response):
             await _save(request, request.part, response, connection, deadline)
         elif is_redirect or (request.wants_body and not request.wants_body(response.headers)):

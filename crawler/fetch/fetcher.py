@@ -171,6 +171,7 @@ def _on_the_wire(
         timeout=outgoing.timeout or permit.timeout,
         public_only=not (task.trusted or settings.config.allow_private),
         wants_body=outgoing.wants_body,
+        handled_statuses=outgoing.handled_statuses,
         first_bytes=ROBOTS_MAX_SIZE if task.role is ROBOTS else None,
         is_first_contact=not permit.origin.state.answered,
         repeatable=task.repeatable,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 
 from msgspec import Struct
 
@@ -21,3 +21,4 @@ class Outgoing(Struct):
     login: str | None = None  # the Authorization header, unless it has one
     uses_jar: bool = True
     set_cookies: Sequence[str] = ()  # put in the jar first, as if its URL had set them
+    handled_statuses: Container[int] = ()  # other than 2xx, that reach the callback

@@ -18,6 +18,7 @@ _SECRET_NAME = re.compile(
 _MAY_HOLD_SECRETS = re.compile(r"proxies(\.urls)?$|headers|cookies", re.IGNORECASE)
 _USERINFO = re.compile(r"(?<=://)[^/\s]*@")
 _PAIR = re.compile(r"(?:^|(?<=[?&;]))([^?&;=\s]{1,200})=([^&\s]*)")
+_MASKED_IN_QUOTES = re.compile(r"\*\*\*(#.*)?'")  # the end of a word of a command that we show
 _PART = re.compile(r'(; name="([^"\r\n]*)"[^\r\n]*\r\n(?:[^\r\n]+\r\n)*\r\n)(.*?)(?=\r\n--)', re.S)
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -28,10 +29,12 @@ def is_secret(name: str) -> bool:
 
 def mask_text(text: str) -> str:
     """Hide the credentials and secret parameters of a form, or of any URL in the text."""
-    return _PAIR.sub(
-        lambda pair: f"{pair[1]}={MASK}" if is_secret(unquote_plus(pair[1])) else pair[0],
-        _USERINFO.sub(f"{MASK}@", text),
-    )
+    return _PAIR.sub(_masked_pair, _USERINFO.sub(f"{MASK}@", text))
+
+
+def _masked_pair(pair: re.Match[str]) -> str:
+    is_shown = not is_secret(unquote_plus(pair[1])) or _MASKED_IN_QUOTES.fullmatch(pair[2])
+    return pair[0] if is_shown else f"{pair[1]}={MASK}"
 
 
 def mask_value(name: str, value: str) -> str:

@@ -8,7 +8,7 @@ import pytest
 from project import Walker, paths_of, starting_with
 from sites import DROP, HANG, Reply, numbered, page, wait_until
 
-from crawler import CrawlError, Request, Retry
+from crawler import CrawlError, Request, Retry, Spider
 
 OUTAGE = {"defaults": {"rate": 50, "timeout": 0.5, "breaker": {"cooldown": 0.5}}}
 
@@ -272,3 +272,15 @@ def test_an_errback_has_the_status_though_its_request_waited_for_a_probe(project
     site.routes |= {"/": page(), "/down": Reply(500)}
     assert list(project.run(Checking).items) == [{"reason": "exhausted", "status": 500}]
     assert site.paths == ["/", "/down", "/down", "/down", "/"]
+
+
+def test_a_redirect_that_reaches_the_callback_has_its_body(project, site):
+    class Staying(Spider):
+        start_urls = [site.url()]
+        handle_httpstatus_list = [302]
+
+        def parse(self, response):
+            yield {"text": response.text}
+
+    site.routes["/"] = Reply(302, "Sold out", {"Location": "/other"})
+    assert (project.run(Staying).items, site.paths) == ([{"text": "Sold out"}], ["/"])

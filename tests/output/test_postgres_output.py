@@ -73,6 +73,13 @@ async def test_the_users_views_and_indexes_outlast_a_run(postgres, write):
     assert (ask(postgres, "SELECT * FROM t"), len(ask(postgres, TYPES))) == ([], 4)
 
 
+async def test_a_column_that_was_narrowed_rounds_nothing(postgres, write):
+    await write({"price": 0.5})
+    ask(postgres, "ALTER TABLE t ALTER price TYPE numeric(10, 2)")
+    await write({"price": 1.23456})
+    assert ask(postgres, "SELECT * FROM t") == [(1.23456,)]
+
+
 @pytest.mark.parametrize(
     ("made", "message"),
     [

@@ -181,6 +181,19 @@ async def test_a_bad_server_gets_a_clear_message_without_the_password(postgres, 
         assert PASSWORD not in str(caught.value)
 
 
+@pytest.mark.parametrize("store", ["host=db password=hunter2", "postgresql:/ann:hunter2@db/crawls"])
+def test_what_is_meant_for_a_server_is_not_taken_for_a_folder(project, site, store):
+    ran = project.crawl("run", site.url(), "-s", f"store={store}")
+    assert (ran.code, PASSWORD in ran.err, site.log) == (2, False, [])
+
+
+def test_a_command_that_is_shown_keeps_its_quotes_and_hides_a_password(project, site, postgres):
+    site.routes["/"] = page()
+    url = f"{postgres.replace(f':{PASSWORD}', '')}?password={PASSWORD}"
+    ran = project.crawl("run", site.url(), "-s", f"store={url}")
+    assert (ran.code, PASSWORD in ran.err, "?password=***' -o" in ran.err) == (0, False, True)
+
+
 async def test_a_server_that_says_it_is_restarting_is_waited_for_beyond_the_usual_time(
     postgres, postgres_server, monkeypatch, join
 ):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Container, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -42,6 +42,7 @@ class RawRequest(Struct):
     timeout: float
     public_only: bool = False  # it must not reach a private address
     wants_body: Callable[[Mapping[str, str]], bool] | None = None
+    handled_statuses: Container[int] = ()  # such a redirect is not followed, so its body is read
     first_bytes: int | None = None  # read this much, and leave the rest
     part: Part | None = None  # that a download is written to
     # Gives its connection: the one that it is offered, a wrapper of that, or one of its own.

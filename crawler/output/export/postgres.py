@@ -27,7 +27,7 @@ _WAIT_FOR_SERVER = 60.0
 _MARK = "Written by a crawl, with the columns "
 _DESCRIBE = """
 SELECT obj_description(oid, 'pg_class'), pg_has_role(relowner, 'USAGE'), (
-    SELECT json_object_agg(attname, json_build_array(format_type(atttypid, NULL), EXISTS (
+    SELECT json_object_agg(attname, json_build_array(format_type(atttypid, atttypmod), EXISTS (
         SELECT FROM pg_depend WHERE refobjid = attrelid AND refobjsubid = attnum)))
     FROM pg_attribute WHERE attrelid = pg_class.oid AND attnum > 0 AND NOT attisdropped)
 FROM pg_class WHERE oid = to_regclass(quote_ident(%s))"""
