@@ -36,7 +36,7 @@ class Facts(Struct, kw_only=True, omit_defaults=True):
     workers: int | None = None
     cores: int | None = None
 
-    # engine/engine.py
+    # engine/engine.py. Between runs, extensions/scrapy/start_errors.py may clear it.
     started: Flag = None  # the spider's `start()` has run to its end
     # Whoever stops the run early. The next run sets it to "".
     stopped: str | None = None

@@ -51,8 +51,12 @@ class Media:
         if not (dead := _fault(result, end)):
             return
         name, item = replay.meta[FILE]
-        replay.meta[FILE] = [name, _storable(item)]
-        ours = self._bridge.requests.to_ours(replay)
+        meta = {key: value for key, value in replay.meta.items() if _can_store(value)}
+        meta[FILE] = name, item if _can_store(item) else as_data(item)
+        ours = self._bridge.requests.to_ours(replay.replace(meta=meta))
+        self._bridge.requests.discard(ours)
+        if isinstance(end, Response):
+            task.note_failure(self._bridge.services.now(), end.status, None, task.via or "direct")
         spec = to_spec(ours, url, ours.session, self._bridge)
         if not spec.repeatable:
             dead = replace(dead, reason="unsafe")
@@ -95,8 +99,9 @@ def _fault(result: object, end: Response | Failure) -> Dead | None:
     return Dead("terminal", one_line(result))
 
 
-def _storable(item: Any) -> Any:
+def _can_store(value: Any) -> bool:
     try:
-        return values.copied(item, "item")
+        values.copied(value, "meta")
     except TypeError:
-        return as_data(item)
+        return False
+    return True

@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 import scrapy
+from lxml import etree
 from scrapy.http.request import NO_CALLBACK
 
 from crawler.extensions.scrapy import proxies
@@ -20,12 +21,17 @@ from crawler.scheduler.outcomes import REDIRECTS
 from crawler.spider.request import Request, Tailored, link
 
 _KEY = "scrapy"  # of our request's meta; part of the job format
-_SIMPLE = (str, int, float, bool, type(None))
+# What lxml's XPath gives, as for the `link_text` of a CrawlSpider. It is stored as plain text.
+_FoundText = etree._ElementUnicodeResult
+_SIMPLE = (str, _FoundText, int, float, bool, type(None))
 _RETRIED = (408, 429, *range(500, 600))
 _STATUS_KEYS = ("handle_httpstatus_list", "handle_httpstatus_all", "dont_redirect", "dont_retry")
 
 log = logging.getLogger("crawler")
 
+values.add_kind(
+    values.Kind("lxml text", _FoundText, lambda text: (str(text), None), lambda _, text, __: text)
+)
 values.add_kind(
     values.Kind(
         "Scrapy item",
@@ -156,8 +162,8 @@ class Requests:
         stored: dict[str, Any] = {}
         for name in "callback", "errback":
             if (method := getattr(theirs, name)) is not None:
-                stored[name] = getattr(method, "__name__", "")
-                if method is NO_CALLBACK or getattr(self._spider, stored[name], None) != method:
+                stored[name] = method is not NO_CALLBACK and _name_of(method, self._spider)
+                if not stored[name]:
                     return self._keep_in_memory(f"its {name} is no method of the spider")
         kind, arguments = type(theirs), {}
         if kind is not scrapy.Request and not _can_rebuild(theirs):
@@ -169,9 +175,9 @@ class Requests:
             return self._keep_in_memory("it holds a proxy's password")
         try:
             if arguments:
-                is_simple = arguments.keys() == {"meta"} and _is_simple(theirs.meta)
+                is_simple = arguments.keys() == {"meta"} and _is_simple(meta := theirs.meta)
                 stored["arguments"] = (
-                    {"meta": dict(theirs.meta)}
+                    {"meta": {k: str(v) if type(v) is _FoundText else v for k, v in meta.items()}}
                     if is_simple
                     else values.copied(arguments, "Request")
                 )
@@ -249,6 +255,15 @@ def header_text(headers: scrapy.http.Headers) -> dict[str, str]:
         for name, listed in headers.items()
         if listed and name != _PROXY_LOGIN
     }
+
+
+def _name_of(method: Any, spider: scrapy.Spider) -> str | None:
+    """It is not its own `__name__` if it is private, or has been decorated without `wraps`."""
+    if getattr(spider, name := getattr(method, "__name__", ""), None) == method:
+        return name
+    function = getattr(method, "__func__", method)
+    names = (n for cls in type(spider).__mro__ for n, one in vars(cls).items() if one is function)
+    return next((name for name in names if getattr(spider, name) == method), None)
 
 
 def _is_simple(fields: dict[str, Any]) -> bool:

@@ -1,4 +1,4 @@
-"""What Scrapy only logs is on record here, and can be made good."""
+"""What a Scrapy spider has not fetched is on record in the job, and can be made good."""
 
 import pytest
 from sites import Reply, page, redirect
@@ -29,6 +29,9 @@ FILES = """
         shelf, file_urls, files = scrapy.Field(), scrapy.Field(), scrapy.Field()
 
     class Shelving(FilesPipeline):
+        def get_media_requests(self, item, info):
+            return [scrapy.Request(url, meta={{"unstorable": info}}) for url in item["file_urls"]]
+
         def file_path(self, request, response=None, info=None, *, item=None):
             return item["shelf"] + request.url[request.url.rindex("/") :]
 
@@ -39,6 +42,28 @@ FILES = """
         def parse(self, response):
             names = "good", "gone", "broken", "moved", "closed", "http://127.0.0.2:1/offsite"
             yield Book(shelf="top", file_urls=list(map(response.urljoin, names)))
+"""
+RULES = """
+    from scrapy.linkextractors import LinkExtractor
+    from scrapy.spiders import CrawlSpider, Rule
+
+    def logged(method):
+        return lambda self, response, **more: method(self, response, **more)
+
+    class Own(CrawlSpider):
+        name, start_urls = "own", [{base!r}]
+        rules = [Rule(LinkExtractor(), "parse_item")]
+
+        def parse_item(self, response):
+            texts = {{"texts": [response.meta["link_text"]]}}
+            yield response.follow(response.url + "/1", self.__private, cb_kwargs=texts)
+
+        def __private(self, response, texts):
+            yield response.follow(response.url + "/2", self.decorated, cb_kwargs={{"texts": texts}})
+
+        @logged
+        def decorated(self, response, texts):
+            yield {{"texts": texts}}
 """
 
 
@@ -85,3 +110,12 @@ def test_a_file_that_fails_has_a_letter_whose_replay_saves_it(project, site):
     project.crawl("dlq", "replay", "--job", "j", "--all")
     assert (project.crawl(*RUN).code, saved()) == (0, ["broken", "good"])
     assert (sorted(letters()), len(project.items("a.jsonl"))) == (["gone", "moved"], 1)
+
+
+def test_each_request_of_a_crawl_spider_outlasts_its_process(project, site):
+    site.routes |= {"/": Reply(body='<a href="/book">A <b>book</b></a>'), "*": page()}
+    project.configure()
+    project.write("spider.py", RULES.format(base=site.url("/")))
+    for _ in range(4):
+        assert "in memory" not in project.crawl(*RUN, "--max-pages", "1").err
+    assert project.items("a.jsonl") == [{"texts": ["A book"]}]
