@@ -310,8 +310,10 @@ class Scheduler:
             permit.ban_check = started[0]
         if permit is None and domain.transient:
             permit = self._first_ready(domain, domain.transient, now)
-        if permit is None and not transient_only:
+        if permit is None and not transient_only and domain.head:
             permit = self._first_ready(domain, domain.head, now)
+            if permit is None and not domain.head:
+                return now  # all were skipped, and a letter may have been kept back for them
         if permit is None:
             return math.inf
 

@@ -43,6 +43,14 @@ def test_the_crawl_outwaits_a_site_that_blocks_every_proxy_for_a_while(project, 
     site.routes["*"] = answer
     config = {"proxies": {"urls": [new_proxy().url for _ in range(3)]}}
     config["defaults"] = {"concurrency": 1, "breaker": {"cooldown": 0.1, "max_cooldown": 0.2}}
+    config["defaults"]["retry"] = {"max_attempts": 11, "max_delay": 0.05}  # outlasts the refusals
     result = project.run(site.url(), config, max_time=60)
     # The page that met the block first may have been refused to every proxy.
     assert (result.item_count, result.dead_letters) in [(21, {}), (20, {"forbidden": 1})]
+
+
+def test_a_forbidden_page_ends_though_the_last_request_is_never_sent(project, site):
+    site.routes |= {"/": page("/403", "/no"), "/403": Reply(403)}
+    site.routes["/robots.txt"] = Reply(body="User-agent: *\nDisallow: /no")
+    result = project.run(site.url(), {"defaults": {"concurrency": 1}}, max_time=10)
+    assert (result.finished, result.dead_letters) == (True, {"forbidden": 1})
