@@ -380,9 +380,9 @@ class Response:
                 return next(iter(self._css_scan.answers[scan_css.BASE]), None)
             if media_type(self.headers) not in ("", *HTML_TYPES) or self._is_xml:
                 return None
-        # This is quicker than a search of the tree, and may save building it.
-        if not self._encoding.startswith(("utf-16", "iso2022")) and not _BASE_TAG.search(self.body):
-            return None
+            is_ascii = not self._encoding.startswith(("utf-16", "iso2022"))
+            if is_ascii and not _BASE_TAG.search(self.body):
+                return None  # which saves building the tree
         return next(iter(attribute_values(self._html.css("base:not(svg *)"), "href")), None)
 
 

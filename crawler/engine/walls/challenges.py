@@ -14,6 +14,7 @@ LARGEST_WALL = 2**18  # bytes
 
 _LINK = re.compile(b"<a ")
 _MOST_LINKS = 15
+_LARGEST_WITHOUT_SCRIPT = 4096  # bytes; such a challenge is only a refresh or a frame
 _MOST_TEXT = 3000  # characters
 
 
@@ -98,6 +99,8 @@ def may_be_challenge(raw: RawResponse) -> bool:
             return True
     # Unlike a count, this stops at the last link that matters.
     if len(body) >= LARGEST_WALL or any(islice(_LINK.finditer(body), _MOST_LINKS - 1, None)):
+        return False
+    if len(body) > _LARGEST_WITHOUT_SCRIPT and b"<script" not in body:
         return False
     return media_type(headers) in (*HTML_TYPES, "") and any(map(body.__contains__, _CLUES))
 
