@@ -100,9 +100,13 @@ COSTLY = {
 
 @pytest.mark.parametrize("case", COSTLY)
 def test_a_costly_page_is_a_letter_that_names_the_limit(project, site, case):
+    class NeedsTheTree(Walker):
+        def parse(self, response):
+            return {"paragraphs": len(response.css("p"))}
+
     make, limit = COSTLY[case]
     site.routes["/costly"] = Reply(body=make())
-    result = project.run(starting_with(site.url("/costly"), site.url()))
+    result = project.run(starting_with(site.url("/costly"), site.url(), base=NeedsTheTree))
     assert (result.item_count, result.dead_letters) == (1, {"too_large": 1})
     assert limit in project.letters()[0]["explanation"]
 
