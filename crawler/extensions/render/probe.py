@@ -80,7 +80,12 @@ async def _gets_out(connection: Connection, kind: TabKind) -> bool:
 async def _try(connection: Connection, target: str, ports: list[str]) -> None:
     session = await connection.attach(target)
     paused: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
-    session.handlers["Fetch.requestPaused"] = paused.set_result
+
+    def on_paused(request: Message) -> None:
+        if not paused.done():  # it is cancelled if the browser has got out already
+            paused.set_result(request)
+
+    session.handlers["Fetch.requestPaused"] = on_paused
     await session.send("Fetch.enable", patterns=[{"resourceType": "Document"}])
 
     async def answer() -> None:
