@@ -28,6 +28,7 @@ from crawler.engine.walls.logins import Diverted, diverted
 from crawler.engine.walls.walls import Walls
 from crawler.fetch.client import Client
 from crawler.fetch.fetcher import Fetcher
+from crawler.fetch.outgoing import Outgoing
 from crawler.fetch.transport.protocol import RawResponse, Send
 from crawler.model.errors import Retry, Stop, TooLarge, Unreadable, one_line, user_traceback
 from crawler.model.masking import mask_text
@@ -158,8 +159,7 @@ class Worker:
             await committed
 
         # 5 and 6. Connect, acquire, write and read.
-        outgoing, send = self._fetcher.outgoing(task, changed), self._sender(attempt, permit)
-        outgoing.handled_statuses = self._handled_statuses(task)
+        outgoing, send = self._outgoing(task, changed), self._sender(attempt, permit)
         outcome = await self._fetcher.fetch(permit, attempt.settings, outgoing, send, attempt.part)
 
         # 7. Classify, and release the permit.
@@ -228,7 +228,7 @@ class Worker:
         if task.spec.save_as is not None and (dead := await self._open_part(attempt)):
             return dead
         permit = fetcher.offline_permit(task, attempt.settings)
-        outgoing, send = fetcher.outgoing(task, changed), self._wrapped(attempt, self._client.fetch)
+        outgoing, send = self._outgoing(task, changed), self._wrapped(attempt, self._client.fetch)
         raw = await fetcher.fetch(permit, attempt.settings, outgoing, send, attempt.part)
         if isinstance(raw, Outcome):
             return await self._review(attempt, raw) or await source.decide(task, raw)
@@ -382,6 +382,11 @@ class Worker:
             return wait
 
         return self._wrapped(attempt, functools.partial(self._client.fetch, acquire=acquire))
+
+    def _outgoing(self, task: Task, changed: Request | None) -> Outgoing:
+        outgoing = self._fetcher.outgoing(task, changed)
+        outgoing.handled_statuses = self._handled_statuses(task)
+        return outgoing
 
     def _wrapped(self, attempt: Attempt, send: Send) -> Send:
         for extension in reversed(self._extensions):

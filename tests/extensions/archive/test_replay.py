@@ -430,3 +430,16 @@ def test_a_new_project_has_a_test_that_passes(project):
     command = [sys.executable, "-P", "-m", "pytest", "-q"]
     ran = subprocess.run(command, cwd="new", capture_output=True, text=True)
     assert "1 passed" in ran.stdout, ran.stdout
+
+
+def test_a_redirect_that_the_spider_handles_has_its_body(project, site):
+    class Moves(Walker):
+        handle_httpstatus_list = [302]
+
+        def parse(self, response):
+            yield {"body": response.text}
+
+    site.routes["/"] = Reply(302, "gone for lunch", {"Location": "/elsewhere"})
+    spider = starting_with(site.url(), base=Moves)
+    live = project.run(spider, archive=NAME).items
+    assert project.run(spider, replay=NAME).items == live == [{"body": "gone for lunch"}]
