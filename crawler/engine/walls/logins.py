@@ -10,13 +10,13 @@ from msgspec import Struct
 from selectolax.lexbor import LexborNode
 
 from crawler.engine.walls.credentials import field_names, sends_password
+from crawler.model.masking import PASSWORD_INPUT
 from crawler.model.spec import Spec
 from crawler.model.stored_request import StoredRequest
 from crawler.scheduler.outcomes import TEMPORARY_REDIRECTS, Dead
 from crawler.spider.request import Request
 from crawler.spider.response import HTML_TYPES, Response, media_type
 
-_PASSWORD_INPUT = re.compile(rb"""type\s*=\s*["']?password""", re.IGNORECASE)
 _LOGIN_PATH = re.compile(r"/(wp-)?(log|sign)[-_]?(in|on|out|off|up)(\.\w+)?/?$|/register/?$", re.I)
 _SAYS_LOGIN = re.compile(
     r"\b(log|sign) ?-?(in|on)\b|authentica|password|anmeld|einloggen|connexion|inloggen"
@@ -64,7 +64,7 @@ def may_be_login(request: StoredRequest, response: Response) -> bool:
         urlsplit(own).path
     ):
         return False
-    return bool(_PASSWORD_INPUT.search(response.body))
+    return bool(PASSWORD_INPUT.search(response.body))
 
 
 def login_wall(request: StoredRequest, response: Response) -> LoginWall | None:

@@ -11,6 +11,7 @@ import can_ada
 from crawler.engine.extension import Services
 from crawler.extensions.archive import secrets
 from crawler.model import urls
+from crawler.model.masking import PASSWORD_INPUT
 
 _NAMESPACE = "archive:passwords"  # the names of such fields, by where their forms are sent
 _REMEMBERED = 1024
@@ -19,7 +20,6 @@ _TAG = re.compile(
     rb"""<(form|input|button|base)\b(?:[^<>"']|"[^"]{0,999}"|'[^']{0,999}'){0,2000}+>""",
     re.IGNORECASE,
 )
-_TYPE = re.compile(rb"""type\s*=\s*["']?password""", re.IGNORECASE)
 _ATTRIBUTE = re.compile(r"""\s([^\s=>]+)\s*=\s*("[^"]*"|'[^']*'|[^\s>]*)""")
 
 
@@ -29,7 +29,7 @@ class PasswordFields:
         self._recent: dict[str, str] = {}  # the job may not have these yet
 
     def learn(self, url: str, page: bytes) -> None:
-        if not ((b"assword" in page or b"ASSWORD" in page) and _TYPE.search(page)):
+        if not ((b"assword" in page or b"ASSWORD" in page) and PASSWORD_INPUT.search(page)):
             return
         base = url
         actions, names = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
