@@ -8,7 +8,6 @@ from sites import wait_until
 
 from crawler import CrawlError
 from crawler.store.batch import Batch, Entry, Row
-from crawler.store.catalog import open_catalog
 from crawler.store.protocol import Lost
 from crawler.store.redis.catalog import RedisCatalog
 
@@ -27,17 +26,8 @@ def client(server):
 
 
 @pytest.fixture
-async def catalog(server):
-    async with open_catalog(server.url) as catalog:
-        yield catalog
-
-
-@pytest.fixture
-async def store(catalog):
-    store = await catalog.open("job", {"spider": "s"})
-    await store.join("me")
-    yield store
-    await store.close()
+def location(server):
+    return server.url
 
 
 @contextlib.contextmanager

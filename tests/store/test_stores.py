@@ -24,20 +24,6 @@ def location(request, tmp_path):
     return request.getfixturevalue("new_redis")().url if is_redis else str(tmp_path / "jobs")
 
 
-@pytest.fixture
-async def catalog(location):
-    async with open_catalog(location) as catalog:
-        yield catalog
-
-
-@pytest.fixture
-async def store(catalog):
-    store = await catalog.open("job", {"spider": "s"})
-    await store.join("me")
-    yield store
-    await store.close()
-
-
 def adding(*names, domain="a", priority=0, due=0):
     return Batch([Entry(rows=[((name,), Row(domain, priority, due, name)) for name in names])])
 
