@@ -285,7 +285,7 @@ class DomainSettings(Section):
     adaptive: bool = True
     """Lower the rate or the concurrency when the site refuses requests, if that helps."""
     safe_posts: bool = False
-    """The domain's POSTs only read, so they may be retried like a GET."""
+    """The domain's POSTs and WebSocket messages only read, so they may be retried like a GET."""
     http2: bool = False
     """Offer HTTP/2, and fall back to HTTP/1.1. It needs the extra `http2`."""
     render: Annotated[bool | Literal["auto"], BeforeValidator(_flag_or_auto)] = False

@@ -240,6 +240,8 @@ class Rendering(Extension):
     def _failed(
         self, task: Task, identity: str, status: int, why: str, may_repeat: bool
     ) -> Decision | None:
+        if task.acted_in == "script":
+            why += "; if its POSTs and WebSocket messages only read, set `safe_posts`"
         outcome = Outcome(Kind.REJECTED, status, f"render: {why}", sent=not may_repeat)
         decision = self._scheduler.reject(task, outcome, identity, False, self.services.now())
         is_exhausted = isinstance(decision, Dead) and decision.reason == "exhausted"

@@ -151,6 +151,13 @@ class PageNetwork:
             gateway.cookies.passed_on(self._browser_cookies, response)
         return RawResponse(response.status, response.headers, response.body)
 
+    async def before_message(self, handshake: SubRequest) -> None:
+        """A subscription cannot be told from an order, so a message counts as a POST does."""
+        spec = Spec(urls.clean(handshake.url) or handshake.url, method="POST")
+        mark_safe_post(spec, self._gateway.scheduler.settings)
+        if not (spec.repeatable or self._page.spec.idempotent):
+            await self._record_action(Task(spec=spec))
+
     @property
     def _allows_private(self) -> bool:
         return self._gateway.scheduler.settings.config.allow_private

@@ -143,7 +143,7 @@ class PageLoad:
             min_delay = POLL_DELAY_MS if traffic.is_polling else 0
             step = await self._tab.call("step", HORIZON_MS, min_delay, is_fresh, activity)
             is_fresh, self._crash = False, step["crash"]
-            traffic.streams.from_page(step["notes"], step["origin"])
+            await traffic.streams.from_page(step["notes"], step["origin"])
             if step["elements"] > MAX_ELEMENTS:
                 raise RenderFailed(f"the page has more than {MAX_ELEMENTS:,} elements")
             if traffic.activity != activity or step["state"] in ("loading", "running"):
@@ -262,17 +262,17 @@ class PageLoad:
             await act(self._tab.page)
         except BaseException as error:
             self.act_error = error
-            raise
-        finally:
             clock.cancel()
+            raise
         self._traffic.is_acting = False
+        await clock  # it may be passing on a message
         self._traffic.forget_repeats()
         await self._settle()
 
     async def _keep_time(self) -> None:
         try:
             with suppress(BrowserError):  # the settling that follows reports it
-                while True:
+                while self._traffic.is_acting:
                     await self._tick(TICK)
         except RenderFailed as failure:
             self._traffic.fail(failure)
@@ -283,4 +283,4 @@ class PageLoad:
         streams, moves_clock = self._traffic.streams, moves_clock and not self._traffic.is_queued
         if moves_clock or streams:
             mail = await self._tab.call("tick", seconds * 1000 * moves_clock, streams.for_page())
-            streams.from_page(mail["notes"], mail["origin"])
+            await streams.from_page(mail["notes"], mail["origin"])

@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from crawler.extensions.render.visit import RenderFailed, SubRequest
+from crawler.extensions.render.visit import RenderFailed, SubRequest, Visit
 from crawler.extensions.render.websocket import ABNORMAL, NORMAL, Closed, WebSocket
 from crawler.fetch.transport.protocol import Fault, RawResponse
 from crawler.model.masking import mask_text
@@ -44,19 +44,20 @@ class _Line:
     request: SubRequest
     socket: WebSocket | None = None
     task: asyncio.Task[Any] | None = None
+    is_written: bool = False
     is_read: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class Streams:
     def __init__(
         self,
-        user_agent: str,
+        visit: Visit,
         send: Callable[[SubRequest], Awaitable[RawResponse | None]],
         fail: Callable[[BaseException], None],
     ) -> None:
         self.stirred_at = 0.0  # when one last opened, sent or received
         self.has_opened = False  # one to the page's own site
-        self._user_agent, self._send, self._fail = user_agent, send, fail
+        self._visit, self._send, self._fail = visit, send, fail
         self._lines: dict[str, _Line] = {}
         self._told_at = 0.0
         self._inbox: list[Note] = []
@@ -78,10 +79,10 @@ class Streams:
         notes, self._inbox, self._told_at = self._inbox, [], time.monotonic()
         return msgspec.to_builtins(notes)
 
-    def from_page(self, notes: Any, origin: str) -> None:
+    async def from_page(self, notes: Any, origin: str) -> None:
         try:
             for note in msgspec.convert(notes, list[Note]):
-                self._carry_out(note, origin)
+                await self._carry_out(note, origin)
         except ValueError:  # msgspec's and Base64's errors are such
             raise RenderFailed("the page has tampered with its WebSocket") from None
 
@@ -101,9 +102,9 @@ class Streams:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _carry_out(self, note: Note, origin: str) -> None:
+    async def _carry_out(self, note: Note, origin: str) -> None:
         if note.type == "open" and note.id not in self._lines:
-            socket = WebSocket(note.text, note.protocols, origin, self._user_agent)
+            socket = WebSocket(note.text, note.protocols, origin, self._visit.user_agent)
             line = _Line(socket.handshake, socket)
             self._start(note.id, line, self._pass_messages(note.id, socket))
             return
@@ -114,6 +115,9 @@ class Streams:
         elif note.type == "read":
             found.is_read.set()
         elif found.socket:
+            if not found.is_written:
+                await self._visit.network.before_message(found.request)
+                found.is_written = True
             self._sent += 1
             message = b64decode(note.text) if note.type == "binary" else note.text
             if self._count(found.request, len(message)):

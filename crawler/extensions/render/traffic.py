@@ -72,7 +72,7 @@ class Traffic:
         self.is_acting = False  # what `act` repeats, it means to
         self.is_guarded = bool(visit.options.wait_for)  # a selector will show if the page is whole
         self._visit, self._root, self._main_frame, self._blocked = visit, root, main_frame, blocked
-        self.streams = Streams(visit.user_agent, self._exchange, self.fail)
+        self.streams = Streams(visit, self._exchange, self.fail)
         self.unopened: SubRequest | None = None  # a stream to the page's own site
         self.long_poll: str | None = None  # the URL of a first call that was given up
         self.missed: str | None = None  # the URL of a script or a call that failed, on any site

@@ -70,6 +70,9 @@ class Network(Protocol):
         It raises RenderFailed if the page cannot be whole without it. Cancelling withdraws it.
         """
 
+    async def before_message(self, handshake: SubRequest) -> None:
+        """Called before the first message that the page sends on a WebSocket."""
+
     async def sync_cookies(self, cookies: BrowserCookies) -> None:
         """Called before the page loads, and again when it is done, whether or not it failed."""
 

@@ -1,6 +1,7 @@
 """WebSockets and event streams, between a real browser and a real server."""
 
 import asyncio
+from collections import Counter
 from contextlib import suppress
 
 import pytest
@@ -34,6 +35,9 @@ PAGES = {
         new EventSource("/late").onmessage = ({data}) =>
             (show(data), document.body.ariaBusy = false)""",
     "down": 'new WebSocket("/down")',
+    "order": """const socket = new WebSocket("/orders" + location.search);
+        socket.onopen = () => location.search == "?listens" || socket.send("one kettle");
+        socket.onmessage = () => fetch("/down")""",
     "flood": 'new WebSocket("/flood")',
     "optional": 'show("whole"); new WebSocket("/down"); new EventSource("/silent")',
 }
@@ -41,7 +45,7 @@ PAGES = {
 
 class Server:
     def __init__(self):
-        self.seen, self.open = [], 0
+        self.seen, self.open, self.ordered = [], 0, []
 
     async def handle(self, request):
         self.seen.append((request.path, request.remote))
@@ -70,6 +74,15 @@ class Server:
             data = (await socket.receive()).data
             await (socket.send_str if isinstance(data, str) else socket.send_bytes)(data)
         await socket.close(code=4000, message=b"bye")
+        return socket
+
+    async def orders(self, request):
+        await (socket := web.WebSocketResponse()).prepare(request)
+        if request.query_string != "listens":
+            await socket.receive_str()
+        self.ordered.append(request.query_string)
+        await socket.send_str("taken")
+        await socket.receive()
         return socket
 
     async def flood(self, request):
@@ -142,6 +155,22 @@ def test_a_page_whose_stream_fails_or_floods_is_kept_as_a_letter(project, server
     assert (list(shown), result.dead_letters) == (["talk"], {"render": 2})
     whys = str(project.letters())
     assert "/down did not open" in whys and "more than 100 messages" in whys
+
+
+def test_a_page_that_has_sent_a_message_is_tried_again_only_if_that_is_safe(project, server):
+    url = f"{server.url}/page/order?"
+    spider = starting_with(
+        *(url + name for name in ("orders", "listens")),
+        Request(url + "idempotent", idempotent=True),
+        url.replace("127.0.0.1", "localhost") + "safe",
+        f"{server.url}/page/talk",
+        base=Shown,
+    )
+    retry = {"max_attempts": 2}
+    defaults = {"render": True, "retry": retry, "breaker": {"consecutive": 99, "min_requests": 99}}
+    config = {"defaults": defaults, "domains": {"localhost": {"safe_posts": True}}}
+    assert project.run(spider, config).dead_letters == {"unsafe": 1, "render": 3}
+    assert Counter(server.ordered) == {"orders": 1, "listens": 2, "idempotent": 2, "safe": 2}
 
 
 def test_streams_end_with_their_page_and_are_no_failure_of_the_site(project, server, caplog):
