@@ -68,6 +68,7 @@ def test_boilerplate_is_left_out_unless_all_is_asked_for(boilerplate):
         '<span aria-hidden="true">Kept</span>',
         "<style>@media print {.a {display: none}}</style><p class=a>Kept</p>",
         "<style>.a {display: none} .a.on {display: block}</style><p class='a on'>Kept</p>",
+        "<style>.a {display: none} .on {display: block}</style><p class='a on'>Kept</p>",
         "<form><p>Kept</p></form>",
     ],
 )
@@ -85,12 +86,30 @@ def test_content_that_resembles_boilerplate_is_kept(content):
         '<div aria-hidden="true">Secret</div>',
         '<span class="sr-only">Secret</span>',
         "<style>/* a */ .b, .c {display: none}</style><p class=c>Secret</p>",
+        "<style>.b {display: flex} .c {display: none}</style><p class='b c'>Secret</p>",
+        "<style>.c {display: none !important} .b {display: flex}</style><p class='b c'>Secret</p>",
+        "<style>#c {display: none} .b {display: flex}</style><p id=c class=b>Secret</p>",
+        '<div aria-hidden="true"><h1>Secret</h1></div><div role="dialog"></div>',
         "<dialog>Secret</dialog><template>Secret</template><noscript>Secret</noscript>",
         "<script>Secret</script><!-- Secret -->",
     ],
 )
 def test_what_a_reader_cannot_see_is_left_out(hidden, main):
     assert markdown(f"<p>Shown</p>{hidden}", main=main) == "Shown"
+
+
+@pytest.mark.parametrize(
+    "beside",
+    [
+        '<div><div role="dialog"><h2>Cookies</h2><button>Accept</button></div></div>',
+        '<a href="#main">Skip</a><nav>Home</nav><p role="alert">Offline</p>',
+    ],
+)
+def test_a_page_is_kept_though_it_is_hidden_behind_a_dialog_or_beside_a_menu(beside):
+    closed = '<div class="modal" hidden><h2>Secret</h2></div>'
+    page = "<h1>Tea</h1><p>Kept</p><div hidden><h2>Secret</h2></div>"
+    text = markdown(f'<div aria-hidden="true">{page}</div>{beside}{closed}', main=False)
+    assert text.startswith("# Tea\n\nKept") and "Secret" not in text
 
 
 def test_an_article_loses_its_surroundings_and_keeps_its_title_code_and_tables():

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import count, islice
 
 from selectolax.lexbor import LexborNode
 
@@ -31,11 +32,14 @@ _CSS_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)", re.DOTALL)
 _CSS_PIECE = re.compile(r"([^{}]*+)([{}]|\Z)")
 _NAME = re.compile(r"[.#][A-Za-z_][\w-]*", re.ASCII)
 _MAX_RULES = 200
+_CONTENT = f"main, article, {HEADINGS}"
+_BESIDE_THE_PAGE = """dialog, [role="dialog"], [role="alertdialog"], [role="alert"], .modal, nav,
+    a[href^="#"]"""
 
 
 def remove_hidden(root: LexborNode) -> None:
     """Removes hidden elements inside `root`, which itself counts as shown."""
-    styled = _hidden_by_sheets(root.parent or root) if root.tag == "body" else ""
+    styled = _hidden_by_sheets(root) if root.tag == "body" else []
     remove(root.css(", ".join(_NOT_TEXT)))
     hidden = {node.mem_id: node for node in _hidden(root, styled) if node.mem_id != root.mem_id}
     if not hidden:
@@ -46,10 +50,9 @@ def remove_hidden(root: LexborNode) -> None:
         for key, node in hidden.items()
         if not (can_be_opened(node, opened) or _labels_a_cell(node))
     }
-    if not _shows_text(root, hidden):
-        # The whole page waits for a script to reveal it.
-        content = f"main, article, {HEADINGS}"
-        hidden = {key: node for key, node in hidden.items() if not holds(node, content)}
+    while covers := _covers(root, hidden):
+        for node in covers:
+            del hidden[node.mem_id]
     for node in root.css("[hidden], noscript"):
         if node.mem_id not in hidden:
             _reveal(node)
@@ -85,12 +88,12 @@ def _labels_a_cell(node: LexborNode) -> bool:
     )
 
 
-def _hidden(root: LexborNode, styled: str) -> Iterator[LexborNode]:
+def _hidden(root: LexborNode, styled: list[LexborNode]) -> Iterator[LexborNode]:
     yield from root.css(_HIDDEN)
     for node in root.css("[style]"):
         if _HIDING_STYLE.search(node.attrs.get("style") or ""):
             yield node
-    for node in root.css(_HIDING_CLASSES + styled):
+    for node in root.css(_HIDING_CLASSES) + styled:
         attributes = node.attrs
         if not (
             _SHOWN_ON_WIDE_SCREENS.search(attributes.get("class") or "")
@@ -99,11 +102,12 @@ def _hidden(root: LexborNode, styled: str) -> Iterator[LexborNode]:
             yield node
 
 
-def _hidden_by_sheets(root: LexborNode) -> str:
-    """The classes and ids that the page's own <style> hides and never shows, each after a comma."""
-    hidden: dict[str, None] = {}
-    shown: set[str] = set()
-    for sheet in root.css("style"):
+def _hidden_by_sheets(body: LexborNode) -> list[LexborNode]:
+    """What the page's own <style> hides by a class or an id, and shows by no later rule."""
+    hidden: dict[str, float] = {}  # by selector, the rank of the rule that counts
+    shown: dict[str, int] = {}
+    ranks = count(1)
+    for sheet in (body.parent or body).css("style"):
         applies = (sheet.attrs.get("media") or "all") in ("all", "screen")
         applies = applies and sheet.parent is not None and sheet.parent.tag != "noscript"
         blocks: list[str] = []
@@ -113,19 +117,31 @@ def _hidden_by_sheets(root: LexborNode) -> str:
             elif blocks:
                 selectors = blocks.pop()
                 if _SHOWING_STYLE.search(text):
-                    shown.update(_NAME.findall(selectors))
+                    shown |= dict.fromkeys(_NAME.findall(selectors), next(ranks))
                 elif applies and not blocks and _HIDING_STYLE.search(text):
-                    hidden |= dict.fromkeys(map(str.strip, selectors.split(",")))
-    names = [name for name in hidden if _NAME.fullmatch(name) and name not in shown]
-    return "".join(f", {name}" for name in names[:_MAX_RULES])
+                    rank = math.inf if "!important" in text else next(ranks)
+                    hidden |= dict.fromkeys(map(str.strip, selectors.split(",")), rank)
+
+    def stays_hidden(node: LexborNode) -> bool:
+        own = [f"#{node.id}", *(f".{name}" for name in (node.attrs.get("class") or "").split())]
+        if own[0] in names:  # an id outranks every class
+            return True
+        return max(hidden.get(name, 0) for name in own) >= max(shown.get(name, 0) for name in own)
+
+    names = [name for name in hidden if _NAME.fullmatch(name) and name not in shown][:_MAX_RULES]
+    return list(filter(stays_hidden, body.css(", ".join(names)))) if names else []
 
 
-def _shows_text(root: LexborNode, hidden: dict[int, LexborNode]) -> bool:
-    pending = [root]
+def _covers(root: LexborNode, hidden: dict[int, LexborNode]) -> list[LexborNode]:
+    """What hides the whole page, until its scripts run or while a dialog is open over it."""
+    beside = {node.mem_id for node in root.css(_BESIDE_THE_PAGE)} - {root.mem_id}
+    pending, outermost = [root], []
     while pending:
         node = pending.pop()
         if node.is_text_node and node.text().strip():
-            return True
-        if node.mem_id not in hidden:
+            return []
+        if node.mem_id in hidden:
+            outermost.append(node)
+        elif node.mem_id not in beside:
             pending += node.iter(include_text=True)
-    return False
+    return [node for node in outermost if holds(node, _CONTENT) and node.mem_id not in beside]
