@@ -9,7 +9,7 @@ from crawler.extensions.scrapy.signs import is_bridge
 from crawler.extensions.site.signs import is_site_spider
 from crawler.model.extras import need_extra
 from crawler.model.spec import Spec
-from crawler.spider.markdown.callers import asks_for_markdown
+from crawler.spider.mentions import mentions
 from crawler.store.facts import Facts
 
 
@@ -48,7 +48,7 @@ def needed(options: RunOptions, facts: Facts, spec: Spec | None) -> Iterator[typ
 
         yield Recording
     is_converting_site = is_site_spider(options.spider) and options.spider.markdown
-    if not spec and (is_converting_site or asks_for_markdown(type(options.spider))):
+    if not spec and (is_converting_site or mentions(type(options.spider), "markdown")):
         from crawler.extensions.documents import Documents
 
         yield Documents

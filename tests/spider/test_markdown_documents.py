@@ -11,9 +11,9 @@ from markdown_it import MarkdownIt
 from programs import need
 
 from crawler import Response, Selector, Spider
-from crawler.spider.markdown.callers import asks_for_markdown
 from crawler.spider.markdown.documents import converters, package
 from crawler.spider.markdown.documents.kinds import MAX_SIZE, OLE, may_be_document
+from crawler.spider.mentions import mentions
 
 PDF = "application/pdf"
 WORD = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
@@ -185,8 +185,8 @@ def test_a_spider_is_known_to_ask_for_markdown_also_through_a_helper():
         def other(self, response):
             return [markdown(part) for part in response.body.split()]
 
-    assert asks_for_markdown(type("Child", (Helped,), {}))
-    assert not asks_for_markdown(Silent)
+    assert mentions(type("Child", (Helped,), {}), "markdown")
+    assert not mentions(Silent, "markdown")
 
 
 def run(content, look=""):

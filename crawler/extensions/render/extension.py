@@ -29,6 +29,7 @@ from crawler.model.task import Task
 from crawler.scheduler.outcomes import DELIVER, Dead, Decision, Kind, Outcome, Requeue
 from crawler.scheduler.permit import Permit
 from crawler.spider.empty_shell import can_be_rendered, is_empty_shell
+from crawler.spider.mentions import mentions
 from crawler.spider.response import Response
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class Rendering(Extension):
         self._parts: tuple[Renderer, Gateway] | None = None
         self._timeouts = WeakKeyDictionary[Task, float]()  # that `on_request` may have set
         self._warnings = 0
+        self._reads_calls = mentions(type(self.options.spider), "calls")
 
     def is_behind(self) -> bool:
         return self._unfinished > self._browser.pages * _WAITING_FOR_EACH_TAB
@@ -133,6 +135,7 @@ class Rendering(Extension):
             timeout or limits.timeout,
             options,
             network,
+            is_for_calls=self._reads_calls,
         )
         if options.act:
             visit.act = functools.partial(

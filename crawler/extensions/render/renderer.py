@@ -114,7 +114,7 @@ class _Browser:
         return self._tabs
 
     async def _load(self, visit: Visit, tabs: Tabs, tab: Tab, context: Context) -> Rendered:
-        """The page, with the job's localStorage before it, and its own in the job after it."""
+        """The page, with the job's storage before it, and its own in the job after it."""
         origin = urls.locate(visit.url)[0]
         stored = await visit.network.stored(origin)
         before = context.storage.get(origin, {})

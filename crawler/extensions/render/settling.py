@@ -34,18 +34,9 @@ class Look(msgspec.Struct):
 
     is_blank: bool  # it shows no text
     is_thin: bool  # it shows little, apart from its menus
-    is_bare: bool  # that little is at most a title, and the word that it is waiting
-    has_media: bool
+    has_media: bool  # other than a logo or a spinner
     has_threads: bool  # a worker, a database or WebAssembly may be at work
     is_waiting: bool  # it says "Loading" or the like, to a reader or to a screen reader
-
-    @property
-    def only_waits(self) -> bool:
-        return self.is_bare and self.is_waiting
-
-    @property
-    def may_be_at_work(self) -> bool:
-        return self.only_waits or (self.is_blank and self.has_threads)
 
 
 class PageLoad:
@@ -56,7 +47,7 @@ class PageLoad:
         self._listened = 0.0  # seconds, in this settling
         self._is_cut_short = False  # it was still waiting for a stream
         self._crash: str | None = None
-        self._rested: Look | None = None  # if it came to rest as a thin page
+        self._is_thin = False  # as it came to rest
         self.act_error: BaseException | None = None
 
     async def run(self, storage: Changes) -> Rendered:
@@ -116,7 +107,7 @@ class PageLoad:
             raise RenderFailed("the page went on to an address that could not be loaded")
         self._goal = "the screenshot was not taken"
         screenshot = await self._tab.screenshot() if options.screenshot else None
-        missed = self._traffic.missed if self._rested else None
+        missed = self._traffic.missed if self._is_thin else None
         return Rendered(page["url"], html, screenshot, page["stored"], self._doubt(), missed)
 
     def _doubt(self) -> str | None:
@@ -124,9 +115,6 @@ class PageLoad:
             return f"its call to {url} was taken for a long poll"
         if self._is_cut_short and self._traffic.streams.open and not self._visit.options.wait_for:
             return "it still seemed to wait for its stream; name what it needs in wait_for"
-        if (look := self._rested) and (look.is_waiting or (look.is_blank and not look.has_media)):
-            sign = "still says that it is loading" if look.is_waiting else "shows nothing"
-            return f"it {sign}; name what it needs in wait_for"
         return None
 
     async def _settle(self) -> None:
@@ -209,19 +197,35 @@ class PageLoad:
         self._check_causes(look)
         if self._visit.act:  # which may be what the page is waiting for
             return
-        if look.may_be_at_work:
+        if self._may_be_at_work(look):
             look = await self._wait_for_work(look)
             self._check_causes(look)
-        if look.only_waits:
+        if lack := self._lack(look):
             missed = self._traffic.missed
             cause = f"its request for {mask_text(missed)} failed" if missed else _NAME_IT
-            raise RenderFailed(f"the page shows only that it is loading; {cause}")
-        self._rested = look if look.is_thin else None
+            raise RenderFailed(f"the page {lack}; {cause}")
+        self._is_thin = look.is_thin
+
+    def _lack(self, look: Look) -> str | None:
+        """Why a page cannot be taken for whole, though nothing is known to have gone wrong."""
+        if look.is_thin and look.is_waiting:
+            return "shows little, and says that it is loading"
+        visit, traffic = self._visit, self._traffic
+        has_other_use = visit.options.screenshot or (visit.is_for_calls and traffic.has_calls)
+        if not look.is_blank or look.has_media or has_other_use:
+            return None
+        # With no script, it is as blank as its author made it.
+        return "shows nothing" if b"<script" in traffic.document.body.lower() else None
+
+    def _may_be_at_work(self, look: Look) -> bool:
+        if look.is_blank and look.has_threads:
+            return True
+        return bool(self._lack(look)) and (look.is_waiting or not self._traffic.missed)
 
     async def _wait_for_work(self, look: Look) -> Look:
         """A worker or a late timer gives no sign of itself, and has up to a third of the time."""
         end = max(self._left - self._visit.timeout / 3, self._visit.timeout / 3)
-        while look.may_be_at_work and self._left > end:
+        while self._may_be_at_work(look) and self._left > end:
             await self._tick(4 * TICK)
             look = await self._look()
         await self._settle()
@@ -234,6 +238,8 @@ class PageLoad:
         if self._crash and self._is_unmade(look) and (look.is_waiting or not look.has_media):
             error = mask_text(str(self._crash)[:200])
             raise RenderFailed(f"the page is empty, and its script stopped with {error!r}")
+        if (url := self._traffic.not_gone_to) and self._lack(look) and not self._visit.act:
+            raise Hopeless(f"the page only leads to {mask_text(url)}, a file or another site")
 
     async def _wait_for(self, selector: str) -> None:
         waited = False

@@ -1,4 +1,4 @@
-"""Each owner's localStorage, kept with the job as its cookies are."""
+"""Each owner's localStorage and IndexedDB, kept with the job as its cookies are."""
 
 from __future__ import annotations
 

@@ -25,11 +25,9 @@ MAX_FRAMES = 100  # that have no URL, and so are read with their page
 
 _SCRIPTS = {
     name: files(__package__).joinpath("scripts", f"{name}.js").read_text("utf-8")
-    for name in ("features", "reading", "streams", "page", "undrawn")
+    for name in ("features", "reading", "storage", "streams", "page", "undrawn")
 }
-_RESTORE = """if (window === top && location.origin === %s)
-  for (const [key, value] of %s)
-    value === null ? localStorage.removeItem(key) : localStorage.setItem(key, value);"""
+_RESTORE = "if (window === top && location.origin === %s) __crawler.restore(%s)"
 _FRAME = "function (n) { return this.defaultView.__crawlerReading.frames[n] }"
 _MARKUP = "function () { return this.defaultView?.__crawlerReading?.markup() }"
 
@@ -92,7 +90,7 @@ class Tab:
             await send("Emulation.setDeviceMetricsOverride", **size)
 
     async def load(self, url: str, user_agent: str, storage: Changes) -> None:
-        """The changes are made to the localStorage of its origin before any of its scripts runs."""
+        """The changes are made to the storage of its origin before any of its scripts runs."""
         if storage:
             source = _RESTORE % (json.dumps(urls.locate(url)[0]), json.dumps([*storage.items()]))
             added = await self.session.send("Page.addScriptToEvaluateOnNewDocument", source=source)

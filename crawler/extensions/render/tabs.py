@@ -16,7 +16,7 @@ from crawler.extensions.render.visit import Items
 if TYPE_CHECKING:
     from crawler.extensions.render.acting import Playwright
 
-MAX_CONTEXTS = 16  # beyond this, the one unused for longest goes, and its IndexedDB with it
+MAX_CONTEXTS = 16  # beyond this, the one unused for longest goes
 MAX_PAGES_A_TAB = 50  # a renderer process grows a little with each page
 
 

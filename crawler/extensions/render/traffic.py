@@ -76,6 +76,9 @@ class Traffic:
         self.unopened: SubRequest | None = None  # a stream to the page's own site
         self.long_poll: str | None = None  # the URL of a first call that was given up
         self.missed: str | None = None  # the URL of a script or a call that failed, on any site
+        self.document = visit.document  # or the one that the page has moved on to
+        self.has_calls = False  # that were answered well
+        self.not_gone_to: str | None = None  # the URL of a navigation that left the page in place
         self._has_document = False
         self._fetches: set[str] = set()  # of the top frame, where streams.js sees the answers
         self._sent = 0
@@ -260,8 +263,13 @@ class Traffic:
         response = await self._exchange(request, paused.get("networkId"))
         if request.kind in _MAKE_CONTENT and not (response and response.status < 400):
             self.missed = self.missed or request.url
-        if response and request.is_navigation and not self._may_go_to(request, response):
-            return None
+        elif request.kind in ("xhr", "fetch"):
+            self.has_calls = True
+        if response and request.is_navigation:
+            if not self._may_go_to(request, response):
+                self.not_gone_to = request.url
+                return None
+            self.document = response
         if response and request.stream and request.can_stream:
             response = replace(response, body=self.streams.adopt(request))
         elif response and request.stream:
@@ -276,7 +284,8 @@ class Traffic:
         if answer.status >= 400 and answer.status != self._visit.document.status:
             url = mask_text(request.url)
             raise Hopeless(f"the page moved on to {url}, which answered HTTP {answer.status}")
-        return bool(_READABLE.fullmatch(content_type(answer.headers)[0] or ""))
+        is_readable = _READABLE.fullmatch(content_type(answer.headers)[0] or "")
+        return bool(is_readable) and answer.status != 204
 
     async def _exchange(
         self, request: SubRequest, network_id: str | None = None

@@ -11,7 +11,7 @@ from crawler.fetch.stream import Stream
 from crawler.fetch.transport.protocol import RawResponse
 from crawler.model.spec import RenderSpec
 
-Items = dict[str, str]  # of one origin's localStorage
+Items = dict[str, str]  # of one origin's localStorage, and one for each of its databases
 Changes = dict[str, str | None]  # None removes an item
 STREAMS = ("websocket", "eventsource")
 
@@ -77,7 +77,7 @@ class Network(Protocol):
         """Called before the page loads, and again when it is done, whether or not it failed."""
 
     async def stored(self, origin: str) -> Items:
-        """What the job has of the localStorage of the page's owner."""
+        """What the job has of the storage of the page's owner."""
 
     async def store(self, origin: str, changes: Changes) -> None: ...
 
@@ -93,12 +93,13 @@ class Visit(Struct):
     options: RenderSpec
     network: Network
     act: Callable[[Any], Awaitable[None]] | None = None  # it is given Playwright's Page
+    is_for_calls: bool = False  # the spider reads `response.calls`, so the page may show nothing
 
 
 class Rendered(Struct):
     url: str  # where the page ended up
     html: str
     screenshot: bytes | None
-    stored: Items | None  # the localStorage of its origin
+    stored: Items | None  # the storage of its origin
     doubt: str | None  # why it may be incomplete
     missed: str | None  # if it shows little: the URL of a script or a call that failed

@@ -46,7 +46,7 @@ def test_a_script_that_never_returns_makes_a_letter_and_spares_the_other_pages(p
     site = new_site("127.0.0.1", "127.0.0.2")
     site.routes["/stuck"] = Reply(body="<script>for (;;);</script>")
     site.routes["/"] = page("/next")
-    site.routes["/next"] = Reply(body="<script>document.title = 'made by a script'</script>")
+    site.routes["/next"] = Reply(body="Text<script>document.title = 'made by a script'</script>")
     hasty = {"127.0.0.2": {"timeout": 2, "retry": {"max_attempts": 1}}}
     spider = starting_with(site.url("/stuck", "127.0.0.2"), site.url())
     result = project.run(spider, {"defaults": {"render": True}, "domains": hasty})

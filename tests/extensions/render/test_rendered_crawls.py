@@ -69,6 +69,33 @@ def test_a_shell_that_a_failed_request_has_left_empty_is_a_dead_letter(project, 
     assert (paths_of(result.items), result.dead_letters) == (["/filled", "/photo"], {"render": 3})
 
 
+def test_a_page_that_shows_nothing_is_a_dead_letter_unless_it_has_another_use(project, site):
+    class Calls(Spider):
+        def parse(self, response):
+            yield {"url": response.url, "calls": len(response.calls)}
+
+    need_browser()
+    splash = '<div id="app"><img src="/logo.png"><img src="/count.gif" width="1"></div>'
+    site.routes |= {
+        "/blank": Reply(body=f"{splash}<script></script>"),
+        "/asks": Reply(body="<script>fetch('/api')</script>"),
+        "/leaves": Reply(body="<script>location = '/file'</script>"),
+        "/file": Reply(200, "%PDF-1.4", {"Content-Type": "application/pdf"}),
+        "/static": Reply(body="<title>Nothing here</title>"),
+    }
+    shot = Request(site.url("/blank?shot"), render=Render(screenshot=True))
+    named = Request(site.url("/blank?named"), render=Render(wait_for="#app"))
+    site.routes["/blank?shot"] = site.routes["/blank?named"] = site.routes["/blank"]
+    config = {"defaults": {"render": True, "timeout": 6, "retry": {"max_attempts": 1}}}
+    pages = map(site.url, ["/asks", "/leaves", "/static"])
+    result = project.run(starting_with(*pages, shot, named), config)
+    assert (len(result.items), result.dead_letters) == (3, {"render": 2})
+    whys = str(project.letters())
+    assert "shows nothing" in whys and f"only leads to {site.url('/file')}" in whys
+    result = project.run(starting_with(site.url("/asks"), site.url("/blank"), base=Calls), config)
+    assert result.items == [{"url": site.url("/asks"), "calls": 1}]
+
+
 def test_an_error_page_or_a_file_that_a_script_moves_on_to_is_no_item(project, site):
     need_browser()
     answers = {

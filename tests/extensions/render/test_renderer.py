@@ -223,13 +223,19 @@ async def test_a_page_that_an_error_has_left_empty_fails(text):
     with pytest.raises(RenderFailed, match=r"its script stopped with .*missing is not defined"):
         await text("missing(); show('done')")
     assert await text("show('done'); missing()") == "done"
-    assert await text("show('')") == ""
 
 
-async def test_a_page_that_only_says_that_it_is_loading_is_waited_for_and_fails(renderer, text):
-    with pytest.raises(RenderFailed, match=r"shows only that it is loading.*wait_for"):
-        await text(html="<nav>Home</nav><h1>Prices</h1>", timeout=4)
-    assert "still says" in (await renderer.render(visit(html="<h1>Tea</h1>2 euros"))).doubt
+@pytest.mark.parametrize(
+    "html", ["<canvas></canvas>", "<img src=/spinach.jpg>", "<iframe src=/map></iframe>"]
+)
+async def test_a_page_with_no_text_may_be_a_picture(text, html):
+    assert await text("show('')", html=html) == ""
+
+
+async def test_a_page_that_only_says_that_it_is_loading_is_waited_for_and_fails(text):
+    with pytest.raises(RenderFailed, match=r"says that it is loading.*wait_for"):
+        await text(html="<nav>Home</nav><h1>Prices</h1>In euros", timeout=4)
+    assert await text(html="word " * 60) == "loading"
     assert await text("setTimeout(show, 5400, 'late')") == "late"
     slow = script("setTimeout(postMessage, 1200, 'computed')")
     code = "show(''); new Worker('/slow.js').onmessage = event => show(event.data)"
@@ -446,6 +452,35 @@ async def test_only_pages_of_one_owner_share_cookies_and_storage(text, monkeypat
     monkeypatch.setattr(tabs, "MAX_CONTEXTS", 1)
     assert await text(code, owner="bob") == "undefined "
     assert await text(code, network, owner="ann") == "ann ", "the job has kept her storage"
+
+
+DATABASE = """
+    const done = request => new Promise(wake => request.onsuccess = () => wake(request.result));
+    async function open(name) {
+        const opening = indexedDB.open(name, 3);
+        opening.onupgradeneeded = () => {
+            opening.result.createObjectStore("users", {keyPath: "id"}).createIndex("by", "name");
+            opening.result.createObjectStore("plain") };
+        const writing = (await done(opening)).transaction(["users", "plain"], "readwrite");
+        return [writing.objectStore("users"), writing.objectStore("plain")] }"""
+
+
+async def test_a_small_database_is_kept_with_the_job_and_comes_back_whole(text):
+    network = Network()
+    code = """(async () => {
+        const others = {login: undefined, large: "x".repeat(70000), odd: new Blob([])};
+        for (const [name, other] of Object.entries(others)) {
+            const [users, plain] = await open(name);
+            users.put({id: 7, name: "ann", until: new Date(5), key: Uint8Array.of(1, 2)});
+            await done(plain.put([other, null], ["a", 1])) }
+        show("in") })()"""
+    assert await text(DATABASE + code, network, owner="before") == "in"
+    assert len(network.storage[SITE]) == 1
+    code = """open("login").then(async ([users, plain]) => {
+        const {id, until, key} = await done(users.index("by").get("ann"));
+        show([id, until.getTime(), key.byteLength, ...(await done(plain.get(["a", 1]))).map(String)]
+    )})"""
+    assert await text(DATABASE + code, network, owner="after") == "7,5,2,undefined,null"
 
 
 async def test_wait_for_outlasts_settling_and_fails_the_page_if_unmet(text):

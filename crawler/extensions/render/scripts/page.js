@@ -9,7 +9,6 @@
     return;
   }
 
-  const MAX_STORED = 65_536; // characters; a longer value in localStorage is a cache, and no login
   const QUIET_MS = 40;
   const QUIET_WITH_THREADS_MS = 500; // workers and databases answer in real time
   const SLICE_MS = 100; // the clock stops this often, to learn of scripts that timers asked for
@@ -234,15 +233,6 @@
 
   const mail = () => ({ notes: streams.take(), origin: location.origin });
 
-  function stored() {
-    try {
-      const pairs = Object.keys(localStorage).map(key => [key, localStorage.getItem(key)]);
-      return Object.fromEntries(pairs.filter(([key, value]) => key.length + value.length <= MAX_STORED));
-    } catch {
-      return null; // a sandboxed page has none
-    }
-  }
-
   const commands = {
     step: async (...args) => ({ state: await step(...args), elements: elements.length, crash, ...mail() }),
     // Real time that has passed, and what the streams have brought in it.
@@ -287,10 +277,12 @@
       if (!box.scrollTop) document.dispatchEvent(new Event("scroll", { bubbles: true }));
       await nextFrame();
     },
-    snapshot(maxLength) {
+    restore: storage.restore,
+    async snapshot(maxLength) {
+      const stored = await storage.read();
       const pieces = reading.markup();
       const length = pieces.reduce((sum, piece) => sum + piece.length, 0);
-      return { url: location.href, pieces: length > maxLength ? null : pieces, stored: stored() };
+      return { url: location.href, pieces: length > maxLength ? null : pieces, stored };
     },
     // A tab keeps these from one page to the next.
     forget() {

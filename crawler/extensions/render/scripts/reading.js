@@ -6,6 +6,7 @@ const reading = (() => {
   const DATA = /^(script|template|meta)$/; // never shown, so they are kept even without a slot
   const SURROUNDINGS = /^(nav|header|footer|aside|dialog)$/;
   const MEDIA = /^(img|canvas|video|audio|iframe|frame|embed|object|svg|input|textarea)$/;
+  const DECORATION = /(?<![a-z])(logo|spin(ner)?|splash|(pre)?load(er|ing))(?![a-z])/i;
   const WAITING = /^\W*(loading|(re)?connecting|please wait)(\W*|\b.{0,40}(\.\.\.|…))$|^running(\.\.\.|…)$/i;
   const MAX_THIN = 200; // characters, as in empty_shell.py
 
@@ -121,33 +122,36 @@ const reading = (() => {
   const SEEN = { opacityProperty: true, visibilityProperty: true };
   const isSeen = text => (text.parentElement ?? text.parentNode.host).checkVisibility(SEEN);
 
+  // What an application shows until it has started, or a pixel that counts its visitors.
+  function isDecoration(element) {
+    const names = ["id", "class", "alt", "src"].map(name => element.getAttribute(name));
+    const isNamedSo = DECORATION.test([...names, element.parentElement?.getAttribute("class")].join(" "));
+    return /^[01](px)?$/.test(element.getAttribute("width")) || (/^(img|svg)$/.test(nameOf(element)) && isNamedSo);
+  }
+
   // How far the page seems to have come. A glance ends as soon as the page is not thin.
   self.look = isGlance => {
-    let [all, own, hasMedia, isWaiting, isBare] = [0, 0, false, false, true];
-    function visit(node, isOwn, isHeading) {
+    let [all, own, hasMedia, isWaiting] = [0, 0, false, false];
+    function visit(node, isOwn) {
       if (isGlance && own > MAX_THIN) return;
       if (typeOf(node) === Node.TEXT_NODE) {
         const text = node.data.trim();
         all += text.length;
         own += isOwn ? text.length : 0;
-        const saysWait = isOwn && text.length < 80 && WAITING.test(text);
-        isWaiting ||= saysWait && isSeen(node);
-        isBare &&= saysWait || isHeading || !(isOwn && text);
+        isWaiting ||= isOwn && text.length < 80 && WAITING.test(text) && isSeen(node);
       } else if (typeOf(node) === Node.ELEMENT_NODE && getComputedStyle(node).display !== "none") {
-        hasMedia ||= MEDIA.test(nameOf(node));
+        hasMedia ||= MEDIA.test(nameOf(node)) && !isDecoration(node);
         const isBusy = node.ariaBusy === "true" || WAITING.test(node.ariaLabel ?? node.alt ?? "");
         isWaiting ||= isBusy && node.checkVisibility(SEEN);
         const body = isPartOfPage(node) && node.contentDocument?.body;
         if (body) visit(body, isOwn);
         if (RAW.test(nameOf(node))) return;
         isOwn &&= !SURROUNDINGS.test(nameOf(node));
-        isHeading ||= nameOf(node) === "h1";
-        for (const child of shownIn(node)) visit(child, isOwn, isHeading);
+        for (const child of shownIn(node)) visit(child, isOwn);
       }
     }
     if (document.body) visit(document.body, true);
-    const isThin = own <= MAX_THIN;
-    return { is_blank: !all, is_thin: isThin, is_bare: isBare && isThin, has_media: hasMedia, is_waiting: isWaiting };
+    return { is_blank: !all, is_thin: own <= MAX_THIN, has_media: hasMedia, is_waiting: isWaiting };
   };
 
   Object.defineProperty(window, "__crawlerReading", { value: self });

@@ -1,4 +1,4 @@
-"""Whether a spider's code asks for Markdown. Only then are files converted ahead of callbacks."""
+"""Whether a spider's code uses a member of its responses, such as `markdown` or `calls`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 
 
-def asks_for_markdown(spider: type) -> bool:
+def mentions(spider: type, name: str) -> bool:
     """It looks at the spider's methods, and at the functions and classes that they name."""
     pending: list[object] = [spider]
     seen: set[int] = set()
@@ -25,7 +25,7 @@ def asks_for_markdown(spider: type) -> bool:
             pending.append(getattr(thing, "__wrapped__", None))
             if _is_users(thing.__module__, spider):
                 names = set(_names(thing.__code__))
-                if "markdown" in names:
+                if name in names:
                     return True
                 pending += _named(thing, names)
     return False
