@@ -218,7 +218,7 @@ class Rendering(Extension):
         from crawler.extensions.render.network import Gateway
         from crawler.extensions.render.renderer import Renderer
 
-        gateway = Gateway(self.services)
+        gateway = Gateway(self.services, bool(self.options.replay))
         self._parts = Renderer(self._browser), gateway
         return self._parts
 

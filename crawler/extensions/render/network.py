@@ -54,7 +54,8 @@ log = logging.getLogger("crawler")
 class Gateway:
     """What the pages of one run share."""
 
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, is_replay: bool) -> None:
+        self.is_replay = is_replay  # so no site can act on anything
         self.scheduler, self.scope = services.scheduler, services.scope
         self.fetch, self.now = services.fetch, services.now
         self.cookies, self.cache = CookieSync(services.jar, services.now), HttpCache()
@@ -194,7 +195,7 @@ class PageNetwork:
 
     async def _record_action(self, task: Task) -> None:
         """From here on, another try at the page would send this again."""
-        if task.is_abandoned:
+        if task.is_abandoned or self._gateway.is_replay:
             return
         self._actions.add(task)
         self._page.acted_in = "script"

@@ -310,7 +310,7 @@ def test_a_rendered_page_is_whole_or_a_letter(project, site):
     need_browser()
     script = "fetch('/name?_=' + Date.now()).then(r => r.text()).then(t => document.title = t)"
     site.routes |= {
-        "/": Reply(body="<script src='/app.js'></script>"),
+        "/": Reply(body="Text<script src='/app.js'></script>"),
         "/other": Reply(body="<script src='/other.js'></script>"),
         "/app.js": Reply(body=script, headers={"Content-Type": "text/javascript"}),
         "*": Reply(body="drawn"),
