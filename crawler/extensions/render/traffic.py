@@ -269,7 +269,8 @@ class Traffic:
             if not self._may_go_to(request, response):
                 self.not_gone_to = request.url
                 return None
-            self.document = response
+            if not 300 <= response.status < 400:
+                self.document = response
         if response and request.stream and request.can_stream:
             response = replace(response, body=self.streams.adopt(request))
         elif response and request.stream:

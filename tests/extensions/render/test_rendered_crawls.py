@@ -79,7 +79,8 @@ def test_a_page_that_shows_nothing_is_a_dead_letter_unless_it_has_another_use(pr
     site.routes |= {
         "/blank": Reply(body=f"{splash}<script></script>"),
         "/asks": Reply(body="<script>fetch('/api')</script>"),
-        "/leaves": Reply(body="<script>location = '/file'</script>"),
+        "/leaves": Reply(body="<script>location = '/hop'</script>"),
+        "/hop": Reply(302, "", {"Location": "/file"}),
         "/file": Reply(200, "%PDF-1.4", {"Content-Type": "application/pdf"}),
         "/static": Reply(body="<title>Nothing here</title>"),
     }
