@@ -95,7 +95,7 @@ class Dispatcher:
                 self._take_decision(task, OVER_THE_LIMIT)
             elif left_out := self._scope.leaves_out(task):
                 self._take_decision(task, left_out)
-            elif self._extensions and self._worker.has_answer(task):
+            elif self._extensions and self._extensions.source_of(task):
                 self._answered.append(task)
             else:
                 to_send.append(task)
@@ -146,7 +146,7 @@ class Dispatcher:
             self._extensions.load(task.spec)
         reply: asyncio.Future[Response] = self._loop.create_future()
         task.reply = reply
-        if self._worker.has_answer(task):
+        if self._extensions.source_of(task):
             self._start(task, self._worker.work(task, None))
         else:
             await asyncio.sleep(task.spec.delay)

@@ -22,10 +22,11 @@ from crawler.engine.dispatcher import Dispatcher
 from crawler.engine.diversions import Diversions
 from crawler.engine.downloads import Downloads
 from crawler.engine.early_stop import EarlyStop
+from crawler.engine.exchanges import Exchanges
 from crawler.engine.exporters import Exporter, OutputExporter, SinkExporter
 from crawler.engine.extension import Ending, Extensions
 from crawler.engine.frontier import Frontier
-from crawler.engine.hints import Hints
+from crawler.engine.gate import SchedulerGate
 from crawler.engine.host_sync import HostSync
 from crawler.engine.journal.journal import COMMIT_EVERY, Journal
 from crawler.engine.journal.state import SpiderState
@@ -84,7 +85,6 @@ class Engine:
         new_output = functools.partial(Output, options, scope, journal, extensions)
         callbacks = self._callbacks = Callbacks(spider, guard, journal, new_output, state)
         scheduler.has_request_hook = callbacks.has_on_request
-        hints = Hints(scheduler, journal, guard)
         self._diversions = Diversions(store, journal)
         leases = Leases(scheduler, journal, store.shared, facts.created if facts.run else 0)
         downloads = Downloads(store, journal, facts.id)
@@ -100,8 +100,11 @@ class Engine:
         # fmt: off
         completions = Completions(spider, scheduler, journal, callbacks, extensions,
                                   self._diversions)
-        self._worker = Worker(spider, store, scheduler, journal, leases, fetcher, guard, callbacks,
-                              completions, extensions, hints, downloads, wakeup)
+        self._exchanges = Exchanges(spider, scheduler, journal, fetcher, guard, callbacks,
+                                    extensions, downloads)
+        gate = SchedulerGate(store, scheduler, journal, wakeup)
+        self._worker = Worker(scheduler, gate, journal, leases, self._exchanges, guard, callbacks,
+                              completions, extensions, downloads)
         self._dispatcher = Dispatcher(options, store, scope, scheduler, journal, guard,
                                       self._worker, completions, extensions, wakeup,
                                       lambda: any(one.behind for one in exporters), self._check)
@@ -274,7 +277,7 @@ class Engine:
             self._host_sync.wakeup.cancel()
             for extension in self._extensions:
                 await extension.close()
-            await self._worker.close()
+            await self._exchanges.close()
 
     def _dispatch(self) -> None:
         try:

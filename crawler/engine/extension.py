@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from crawler.config.settings import Settings
 from crawler.engine.attempt import Attempt
 from crawler.engine.calls.output import Output
+from crawler.engine.gate import StandIn
 from crawler.engine.options import RunOptions
 from crawler.engine.services import Services
 from crawler.engine.walls.credentials import is_login
@@ -33,7 +34,8 @@ class Extension:
 
     scope: Scope | None = None  # in place of the spider's `allowed_domains`
     sees_links = False  # `Output.links` is filled, so even known links cost some time
-    is_offline = False  # it stands in for the sites: see `decide`
+    identity = ""  # what a failed attempt names, if the extension has answered it
+    stand_in: StandIn | None = None  # see `has_answer`
     services: Services
 
     def __init__(self, options: RunOptions) -> None:
@@ -72,7 +74,11 @@ class Extension:
     # A request.
 
     def has_answer(self, task: Task) -> bool:
-        """If so, `answer` is asked, and the request needs no permit."""
+        """If so, the request needs no permit of the scheduler's, and `answer` is asked.
+
+        With a `stand_in` it takes the usual steps instead, through that gate. `send` must then
+        give it a connection of its own, through `RawRequest.via`.
+        """
         return False
 
     async def answer(self, task: Task) -> RawResponse | None:
@@ -94,14 +100,6 @@ class Extension:
     async def review(self, attempt: Attempt, outcome: Outcome) -> Skip | None:
         """An attempt has failed or was redirected. A skip ends the request, through its errback."""
         return None
-
-    async def decide(self, task: Task, outcome: Outcome) -> Decision:
-        """Asked in place of the scheduler, if the extension `is_offline`.
-
-        A request that it `has_answer` to then needs no permit, but runs its hooks and goes to
-        `send`, which must give it a connection of its own, through `RawRequest.via`.
-        """
-        return self.services.scheduler.decide_cached(task, outcome, self.services.now())
 
     def on_rejected(self, task: Task) -> None:
         """The spider has not taken the request's last answer as it came."""
@@ -144,6 +142,19 @@ class Extensions(list[Extension]):
     def scope(self) -> Scope:
         own = next((one.scope for one in self if one.scope), None)
         return own or Scope(self._options.spider.allowed_domains)
+
+    def source_of(self, task: Task) -> Extension | None:
+        """The one that has the request's answer."""
+        for extension in self:
+            if extension.has_answer(task):
+                return extension
+        return None
+
+    def reject(self, task: Task) -> None:
+        for extension in self:
+            extension.on_rejected(task)
+            if task.hops:  # nor the redirect that led to it
+                extension.on_rejected(replace(task, hops=()))
 
     def load(self, spec: Spec | None = None, settings: Settings | None = None) -> None:
         options = replace(self._options, settings=settings) if settings else self._options

@@ -35,7 +35,6 @@ class Fetcher:
         prepare: Callable[[Task, Outgoing], None],
     ) -> None:
         self._jar, self._now, self._wants_body, self._prepare = jar, now, wants_body, prepare
-        self._offline: Domain | None = None  # the last, as the next request is likely to be for it
 
     def outgoing(self, task: Task, changed: Request | None) -> Outgoing:
         """`changed` is the request as `on_request` left it."""
@@ -110,15 +109,6 @@ class Fetcher:
             has_cookies = bool(held.header(task.url, {}, {}, now))
             found[has_cookies][identity.name] = _headers(permit, settings, outgoing, held)
         return found[True] or found[False]
-
-    def offline_permit(self, task: Task, settings: Settings) -> Permit:
-        """For a request that reaches no site. The scheduler knows nothing of it."""
-        origin, host = urls.locate(task.url)
-        name, now = settings.domain_of(host), self._now()
-        if (domain := self._offline) is None or domain.name != name:
-            domain = self._offline = Domain(name, settings.limits(name), settings.route(name))
-        identity, timeout = Identity("direct"), domain.limits.timeout
-        return Permit(task, domain, domain.origin(origin), host, identity, 0, timeout, now)
 
     async def forget_cookies(self, permit: Permit) -> None:
         (await self._cookies(permit)).clear()

@@ -56,7 +56,7 @@ class Journal:
         self._waiters: list[asyncio.Future[None]] = []
         self._attempts: Counter[tuple[str, str]] = Counter()
         self._latencies: list[float] = []
-        self._size = 0
+        self._recalled = self._size = 0
         self._hook_counts: dict[int, Counter[str]] = {}  # by request, until its outcome is known
         self._items_left = max_items
         self._on_stop, self._has_stopped = on_stop, False
@@ -164,6 +164,10 @@ class Journal:
             if outcome.status is not None:
                 self._latencies.append(now - permit.sent_at)
 
+    def count_recall(self) -> None:
+        """An extension has answered a request."""
+        self._recalled += 1
+
     async def committed(self, durable: bool = False) -> None:
         """Wait until all that has been noted so far is in the job."""
         self._batch.durable |= durable
@@ -192,9 +196,9 @@ class Journal:
             self.count(str(band), amount, "latency")
         if self._latencies:
             self.count("latency_us", int(sum(self._latencies) * 1e6))
-        if self._cpu.is_saturated(time.monotonic(), time.process_time()):
-            from_cache = self._batch.counts.get("total", Counter()).get("cache:hits", 0)
-            if requests := self._attempts.total() + from_cache:
-                self.count("limit:cpu", requests)
+        is_saturated = self._cpu.is_saturated(time.monotonic(), time.process_time())
+        if is_saturated and (requests := self._attempts.total() + self._recalled):
+            self.count("limit:cpu", requests)
+        self._recalled = 0
         self._attempts.clear()
         self._latencies.clear()

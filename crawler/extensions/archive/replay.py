@@ -8,8 +8,9 @@ from collections.abc import Collection
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
-from crawler.engine.extension import Attempt, Ending, Extension, Output, RunOptions
+from crawler.engine.extension import Attempt, Ending, Extension, Output, RunOptions, Services
 from crawler.extensions.archive import dropped, matching
+from crawler.extensions.archive.gate import IDENTITY, OpenGate
 from crawler.extensions.archive.index import Answer, Index
 from crawler.extensions.archive.playback import Playback, missing
 from crawler.extensions.archive.routes import Routes
@@ -20,13 +21,12 @@ from crawler.model import urls
 from crawler.model.errors import CrawlError, Failure
 from crawler.model.spec import Spec
 from crawler.model.task import ROBOTS, Role, Task
-from crawler.scheduler.outcomes import DISALLOWED, PRIVATE, Dead, Decision, Kind, Outcome, Skip
+from crawler.scheduler.outcomes import DISALLOWED, Outcome, Skip
 from crawler.scheduler.proxies.identities import Identity
 from crawler.scheduler.robots.robots_txt import RobotsTxt, decode, whole_lines
 from crawler.store.protocol import Store
 
 _NOT_THERE = "The archive has no answer to it"
-_REASONS = {Kind.TRANSIENT: "exhausted", Kind.BLOCKED: "forbidden", Kind.TOO_LARGE: "too_large"}
 _RULES = Role("an archived robots.txt", False, False, False, False, uses_cache=False)
 _REMEMBERED_RULES = 256
 
@@ -34,7 +34,7 @@ log = logging.getLogger("crawler")
 
 
 class Replay(Extension):
-    is_offline = True
+    identity = IDENTITY
 
     def __init__(self, options: RunOptions) -> None:
         super().__init__(options)
@@ -47,6 +47,10 @@ class Replay(Extension):
         await self._index.build()
         for damage in () if self.options.worker else self._index.damage:
             log.warning("%s; only what comes before it is used", damage)
+
+    def start(self, services: Services) -> None:
+        super().start(services)
+        self.stand_in = OpenGate(services, self._has_by_http)
 
     async def conclude(
         self, store: Store, ending: Ending, error: CrawlError | None
@@ -77,22 +81,15 @@ class Replay(Extension):
             self.services.count("archive:read", task.role.for_spider)
         return result
 
-    async def decide(self, task: Task, outcome: Outcome) -> Decision:
-        """What the live run came to, as no further attempt could have another answer."""
-        if outcome.kind in (Kind.OK, Kind.REDIRECT) or outcome.wanted:
-            return await super().decide(task, outcome)
-        if outcome.kind is Kind.PRIVATE:
-            return PRIVATE
-        reason, words = _REASONS.get(outcome.kind, "terminal"), f"{outcome.words}, in the archive"
-        if outcome.cause == "not_archived":
-            if outcome.words == _NOT_THERE and not await self._robots_allow(task):
-                return DISALLOWED
-            if outcome.words == _NOT_THERE and (pattern := self._dropped_pattern(task)):
-                return Skip("view", f"URLs like {pattern} gave the archived crawl nothing new")
-            # With that reason, a URL whose https was a guess is asked for by http.
-            reason, words = "terminal" if self._has_by_http(task) else "not_archived", outcome.words
-        task.note_failure(self.services.now(), outcome.status, outcome.error, "offline")
-        return Dead(reason, words)
+    async def review(self, attempt: Attempt, outcome: Outcome) -> Skip | None:
+        """What the archived crawl left out is not missing."""
+        if outcome.cause != "not_archived" or outcome.words != _NOT_THERE:
+            return None
+        if not await self._robots_allow(attempt.task):
+            return DISALLOWED
+        if pattern := self._dropped_pattern(attempt.task):
+            return Skip("view", f"URLs like {pattern} gave the archived crawl nothing new")
+        return None
 
     def on_output(self, output: Output) -> None:
         rows = output.entry.rows
@@ -127,7 +124,6 @@ class Replay(Extension):
         return bool(url and self._index.has(matching.key_of(task.method, url)))
 
     async def _robots_allow(self, task: Task) -> bool:
-        """A page that the archived robots.txt forbids was skipped, and is not missing."""
         settings, origin = self.services.scheduler.settings, urls.locate(task.url)[0]
         if not (settings.config.robots and task.role.for_spider):
             return True

@@ -27,6 +27,8 @@ log = logging.getLogger("crawler")
 
 
 class Cache(Extension):
+    identity = "cache"
+
     async def open(self, store: Store) -> None:
         self._open_answers().close()  # workers that all created the file would find it locked
 

@@ -62,7 +62,7 @@ class Handlers:
         if request.url.startswith(self._own) and not request.takes_over:
             self._hand_to_handler(request, exchange)
         name = exchange.request.meta.get("download_slot") if exchange else None
-        if name is None or attempt.is_offline:
+        if name is None or not attempt.permit:
             return await send(request)
         async with self._turn(name):
             return await send(request)
