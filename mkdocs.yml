@@ -17,20 +17,12 @@ nav:
   - examples/README.md
   - Topics:
       - docs/sites.md
-      - docs/spiders.md
-      - docs/items.md
-      - docs/markdown.md
-      - docs/rendering.md
-      - docs/nightly.md
-      - docs/cache.md
-      - docs/archives.md
-      - docs/configuration.md
+      - docs/outputs.md
       - docs/failures.md
-      - docs/proxies.md
-      - docs/jobs.md
-      - docs/watching.md
-      - docs/fleet.md
+      - docs/rendering.md
+      - docs/archives.md
       - docs/scrapy.md
+      - docs/fleet.md
       - docs/performance.md
   - Reference:
       - docs/reference/commands.md

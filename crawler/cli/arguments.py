@@ -143,7 +143,7 @@ def _add_site(run: ArgumentParser) -> None:
     site = run.add_argument_group("for a URL")
     for flag, what in (
         ("--allow", "follow only links that match this regular expression; may be repeated"),
-        ("--deny", "follow no link that matches it; may be repeated"),
+        ("--deny", "follow no link or redirect that matches it; may be repeated"),
     ):
         site.add_argument(flag, action="append", default=[], metavar="PATTERN", help=what)
     for flag, what in (
@@ -168,6 +168,10 @@ def _add_run(commands: Commands) -> None:
         nargs="?",
         metavar="TARGET",
         help="a spider's name, a .py file, or a URL; default: the job's",
+    )
+    run.epilog = (
+        "On a resume, a new -a, --allow or --deny replaces the one that the job remembers. "
+        "New start URLs and --sitemap count from its next run."
     )
     _add_site(run)
     _add_output(run)

@@ -219,15 +219,17 @@ class BreakerSettings(Section):
 
 class ProxySettings(Section):
     urls: list[ProxyEntry] = []
-    """The proxies. Each is a URL, or `{url: ..., headers: {...}}`."""
+    """The proxies. Each is a URL, or `{url: ..., headers: {...}}`. The schemes are `http`, `https`,
+    `socks4`, `socks4a`, `socks5` and `socks5h`."""
     file: str | None = None
     """A file with one proxy a line. Its path is relative to the config file."""
     cooldown: Span = 600.0
-    """How long a proxy rests on a domain after its first block there."""
+    """How long a proxy rests on a domain after its first block there. Each further block doubles
+    that, up to 64 times."""
     rotating: bool = False
-    """The proxies are gateways that give each connection a new IP address."""
+    """The proxies are gateways that give each connection a new IP address, so they never rest."""
     from_environment: bool = False
-    """When no proxy is listed, use `HTTPS_PROXY` and the related variables."""
+    """When no proxy is listed, use `HTTPS_PROXY`, `HTTP_PROXY`, `ALL_PROXY` and `NO_PROXY`."""
 
 
 class DomainProxies(ProxySettings):
@@ -236,9 +238,10 @@ class DomainProxies(ProxySettings):
 
 class TlsSettings(Section):
     verify: Annotated[bool | str, BeforeValidator(_flag_or_file)] = True
-    """Whether to check the site's certificate, or a file of the only CAs to trust."""
+    """Whether to check the site's certificate, or a PEM file of the only CAs to trust."""
     client_cert: str | None = None
-    """A file with your client certificate. It may hold the key too."""
+    """A PEM file with your client certificate, and perhaps its key. Under `defaults` it would be
+    shown to every site that asks for one."""
     client_key: str | None = None
     """A file with the key, if that is separate."""
     client_key_password: Text | None = Field(None, repr=False)
@@ -261,6 +264,12 @@ class TlsSettings(Section):
 
 
 class DomainSettings(Section):
+    """These go under `defaults`, or in an entry under `domains`. A domain is a host name, whatever
+    the scheme or port. An entry's host and subdomains share one set of limits, and of several
+    entries only the longest name applies. Hosts with no entry have limits of their own, but those
+    of one registrable domain get at most ten times the defaults together.
+    """
+
     rate: Rate = 2.0
     """Requests a second, over all proxies and processes. A `Crawl-delay` can lower it."""
     burst: Count = 1
@@ -281,17 +290,20 @@ class DomainSettings(Section):
     max_pages: Count | None = None
     """After this many pages, the domain's other requests are skipped for good."""
     ignore_params: Parameters = []
-    """The URL parameters to ignore when looking for duplicates."""
+    """The URL parameters to ignore when looking for duplicates, and when `--again` compares URLs.
+    Each is a name or a glob, and may name a value too, as `s=????*` and `sid=<random>` do."""
     adaptive: bool = True
     """Lower the rate or the concurrency when the site refuses requests, if that helps."""
     safe_posts: bool = False
-    """The domain's POSTs only read, so they may be retried like a GET."""
+    """The domain's POSTs only read, so they may be retried like a GET. It does not cover a PATCH,
+    an `act`, or requests that are already queued."""
     http2: bool = False
     """Offer HTTP/2, and fall back to HTTP/1.1. It needs the extra `http2`."""
     render: Annotated[bool | Literal["auto"], BeforeValidator(_flag_or_auto)] = False
     """`true` runs every HTML page in a browser, and `auto` those that arrive nearly empty."""
     headers: Fields = {}
-    """Headers to send with every request."""
+    """Headers to send with every request. Secret ones do not follow a redirect out of the entry,
+    or from https to http."""
     cookies: Fields = {}
     """The cookies that the crawl starts with, through every proxy."""
     retry: RetrySettings = Field(default_factory=RetrySettings.model_construct)
@@ -325,7 +337,8 @@ FieldNames = Annotated[list[str], BeforeValidator(_listed, list[str] | str)]
 
 class ChangeSettings(Section):
     key: Annotated[FieldNames, Field(min_length=1)] = ["url"]
-    """The fields that identify an item under `--again`."""
+    """The fields that identify an item under `--again`. An item without them is not compared, and
+    of several with one key only one is. The summary counts both."""
     ignore: FieldNames = []
     """The fields whose changes do not count."""
     keep: Count = 7
@@ -344,17 +357,30 @@ class BrowserSettings(Section):
 
 
 class Config(Section):
+    """Commands read ./config.yaml. Where a key is set in several places, `-s` wins, then the file's
+    `domains`, then the spider's `settings`, and then the rest of the file.
+
+    Write a duration as `500ms`, `30s`, `5m`, `2h` or `7d`, a rate as `10`, `30/min` or `unlimited`,
+    and a size as `500KB` or `2GB`. `${NAME}` reads an environment variable in `store`,
+    `user_agent`, proxies, headers, cookies and `tls.client_key_password`.
+
+    A running crawl follows edits to all keys but `store`, `keep_items` and `browser`. It refuses an
+    edit that lifts a limit or drops the proxies by leaving a key out, since the file may be half
+    written. Give the key its new value instead, such as `urls: []`.
+    """
+
     concurrency: Count = 64
     """The most requests in flight in one process, over all domains. Allow four open files for each.
     Fewer start while the process is short of CPU."""
     user_agent: Text = f"crawler/{__version__}"
     """Says who you are. Its first product name selects the rules in robots.txt."""
     robots: bool = True
-    """Obey robots.txt."""
+    """Obey robots.txt, as RFC 9309 says. Its first 512 KB are read, and kept for a day."""
     robots_agent: Text | None = None
     """The name whose rules in robots.txt apply, in place of the one in `user_agent`."""
     allow_private: bool = False
-    """Let public pages lead to loopback, private and link-local addresses."""
+    """Let public pages lead to loopback, private and link-local addresses. A start URL always may.
+    Behind a proxy, only literal addresses and `localhost` can be checked."""
     store: Annotated[str, AfterValidator(_store)] = ".crawl"
     """Where jobs are kept: a folder for SQLite files, or the URL of a Redis or PostgreSQL server.
     """

@@ -14,7 +14,10 @@ _OUR_FILES = (str(Path(__file__).parents[1] / "x")[:-1], "<frozen ")
 
 
 class CrawlError(Exception):
-    """A crawl cannot start or go on. The message says why, and what to do."""
+    """A crawl cannot start or go on. The message says why, and what to do.
+
+    Raise it from the spider's code to end the run as a failure.
+    """
 
     exit_code = 1
 
@@ -45,7 +48,7 @@ class Retry(Exception):
     """Raise from a callback or `on_response` to call an answer bad and ask again.
 
     `after` is the wait in seconds; without it the normal backoff applies. `pause_domain` makes
-    the whole domain wait as long.
+    the whole domain wait as long. It uses one of the request's attempts.
     """
 
     after: float | None = None
@@ -69,6 +72,7 @@ class Stop(Exception):
     """Raise from the spider's code to end the crawl early and cleanly, in all of its processes.
 
     What the call has yielded is kept, the outputs are written, and the summary gives the reason.
+    Raised in a hook, it puts the request back in the queue, and in a pipeline it drops the item.
     """
 
     def __init__(self, reason: str = "") -> None:

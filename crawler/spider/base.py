@@ -41,16 +41,23 @@ class PortingError(UsageError):
 
 
 class Sink(Protocol):
-    """A destination for items, such as a database of your own."""
+    """A destination for items, such as a database of your own.
+
+    A slow sink slows the crawl. One that raises stops it, and gets those items again on a resume.
+    """
 
     async def write(self, items: list[tuple[str, dict[str, Any]]]) -> None:
-        """Keep (id, item) pairs. After a crash some may come again, with the same ids."""
+        """Keep up to 500 (id, item) pairs. After a crash some may come again, with the same ids."""
 
 
 class Spider:
     """Says where a crawl starts, and what to do with each page.
 
     `-a genre=poetry` passes `genre="poetry"` to `__init__`, which sets it as an attribute.
+    Put a mixin before any spider of ours, as in `class Shop(Parsing, CrawlSpider)`.
+
+    The hooks `on_request`, `on_response` and `is_blocked` never see robots.txt, and the first two
+    do not see what a hook fetches.
     """
 
     name: str = ""
@@ -102,7 +109,7 @@ class Spider:
         raise NotImplementedError(f"{type(self).__name__} has no parse() method")
 
     async def fetch(self, request: Request | str) -> Response:
-        """Get one answer now, under the same limits and retries. Raises `Failure`."""
+        """Get one answer now, even a duplicate, under the same limits. Raises `Failure`."""
         return await self._fetch(Request(request) if isinstance(request, str) else request)
 
     async def on_start(self) -> None:
@@ -112,7 +119,8 @@ class Spider:
         """Runs in every process once the job has no work left."""
 
     async def on_request(self, request: Request) -> Request | Response | None:
-        """Change a request as it is sent, which is never stored. A Response answers it unsent."""
+        """Change a request's headers, cookies, body, path, query, `timeout` or `proxy` for one
+        send. A `Response` that it returns goes to the callback instead, and nothing is sent."""
         return None
 
     async def on_response(self, response: Response) -> Response | None:

@@ -50,9 +50,12 @@ SCRAPY_META = {
 class Render:
     """How to render a page in a browser.
 
-    `wait_for` is a CSS selector that must match before the page counts as whole. `scroll` is the
-    most times to scroll to its end. `act` is a method of the spider, which is given Playwright's
-    `Page`. `screenshot` puts a PNG in `response.screenshot`.
+    Arguments:
+        wait_for: A CSS selector that must match before the page counts as whole.
+        scroll: The most times to scroll to its end, after that.
+        act: A method of the spider, which is then given Playwright's `Page`. It must wait for the
+            results of its own clicks, and only the request's `timeout` limits it.
+        screenshot: Puts a PNG in `response.screenshot`. For images in it, change `browser.block`.
     """
 
     wait_for: str | None = None
@@ -83,6 +86,13 @@ class GuessedHttps(str):
 class Request:
     """A URL to fetch, and the spider's method to call with the answer.
 
+    It is a duplicate if the job has one with the same method, URL, body and session. Fragments,
+    escaping and the order of parameters do not count.
+
+    `meta` and `cb_kwargs` can hold JSON values, bytes, decimals, UUIDs, dates and times, the
+    standard collections, and enums, named tuples, dataclasses and pydantic models whose class is
+    not defined in a function. The callback gets an equal copy, and nothing is pickled.
+
     Arguments:
         method: By default GET, or POST if there is `json` or `form`.
         headers: Headers to send, beside the domain's.
@@ -99,7 +109,8 @@ class Request:
         errback: A method that gets the `Failure` if the request fails.
         idempotent: Whether it is safe to repeat. By default a POST or a PATCH is not.
         idempotency_key: Makes it safe to repeat, and is sent as `Idempotency-Key`.
-        session: The name of a session, which has its own cookies and keeps to one proxy.
+        session: The name of a session, which has its own cookies and keeps to one proxy. The
+            callback's requests inherit it, unless they pass `""`.
         retry: Its own values for the `retry` keys, such as `{"max_attempts": 2}`.
         render: Whether to run the page in a browser, or a `Render` that says how.
         timeout: The seconds for each attempt, in place of the domain's `timeout`.
@@ -201,7 +212,9 @@ class Request:
 class Download(Request):
     """A file to stream to disk. `path` is relative to the config's `downloads` folder.
 
-    With `content_disposition`, the file takes the name that the server gives in that header.
+    Without `path`, its name is a digest and the name in the URL, or with `content_disposition` the
+    name that the server gives in that header. A second download to one path is a dead letter.
+    `timeout` limits how long the server may be silent, and not the whole transfer.
     """
 
     __slots__ = ("content_disposition", "path")

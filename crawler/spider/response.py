@@ -46,6 +46,8 @@ Link = str | Selector | None
 class Response:
     """An answer, after any redirects.
 
+    In XML, namespaces are dropped and entities are never expanded.
+
     Attributes:
         url: The final URL.
         status: The answer's status.

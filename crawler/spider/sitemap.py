@@ -21,7 +21,10 @@ from crawler.spider.sitemap_file import Entry, Sitemap, read_sitemap
 
 
 class SitemapSpider(Spider):
-    """Fetches the pages that sitemaps list."""
+    """Fetches the pages that sitemaps list.
+
+    A sitemap can be XML, an RSS or Atom feed, or a list of URLs, of up to 50 MB once unpacked.
+    """
 
     sitemap_urls: Iterable[str] = ()
     """The URLs of sitemaps, sitemap indexes, robots.txt files or the roots of sites."""

@@ -25,12 +25,20 @@ class _UrlFile:
 
 
 def read_urls(path: str | Path, column: str | None = None) -> Iterable[str]:
-    """The URLs of a text or CSV file, read as they are needed. Fit for `start_urls`."""
+    """The URLs of a text or CSV file, read as they are needed. Fit for `start_urls`.
+
+    It has one URL a line, or is separated by commas, semicolons or tabs, in UTF-8 or as Excel saves
+    it. `#` begins a comment. A URL with no scheme is fetched by https, or else by http.
+    """
     return _UrlFile(Path(path).expanduser(), column)
 
 
 class UrlListSpider(Spider):
-    """Fetches each row of `file`, and gives each an item, whatever became of it."""
+    """Fetches each row of `file`, and gives each an item, whatever became of it.
+
+    The item has `line`, `url`, `outcome`, `status`, `final_url`, `redirects`, `title` and `error`,
+    and the row's other columns under `input`.
+    """
 
     file: str | Path | None = None
     """A file with one URL a line, or a table."""

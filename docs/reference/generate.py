@@ -64,14 +64,12 @@ def attribute_docstrings(kind: type) -> dict[str, str]:
 
 def keys() -> Iterator[str]:
     yield "# Keys"
-    yield (
-        "A dot stands for nesting, so `browser.pages` is written as `browser: {pages: 2}`.\n"
-        "[Configuration](../configuration.md) says where keys come from."
-    )
+    yield ast.get_docstring(definition(Config))
+    yield "Below, a dot stands for nesting, so `browser.pages` is written as `browser: {pages: 2}`."
     yield "## The whole crawl"
     yield table(("Key", "Default", "Meaning"), key_rows(Config()))
     yield "## Each domain"
-    yield "These go under `defaults`, or in a domain's entry under `domains`."
+    yield ast.get_docstring(definition(DomainSettings))
     yield table(("Key", "Default", "Meaning"), key_rows(DomainSettings()))
 
 
@@ -104,10 +102,12 @@ def commands() -> Iterator[str]:
         for action in group._group_actions
     }
     yield "# Commands"
-    yield "Data goes to stdout, and progress and logs to stderr. All commands share these flags:"
+    yield "Data goes to stdout, and progress and logs to stderr. `NO_COLOR` turns colours off."
+    yield "All commands share these flags:"
     yield table(("Flag", "Meaning"), map(flag_row, common.values()))
     yield "## Exit codes"
     yield table(("Code", "Meaning"), ((str(code), text) for code, text in EXIT_CODES.items()))
+    of_run: set[tuple[str, ...]] = set()
     for parser in parsers:
         own = [
             action
@@ -116,7 +116,13 @@ def commands() -> Iterator[str]:
         ]
         yield f"## `{parser.prog}`"
         yield sentence(parser.description or "")
-        yield table(("Argument", "Meaning"), map(flag_row, own))
+        rows = [
+            (flag, "As for `crawl run`." if (flag, meaning) in of_run else meaning)
+            for flag, meaning in map(flag_row, own)
+        ]
+        of_run = of_run or set(rows)  # which comes first
+        yield table(("Argument", "Meaning"), rows)
+        yield marked(parser.epilog or "")
 
 
 def leaf_parsers(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:
@@ -136,13 +142,16 @@ def flag_row(action: argparse.Action) -> tuple[str, ...]:
 
 
 def sentence(words: str) -> str:
-    marked = re.sub(r"(?<!\S)(--[a-z-]+)", r"`\1`", words)
-    return f"{marked[0].upper()}{marked[1:]}."
+    return marked(f"{words[0].upper()}{words[1:]}.")
+
+
+def marked(words: str) -> str:
+    return re.sub(r"(?<!\S)(--?[a-z][a-z-]*)", r"`\1`", words)
 
 
 def api() -> Iterator[str]:
     yield "# API"
-    yield "Import these names from `crawler`. [Spiders](../spiders.md) shows them in use."
+    yield "Import these names from `crawler`. The [guide](../guide.md) shows them in use."
     listed = set(itertools.chain(*TOPICS.values()))
     others = tuple(name for name in crawler.__all__ if name not in listed)
     for topic, names in (TOPICS | {"Others": others}).items():

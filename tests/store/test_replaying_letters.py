@@ -102,7 +102,8 @@ class Job:
 
 
 def test_every_reason_in_the_manual_is_replayed_here():
-    section = (ROOT / "docs/failures.md").read_text(encoding="utf-8").split("## Dead letters")[1]
+    page = (ROOT / "docs/failures.md").read_text(encoding="utf-8")
+    section = page.split("## Dead letters")[1].split("\n#")[0]
     documented = set(re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE))
     with_their_feature = {"not_archived"}  # in extensions/archive/test_replay.py
     assert documented - with_their_feature == {

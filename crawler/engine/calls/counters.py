@@ -15,7 +15,10 @@ _LARGEST_AMOUNT = 10**12  # Redis adds in doubles, which must stay exact
 
 
 def count(name: str, amount: int = 1) -> None:
-    """Add to a counter of the spider's own. Outside a crawl, as in a test, nothing is counted."""
+    """Add to a counter of the spider's own. Outside a crawl, as in a test, nothing is counted.
+
+    Counts are saved with the call's output, so they are exact after a crash. A job can have 200.
+    """
     if not isinstance(name, str) or not name.strip() or len(name) > _LONGEST_NAME:
         raise ValueError(f"a counter's name is text of 1 to {_LONGEST_NAME} characters")
     if not isinstance(amount, int) or not 0 <= amount <= _LARGEST_AMOUNT:
