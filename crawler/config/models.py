@@ -238,7 +238,8 @@ class DomainProxies(ProxySettings):
 
 class TlsSettings(Section):
     verify: Annotated[bool | str, BeforeValidator(_flag_or_file)] = True
-    """Whether to check the site's certificate, or a PEM file of the only CAs to trust."""
+    """Whether to check the site's certificate, or a PEM file of the only CAs to trust. An `https`
+    proxy is always checked against the system's CAs, or those in `SSL_CERT_FILE`."""
     client_cert: str | None = None
     """A PEM file with your client certificate, and perhaps its key. Under `defaults` it would be
     shown to every site that asks for one."""

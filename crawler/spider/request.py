@@ -86,12 +86,12 @@ class GuessedHttps(str):
 class Request:
     """A URL to fetch, and the spider's method to call with the answer.
 
-    It is a duplicate if the job has one with the same method, URL, body and session. Fragments,
-    escaping and the order of parameters do not count.
+    It is a duplicate if the job has one with the same method, URL, body and session. Escaping, the
+    order of parameters, and fragments other than a rendered page's routes do not count.
 
-    `meta` and `cb_kwargs` can hold JSON values, bytes, decimals, UUIDs, dates and times, the
-    standard collections, and enums, named tuples, dataclasses and pydantic models whose class is
-    not defined in a function. The callback gets an equal copy, and nothing is pickled.
+    `meta` and `cb_kwargs` can hold JSON values, bytes, decimals, UUIDs, dates, times, tuples, sets
+    and the standard kinds of dict. They can also hold enums, named tuples, dataclasses and pydantic
+    models whose class is not defined in a function. The callback gets an equal copy.
 
     Arguments:
         method: By default GET, or POST if there is `json` or `form`.
