@@ -14,8 +14,6 @@ from crawler.scheduler.outcomes import Skip
 class Scope:
     """`allowed_domains`: these hosts and their subdomains, or any host if there are none."""
 
-    is_fixed = True  # a URL is in or out, whichever page leads to it
-
     def __init__(self, allowed: Iterable[str] | None) -> None:
         names = [allowed] if isinstance(allowed, str) else allowed or ()
         self._allowed = frozenset(map(urls.host_name, names))

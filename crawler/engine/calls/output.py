@@ -138,23 +138,24 @@ class Output:
             return self._add_skipped(request)
         if "#" in url:
             url = self._options.settings.page_url(url, request.render)
-        if self._scope.is_fixed and url in self._journal.skipped["offsite"]:
-            return None
+        origin, host = urls.locate(url)
+        if not self._scope.allows(origin, host):
+            return self._journal.count_skip("offsite", url, self._call.referer)
         session = self._call.session if request.session is None else request.session
         settings = self._options.settings
         plain = settings.without_ignored(url) if settings.ignores_params else url
-        if self.links is not None and self._scope.allows(*urls.locate(url)):
+        if self.links is not None:
             self.links[Link(plain, request.method, request.body, session)] = None
         key = request_key(plain, purpose := _purpose(request), request.body, session)
         if request.dont_filter:
             own = (request.key,) if type(request) is Tailored and request.key else ()
-            return self._add_new(request, url, session, (place + key, *own) if place else own)
+            return self._add_new(request, url, host, session, (place + key, *own) if place else own)
         if key in self.keys or (key in self._journal.seen and type(request) is not Seed):
             self.duplicates += 1
             return None
         # Both must be new, so that no URL is fetched twice in a job whose `ignore_params` change.
         exact = key if plain == url else request_key(url, purpose, request.body, session)
-        return self._add_new(request, url, session, (key,) if exact == key else (key, exact))
+        return self._add_new(request, url, host, session, (key,) if exact == key else (key, exact))
 
     def _add_skipped(self, link: SkippedLink) -> None:
         if self.links is not None:
@@ -170,10 +171,10 @@ class Output:
             return request.dont_filter or request.method not in SAFE_METHODS
         return only[1] is not None or self._items < only[0]
 
-    def _add_new(self, request: Request, url: str, session: str | None, keys: Keys) -> None:
-        options, call, (origin, host) = self._options, self._call, urls.locate(url)
-        if not self._scope.allows(origin, host):
-            return self._journal.count_skip("offsite", url, call.referer)
+    def _add_new(
+        self, request: Request, url: str, host: str, session: str | None, keys: Keys
+    ) -> None:
+        options, call = self._options, self._call
         depth = 0 if type(request) is Seed else call.depth
         if options.max_depth is not None and depth > options.max_depth:
             return self._journal.count_skip("depth", url, call.referer)

@@ -20,8 +20,6 @@ class SiteScope(Scope):
     The spider knows the page, and so it is the one that asks `leads` and `takes` about links.
     """
 
-    is_fixed = False
-
     def __init__(
         self,
         start_urls: list[str],

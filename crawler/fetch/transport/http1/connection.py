@@ -41,7 +41,7 @@ class Http1Connection:
         self, request: RawRequest, connection: Connection, give_back: Callable[[Connection], None]
     ) -> None:
         self._request, self._connection, self._give_back = request, connection, give_back
-        peer = connection.transport and connection.transport.get_extra_info("peername")
+        peer = (transport := connection.transport) and transport.get_extra_info("peername")
         self.peer: str | None = peer[0] if peer else None
         self.sent = False
 
@@ -118,6 +118,8 @@ class Http1Connection:
             self._receiver.stop()
             reusable = reusable and self._parser.done and self._parser.reusable
             reusable = reusable and not (self._request.relay and self._proxy_closes())
+        elif (handler := self._connection.protocol) is None or handler.should_close:
+            reusable = False  # as when the server has spoken unasked
         if reusable:
             self._give_back(self._connection)
         else:

@@ -1,13 +1,12 @@
-"""Connectors for each way out, and one bound on all of their idle connections."""
+"""Connections for each way out, made by aiohttp's connectors."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import sys
-from collections import OrderedDict
 from collections.abc import Callable
-from functools import lru_cache
+from functools import partial
 from ssl import SSLContext
 from typing import Any
 
@@ -20,6 +19,7 @@ from crawler.config.tls import default_context
 from crawler.fetch.transport.deadline import Clock, Deadline
 from crawler.fetch.transport.http1.connection import Http1Connection, basic_auth
 from crawler.fetch.transport.http1.errors import connect_fault, may_lack_address, no_ipv6
+from crawler.fetch.transport.http1.idle import IdleConnections
 from crawler.fetch.transport.http1.resolver import CONNECTING, Resolver
 from crawler.fetch.transport.protocol import Fault, RawRequest
 
@@ -34,26 +34,31 @@ class Http1Transport:
     def __init__(self, concurrency: int, clock: Clock) -> None:
         self._clock = clock
         self._resolver = Resolver()
-        self._connectors: dict[tuple[Proxy | None, bool], aiohttp.BaseConnector] = {}
-        self._idle: OrderedDict[Any, None] = OrderedDict()
+        self._connectors: dict[Proxy | None, aiohttp.BaseConnector] = {}
         # A connection in flight may hold a second socket while it connects, or a file.
         spare = _file_limit() - _OTHER_FILES - 2 * concurrency
-        self._max_idle = max(8, min(spare, max(_MAX_IDLE, 2 * concurrency)))
-        self._destination = lru_cache(maxsize=self._max_idle + concurrency)(_destination)
+        self._idle = IdleConnections(max(8, min(spare, max(_MAX_IDLE, 2 * concurrency))))
 
     async def connect(self, request: RawRequest, tls: SSLContext | None = None) -> Http1Connection:
         """`tls` takes the place of the domain's usual context, to offer another protocol too."""
         proxy, one_use = request.identity.proxy, request.rotating or not request.repeatable
+        way = request.origin, proxy, tls or request.limits.tls.context
+        if one_use:
+            return Http1Connection(request, await self._open(request, way[2]), Connection.close)
+        connection = self._idle.take(way) or await self._open(request, way[2])
+        return Http1Connection(request, connection, partial(self._idle.put, way))
+
+    async def _open(self, request: RawRequest, tls: SSLContext | None) -> Connection:
+        proxy = request.identity.proxy
         socks, relay = (proxy, None) if proxy and proxy.socks else (None, proxy)
         # One connector serves every HTTP proxy; each SOCKS proxy needs its own.
-        if (connector := self._connectors.get((socks, one_use))) is None:
-            connector = self._connectors[socks, one_use] = self._new_connector(socks, one_use)
+        if (connector := self._connectors.get(socks)) is None:
+            connector = self._connectors[socks] = self._new_connector(socks)
         CONNECTING.set(request)
         try:
-            destination = self._destination(
-                request.origin, relay, tls or request.limits.tls.context
+            return await connector.connect(
+                _destination(request.origin, relay, tls), [], _NO_TIMEOUT
             )
-            connection = await connector.connect(destination, [], _NO_TIMEOUT)
         except Fault:
             raise
         except Exception as error:
@@ -62,8 +67,6 @@ class Http1Transport:
             if fault := connect_fault(error, request):
                 raise fault from None
             raise
-        self._idle.pop(connection.protocol, None)
-        return Http1Connection(request, connection, self._give_back)
 
     async def tunnel_status(self, request: RawRequest) -> int:
         """What the request's relay answers to CONNECT, or 0. The site is sent nothing."""
@@ -89,22 +92,15 @@ class Http1Transport:
         port = URL(request.origin, encoded=True).port or 0
         return await self._resolver.needs_missing_ipv6(request.host, port)
 
-    def _give_back(self, connection: Connection) -> None:
-        protocol = connection.protocol
-        connection.release()  # which closes it, if its answer was not read to the end
-        if protocol is not None and protocol.is_connected():  # its length makes it false
-            self._idle[protocol] = None
-            if len(self._idle) > self._max_idle:
-                self._idle.popitem(last=False)[0].abort()
-
     async def close(self) -> None:
+        self._idle.close()
         await asyncio.gather(*(connector.close() for connector in self._connectors.values()))
         await self._resolver.close()
 
-    def _new_connector(self, socks: Proxy | None, one_use: bool) -> aiohttp.BaseConnector:
+    def _new_connector(self, socks: Proxy | None) -> aiohttp.BaseConnector:
         if socks is None:
             return self._timed(aiohttp.TCPConnector)(
-                limit=0, resolver=self._resolver, use_dns_cache=False, force_close=one_use
+                limit=0, resolver=self._resolver, use_dns_cache=False
             )
         from aiohttp_socks import ProxyConnector, ProxyType
 
@@ -117,7 +113,6 @@ class Http1Transport:
             rdns=True,
             limit=0,
             use_dns_cache=False,
-            force_close=one_use,
         )
 
     def _timed(self, base: type[aiohttp.TCPConnector]) -> Callable[..., aiohttp.TCPConnector]:
@@ -142,10 +137,7 @@ class Http1Transport:
 
 
 def _destination(origin: str, relay: Proxy | None, tls: SSLContext | None) -> aiohttp.ClientRequest:
-    """A connector is told where to go by a request. This one is never sent.
-
-    It pools connections by host, proxy and TLS context, so none crosses to other settings.
-    """
+    """A connector is told where to go by a request. This one is never sent."""
     try:
         url, proxy = URL(origin, encoded=True), URL(relay.secret_url()) if relay else None
         # DNS, TLS and SOCKS each refuse such a name with an error of their own.
