@@ -257,14 +257,14 @@ def scans(monkeypatch):
     made, plan_of = [], scan._plan
 
     class Counted:
-        def __init__(self, queries):
-            self.queries = queries
+        def __init__(self, queries, dialect):
+            self.queries, self.plan = queries, plan_of(queries, dialect)
 
         def extract(self, *given):
             made.append(self.queries)
-            return plan_of(self.queries).extract(*given)
+            return self.plan.extract(*given)
 
-    monkeypatch.setattr(scan, "_plan", lambda queries: plan_of(queries) and Counted(queries))
+    monkeypatch.setattr(scan, "_plan", lambda *given: plan_of(*given) and Counted(*given))
     return made
 
 

@@ -23,9 +23,7 @@ from crawler.model.extras import need_extra
 from crawler.output.export import formats
 from crawler.output.export.database import check_database, replace_items
 from crawler.output.export.drafts import draft_of, publish, remove_abandoned_drafts, sync
-from crawler.output.export.folder import write_folder
 from crawler.output.export.names import Placeholders
-from crawler.output.export.removed_pages import drop_pages
 from crawler.output.export.writers import Writer, writer_for
 from crawler.store.catalog import pages
 from crawler.store.protocol import ItemSource
@@ -315,10 +313,14 @@ class Folder(File):
                 remove_abandoned_drafts(place)
 
     async def finish(self, store: ItemSource) -> None:
+        from crawler.output.export.folder import write_folder
+
         with self._explained():
             await write_folder(store, self._path)
 
     async def drop_pages(self, removed: AsyncIterator[object], kept: AsyncIterator[object]) -> None:
+        from crawler.output.export.removed_pages import drop_pages
+
         with self._explained():
             await drop_pages(self._path, removed, kept)
 

@@ -25,7 +25,7 @@ class Dialect(Struct, eq=False):
 
     agrees: Callable[[bytes, Answers], bool]  # with the tree, on a page's markup in lower case
     most_tags: int  # a scan cannot be stopped, and at worst takes the square of their number
-    always: tuple[str, ...] = ()  # queries that each scan answers
+    always: tuple[str, ...] = ()  # queries of which each scan finds the first value
 
 
 class Habit:
@@ -49,7 +49,7 @@ class Habit:
         queries = self._queries  # read once, because callbacks may select in threads
         if query not in queries:
             queries = (*queries, query)
-            self._queries = queries if _plan(queries) else self.dialect.always
+            self._queries = queries if _plan(queries, self.dialect) else self.dialect.always
         return queries
 
 
@@ -68,7 +68,7 @@ class Scan:
         """What a query picks, or None if only the tree can tell."""
         if self._is_open and query not in self.answers:
             queries, self._has_run = self._habit.queries_with(query), True
-            if not (plan := _plan(queries)):
+            if not (plan := _plan(queries, self._habit.dialect)):
                 return None
             answers = dict(zip(queries, plan.extract(self._markup, "utf-8"), strict=True))
             if self.answers or self._habit.dialect.agrees(self._markup.lower(), answers):
@@ -96,8 +96,9 @@ def _habit_of(callback: str, dialect: Dialect) -> Habit:
 
 
 @lru_cache(maxsize=256)
-def _plan(queries: tuple[str, ...]) -> Plan | None:
+def _plan(queries: tuple[str, ...], dialect: Dialect) -> Plan | None:
+    first_only = [query in dialect.always for query in queries]
     try:
-        return Plan(queries, []) if len(queries) <= _MOST_QUERIES else None
+        return Plan(queries, [], first_only) if len(queries) <= _MOST_QUERIES else None
     except ValueError:  # together they pass frostwork's own limits
         return None

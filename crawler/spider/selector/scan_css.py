@@ -88,4 +88,5 @@ def links_query(css: str, to_other_pages: bool) -> str | None:
     """A query for the hrefs of some links. Browsers repeat an open <a>, so repeats may differ."""
     if not (found := re.fullmatch(_LINKS, css)):
         return None
-    return found[1] + (':not([href^="#"])' if to_other_pages else "") + "::attr(href)"
+    links = found[1].replace("[href]", "")  # the others have no value to give
+    return links + (':not([href^="#"])' if to_other_pages else "") + "::attr(href)"
