@@ -119,6 +119,24 @@ def test_only_a_connection_with_clean_answers_is_used_again(run, packets, connec
     assert len(peers) == connections
 
 
+@pytest.mark.parametrize(("keep_alive", "connections"), [(60, 1), (0, 3)])
+def test_a_connection_that_has_been_idle_for_too_long_is_closed(
+    monkeypatch, keep_alive, connections
+):
+    monkeypatch.setattr("crawler.fetch.transport.http1.idle._KEEP_ALIVE", keep_alive)
+    peers = []
+
+    def handle(peer):  # the next connection is accepted only when this one has ended
+        peers.append(peer)
+        while peer.recv(9999):
+            peer.sendall(answer(LENGTH))
+
+    with serving(handle) as url:
+        responses = asyncio.run(fetch(url, times=3))
+    assert [each.body for each in responses] == [BODY] * 3
+    assert len(peers) == connections
+
+
 @both_loops
 @pytest.mark.parametrize("is_download", [False, True])
 @pytest.mark.parametrize("delay", [0, 0.03])
