@@ -50,6 +50,10 @@ class Kind:
     join: Callable[[Any, Any, Any], Any]
 
 
+class StoredPlain:
+    """Marks a subclass of dict or list that is stored as the plain one that `copy()` gives."""
+
+
 class Refused(TypeError):
     """A value would not come back the same. Its path is filled in on the way out."""
 
@@ -125,6 +129,8 @@ def _pack(value: Any) -> tuple[Any, Shape]:
             return value, None
     elif cls in _ALWAYS_PLAIN or (cls is float and math.isfinite(value)):
         return value, None
+    elif issubclass(cls, StoredPlain):
+        return _pack(value.copy())
     kind, name = (_BY_CLASS[cls], None) if cls in _BY_CLASS else _own_kind(cls)
     content, details = kind.split(value)
     data, shape = _pack(content)

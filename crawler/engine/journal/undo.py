@@ -17,13 +17,17 @@ class Change(NamedTuple):
 
 
 def changes(path: tuple[Any, ...], before: Any, after: Any) -> Iterator[Change]:
-    if before is after or (type(before) is type(after) and before == after):
+    is_alike = type(before) is type(after) or isinstance(before, dict | list)  # 1 is not True
+    if before is after or (is_alike and before == after):
         return
     if before is ABSENT and isinstance(after, dict | list):
         yield Change(path, ABSENT, before := type(after)())  # others may go on to fill it too
     if isinstance(before, dict) and isinstance(after, dict):
-        for key in before.keys() | after.keys():
-            yield from changes((*path, key), before.get(key, ABSENT), after.get(key, ABSENT))
+        for key, inner in dict.items(after):
+            if (old := before.get(key, ABSENT)) is not inner:
+                yield from changes((*path, key), old, inner)
+        for key in before.keys() - after.keys():
+            yield Change((*path, key), before[key], ABSENT)
     elif isinstance(before, list) and isinstance(after, list):
         first = _shared_length(before, after)
         last = _shared_length(before[first:][::-1], after[first:][::-1])
