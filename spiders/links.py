@@ -18,29 +18,20 @@ class Links(Spider):
 
     name = "links"
     handle_httpstatus_list = [404, 410]
+    referer_field = "page"  # a link is checked once, and reported for each page that has it
 
     def __init__(self, url, external="yes"):
         """`external` says whether links to other sites are checked. They are never followed."""
         super().__init__(url=url, external=external)
-        self.pages = {}  # those that have each link, until it is known to work or to be broken
-        self.working = set()
 
     async def start(self):
         yield Request(self.url, errback=self.failed)
 
     def parse(self, response):
         if response.status >= 400:
-            yield from self.broken(response.request, response.status, f"HTTP {response.status}")
-            self.state[response.url] = dict(self.state[response.request.url])
-            return
-        self.works(response.request.url)
-        if "html" in response.headers.get("Content-Type", "") and self.is_ours(response.url):
-            for link in self.links_of(response):
-                if link.url in self.state:
-                    yield {"url": link.url, **self.state[link.url], "page": response.url}
-                elif link.url not in self.working:
-                    self.pages.setdefault(link.url, []).append(response.url)
-                    yield link
+            yield broken(response.request, response.status, f"HTTP {response.status}")
+        elif "html" in response.headers.get("Content-Type", "") and self.is_ours(response.url):
+            yield from self.links_of(response)
 
     def links_of(self, response):
         hrefs = [href for css in LINKS for href in response.css(css).getall()]
@@ -53,25 +44,19 @@ class Links(Spider):
                 yield link
 
     def failed(self, failure):
-        if failure.reason in ("robots", "private", "too_large"):
-            self.works(failure.request.url)
-        elif failure.reason == "forbidden" and "challenge" in failure.explanation:
+        if failure.reason == "forbidden" and "challenge" in failure.explanation:
             why = f"Not checked, because a bot challenge stands before it: {failure.explanation}"
-            yield from self.broken(failure.request, failure.status, why, checked=False)
-        else:
-            yield from self.broken(failure.request, failure.status, failure.explanation)
-
-    def works(self, url):
-        self.working.add(url)
-        self.pages.pop(url, None)
-
-    def broken(self, request, status, why, checked=True):
-        found = self.state[request.url] = {"status": status, "why": why, "checked": checked}
-        for page in dict.fromkeys([request.meta.get("page"), *self.pages.pop(request.url, [])]):
-            yield {"url": request.url, **found, "page": page}
+            yield broken(failure.request, failure.status, why, checked=False)
+        elif failure.reason not in ("robots", "private", "too_large"):
+            yield broken(failure.request, failure.status, failure.explanation)
 
     def is_ours(self, url):
         return url.startswith(("http://", "https://")) and site_of(url) == site_of(self.url)
+
+
+def broken(request, status, why, checked=True):
+    page = request.meta.get("page")
+    return {"url": request.url, "status": status, "why": why, "checked": checked, "page": page}
 
 
 def site_of(url):

@@ -39,6 +39,10 @@ def needed(options: RunOptions, facts: Facts, spec: Spec | None) -> Iterator[typ
         from crawler.extensions.changes.extension import Changes
 
         yield Changes
+    if options.spider.referer_field:
+        from crawler.extensions.referers import Referers
+
+        yield Referers
     if options.settings.renders or (spec and spec.render):
         from crawler.extensions.render.extension import Rendering
 

@@ -69,6 +69,9 @@ class Spider:
     """Plain or `async` functions that take an item, and return an item or None to drop it."""
     sinks: Sequence[Sink] = ()
     """Destinations of your own for the items. See `Sink`."""
+    referer_field: str | None = None
+    """The field in which an item about a link's `url` names the page that has the link. When the
+    run ends, the item is repeated for each other page that has it."""
 
     state: dict[str, Any]
     """JSON values that are saved in the job, with the output of the call that changed them."""

@@ -156,6 +156,23 @@ def test_the_link_checker_names_every_page_and_reads_media(items, site):
     assert (site.paths.count("/gone.png"), "/a,b.png" in site.paths) == (1, True)
 
 
+def test_the_link_checker_names_every_page_after_a_resume_with_workers(project, site):
+    names = [f"/{letter}" for letter in "abcd"]
+    site.routes |= {name: page("/gone", "/old", "/fine") for name in names}
+    site.routes |= {"/": page(*names), "/gone": Reply(404), "/old": redirect("/gone", 301)}
+    project.configure(defaults={"concurrency": 1})
+    words = "run", ROOT / "spiders/links.py", "-a", f"url={site.url()}", "--job", "j"
+    project.crawl(*words, "--max-pages", 3)
+    project.crawl(*words, "--workers", 2, "-o", "items.jsonl")
+    assert sorted((item["url"], item["page"]) for item in project.items()) == [
+        (site.url(url), site.url(name)) for url in ("/gone", "/old") for name in names
+    ]
+
+    site.routes["/gone"] = page()
+    project.crawl(*words, "--again", "-o", "mended.jsonl")
+    assert project.items("mended.jsonl") == []
+
+
 def test_the_scripted_section_is_empty_without_a_browser_and_not_linked(project, shop):
     (shell,) = project.crawl("run", f"{shop.url}/app/endless", "-o", "-").lines
     assert (shell["title"], shell["text"]) == ("An endless list", "")
