@@ -65,6 +65,10 @@ class Services:
     def count(self, name: str, amount: int = 1) -> None:
         self._journal.count(name, amount)
 
+    def skip(self, reason: str, url: str, why: str) -> None:
+        """Count and list a URL that was never in the queue."""
+        self._journal.count_skip(reason, url, None, why)
+
     def save(self, namespace: str, key: str, value: str | None) -> None:
         self._journal.save(namespace, key, value)
 

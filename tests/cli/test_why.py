@@ -49,6 +49,15 @@ def test_a_link_that_was_skipped_and_later_fetched_is_handled(project, site):
     assert (why(project, site.url("/b"))[0], project.crawl("skipped").out) == ("handled", "")
 
 
+def test_a_link_that_is_no_url_is_listed_once(project, site):
+    hrefs = "http://[broken/?a=1", "mailto:ann@example.org", "/a"
+    site.routes["/"] = site.routes["/a"] = page(*hrefs)
+    project.crawl("run", site.url())
+    listed = project.crawl("skipped", "--reason", "invalid", "--json").lines
+    assert [(one["url"], one["referer"]) for one in listed] == [(h, site.url()) for h in hrefs[:2]]
+    assert why(project, site.url("/a"))[0] == "handled"
+
+
 def test_a_link_that_waits_for_its_depth_is_queued(project, site):
     site.routes |= {"/": page("/a"), "/a": page("/b", "/c"), "/b": page("/d")}
     project.crawl("run", site.url(), "--job", "j", "--max-depth", 2, "--max-pages", 1)

@@ -131,7 +131,8 @@ class Output:
         if self._only and self._was_made_before(request, self._only):
             return None
         if type(request) is DeadLink:
-            return self.count("skip:invalid")
+            href = request.url.encode(errors="replace").decode()
+            return self._journal.count_skip("invalid", href, self._call.referer)
         if (url := clean_url(request)) is None:
             return self._add_invalid(request, place)
         if type(request) is SkippedLink:

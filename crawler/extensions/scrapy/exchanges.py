@@ -172,7 +172,7 @@ class Exchanges:
                 result, wait, end = exchange.result, exchange.wait, exchange.end
             else:
                 result = self._received(await self._middlewares.back.run(request, result), request)
-            if end is not None and not isinstance(result, scrapy.Request):
+            if not isinstance(result, scrapy.Request):
                 self._bridge.media.downloaded(first, result, end)
             if isinstance(result, Exception):
                 raise result
@@ -194,7 +194,7 @@ class Exchanges:
             if not isinstance(end._task, Task):  # it was refused before it had a turn
                 assert isinstance(end, Failure)
                 error = exception_for(end)
-                return Exchange(request, await self._middlewares.back.run(request, error))
+                return Exchange(request, await self._middlewares.back.run(request, error), end=end)
             (exchange := await self.restored(end._task)).end = end
             try:
                 await self.end(end)

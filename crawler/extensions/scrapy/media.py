@@ -1,4 +1,7 @@
-"""Gives a media pipeline's failed download a dead letter, whose replay saves the file."""
+"""Gives a media pipeline's failed download a dead letter, whose replay saves the file.
+
+One that is never to be fetched, such as a `data:` URL, is listed as skipped.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +27,7 @@ from crawler.spider.request import to_spec
 from crawler.spider.response import Response
 from crawler.store.batch import Entry
 from crawler.store.letters import REASONS
+from crawler.store.skips import EXPLANATIONS
 
 if TYPE_CHECKING:
     from crawler.extensions.scrapy.bridge import Bridge
@@ -43,10 +47,19 @@ class Media:
         for name, pipeline in self._pipelines.items():
             pipeline.media_to_download = partial(self._note, name, pipeline.media_to_download)
 
-    def downloaded(self, request: scrapy.Request, result: object, end: Response | Failure) -> None:
+    def downloaded(
+        self, request: scrapy.Request, result: object, end: Response | Failure | None
+    ) -> None:
         """A download has ended, of a media pipeline or not. `end` is that of its last try."""
-        replay, task = self._replays.pop(request, None), end._task
-        if not (replay and isinstance(task, Task) and (url := urls.clean(replay.url))):
+        if not (replay := self._replays.pop(request, None)):
+            return
+        if isinstance(end, Failure) and end.reason in EXPLANATIONS:
+            if isinstance(result, Exception):
+                self._bridge.services.skip(end.reason, replay.url, end.explanation)
+        elif isinstance(result, IgnoreRequest) and not isinstance(end, Failure):
+            self._bridge.services.skip("ignored", replay.url, "")
+        task = end._task if end is not None else None
+        if end is None or not (isinstance(task, Task) and (url := urls.clean(replay.url))):
             return
         if not (dead := _fault(result, end)):
             return

@@ -30,7 +30,8 @@ FILES = """
 
     class Shelving(FilesPipeline):
         def get_media_requests(self, item, info):
-            return [scrapy.Request(url, meta={{"unstorable": info}}) for url in item["file_urls"]]
+            for url in item["file_urls"]:
+                yield scrapy.Request(url, meta={{"unstorable": info}}, dont_filter=url[0] != "h")
 
         def file_path(self, request, response=None, info=None, *, item=None):
             return item["shelf"] + request.url[request.url.rindex("/") :]
@@ -41,6 +42,7 @@ FILES = """
 
         def parse(self, response):
             names = "good", "gone", "broken", "moved", "closed", "http://127.0.0.2:1/offsite"
+            names += "data:,/dot", "file:///nowhere/local"
             yield Book(shelf="top", file_urls=list(map(response.urljoin, names)))
 """
 RULES = """
@@ -105,6 +107,9 @@ def test_a_file_that_fails_has_a_letter_whose_replay_saves_it(project, site):
     project.write("spider.py", FILES.format(base=site.url("/")))
     assert (project.crawl(*RUN).code, saved()) == (0, ["good"])
     assert letters() == {"gone": "terminal", "broken": "exhausted", "moved": "terminal"}
+    skipped = project.crawl("skipped", "--job", "j", "--json").lines
+    reasons = {"closed": "robots", "offsite": "ignored", "dot": "invalid", "local": "invalid"}
+    assert {one["url"].rpartition("/")[2]: one["reason"] for one in skipped} == reasons
 
     site.routes["/broken"] = PDF
     project.crawl("dlq", "replay", "--job", "j", "--all")
