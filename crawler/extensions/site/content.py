@@ -11,7 +11,7 @@ from msgspec import Struct
 from crawler.model.keys import digest
 from crawler.spider.response import Response
 
-_NOT_CONTENT = ["script", "style", "template", "noscript", "nav", "aside", "footer", "textarea"]
+NOT_CONTENT = ["script", "style", "template", "noscript", "nav", "aside", "footer", "textarea"]
 _SENTENCE = 8  # words
 _SKETCH = 32
 _REMEMBERED = 100_000
@@ -41,7 +41,7 @@ class Summary(Struct, array_like=True, gc=False):
 class Content:
     def __init__(self, response: Response, title: str) -> None:
         tree, path = response._html.parser.clone(), response.url.split("/", 3)[3].partition("?")[0]
-        tree.strip_tags(_NOT_CONTENT)
+        tree.strip_tags(NOT_CONTENT)
         text = f"{title}\0{tree.body.text(separator=chr(0)) if tree.body else ''}"
         if len(path) > 2:  # a page that only quotes its own path says nothing by that
             text = text.replace(f"/{path}", "")

@@ -13,6 +13,7 @@ from crawler.extensions.site.series import Series, is_variant
 from crawler.extensions.site.shapes import (
     Links,
     Shape,
+    may_say_form,
     namespace_of,
     place_of,
     repeats_parameter,
@@ -22,6 +23,7 @@ from crawler.extensions.site.shapes import (
 from crawler.extensions.site.views import (
     Trail,
     has_own_text,
+    is_only_form,
     is_view_unseen,
     narrows,
     robots_marks,
@@ -162,6 +164,8 @@ class Verdict:
             self._original = judge.copies.endless_from(page, referer, self._links)
             self._is_endless = bool(self._original)
         gift = self._weigh(is_hidden, referer) if trail.pattern else "page"
+        if referer and self._is_editor():
+            gift = "view"
         if self._original and gift == "page":
             gift = "view" if trail.signs > 1 else "repeat"
         if namespace := namespace_of(url):
@@ -178,6 +182,11 @@ class Verdict:
         if not is_hidden:
             judge.patterns.note_indexed()
         return None
+
+    def _is_editor(self) -> bool:
+        """Known by the page alone, so whatever led to it and whatever came before it."""
+        is_named = may_say_form(place_of(self._url)) and self._canonical != self._url
+        return is_named and is_only_form(self._response)
 
     def _note_namespace(self, namespace: str, gift: Gift) -> Gift:
         patterns = self._judge.patterns

@@ -28,6 +28,7 @@ _VIEW = re.compile(
     r"|print(able|.?view)?|reply.*|share|log.?in|sign.?(in|up)|register|sort.*|order.?by"
 )
 _FORM = re.compile(r"add|new|create|copy|report")
+_WRITE = re.compile(rf"{_EDIT.pattern}|add|new|create|upload")
 _WORD = re.compile(r"[a-z_-]{1,24}", re.IGNORECASE)
 _SCRIPT = re.compile(r"\.(php\d?|aspx?|jsp|cgi|pl|py|cfm|do)$")
 _NAMESPACE = re.compile(r"[^\W\d][\w ]{1,40}:(?=\w)")
@@ -211,6 +212,12 @@ class Links:
 
 def says_form(place: Place) -> bool:
     return any(_FORM.fullmatch(step) or _EDIT.fullmatch(step) for step in place.steps[-1:])
+
+
+def may_say_form(place: Place) -> bool:
+    """Anywhere in it. A site that lets users name things marks its own words with `_`."""
+    words = (*place.steps, *(value for _, value in place.operations))
+    return any(one.startswith("_") or _WRITE.fullmatch(one.lower()) for one in words)
 
 
 def _is_other_tab(link: Place, page: Place) -> bool:

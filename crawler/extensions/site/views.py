@@ -8,13 +8,14 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from crawler.extensions.site.content import is_sentence
+from crawler.extensions.site.content import NOT_CONTENT, is_sentence
 from crawler.extensions.site.patterns import Gift
 from crawler.extensions.site.shapes import Place, Shape
 from crawler.spider.response import Response
 
 _META = "_site"
 _OWN_TEXT = 150  # characters in new sentences, with which a page is more than a view
+_FORM_TEXT = 600  # likewise, with those that help to fill a form. Some sites put all in one form
 
 
 class Trail(Struct, omit_defaults=True):
@@ -57,6 +58,18 @@ def robots_marks(response: Response) -> set[str]:
 
 def has_own_text(new: list[str]) -> bool:
     return sum(map(len, filter(is_sentence, new))) >= _OWN_TEXT
+
+
+def is_only_form(response: Response) -> bool:
+    """Whether all that a page offers is to write a text. A page with a comment box has more."""
+    if not response.css("form[method=post i] textarea") or response.css("article"):
+        return False
+    tree, lengths = response._html.parser.clone(), []
+    for tags in [*NOT_CONTENT, "dialog", "label", "select"], ["form"]:
+        tree.strip_tags(tags)
+        texts = (" ".join(one.split()) for one in tree.text(separator="\0").split("\0"))
+        lengths.append(sum(map(len, filter(is_sentence, texts))))
+    return lengths[0] < _FORM_TEXT and lengths[1] < _OWN_TEXT
 
 
 def weigh(trail: Trail, page_signs: int, title: int, new: list[str], is_like_source: bool) -> Gift:

@@ -74,6 +74,30 @@ def test_a_link_that_is_plainly_a_view_is_never_sent(project, site, view, marks)
     assert crawl(project, site) == sorted(site.paths) == real
 
 
+BOX = "<form method=post><label>Say what you have changed, and why you did it</label><textarea>"
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "is_page"),
+    [
+        ("/notes/_edit/main/a.md", BOX, False),
+        ("/releases/edit/v1", BOX, False),
+        ("/wiki?action=_new", BOX, False),
+        ("/contact", BOX, True),
+        ("/manual/edit/undo", "<p>Press Z", True),
+        ("/manual/edit/undo", f"<p>{TEXT * 2}{BOX}", True),
+        ("/_posts/hello", f"<article>Hello</article>{BOX}", True),
+        ("/new/tea.aspx", f"<form method=post><p>{TEXT * 8}</p><textarea>", True),
+    ],
+    ids=range(8),
+)
+def test_a_form_to_write_in_is_a_view_but_a_page_with_a_comment_box_is_not(
+    project, site, path, body, is_page
+):
+    site.routes |= {"/": page(path), path: html("Undo", body)}
+    assert crawl(project, site) == ["/", *[path] * is_page]
+
+
 def test_every_link_follows_views_and_keeps_them(project, site):
     wiki(site, "{path}?do=edit", pages=5)
     assert len(crawl(project, site, every_link=True)) == 11
