@@ -13,8 +13,10 @@ import msgspec
 
 from crawler.config.settings import Settings
 from crawler.extensions.changes.lineage import UNTRACKED, Lineage
+from crawler.extensions.changes.notices import pages_of_notices
 from crawler.extensions.changes.records import PAGE_LOG, PageRecord, letter_records
 from crawler.extensions.changes.values import Item, Values
+from crawler.extensions.changes.verdicts import Loss
 from crawler.model.encoding import encode
 from crawler.model.errors import CrawlError
 from crawler.model.masking import mask_body
@@ -25,7 +27,7 @@ from crawler.store.history import RunSummary
 from crawler.store.letters import read_letters
 from crawler.store.protocol import PAGE_BYTES, Store
 
-BASELINE_LOGS = ("items", "pages", "states")
+BASELINE_LOGS = ("items", "pages", "states", "passed")
 
 _BATCH = 1000
 _EXAMPLES = 3
@@ -100,9 +102,11 @@ class _Comparison:
         if facts.baseline:
             await self._load_baseline(facts.baseline)
         await self._load_items(iter(()) if facts.untracked else lineage.owners())
+        for page in pages_of_notices(db, self._values):
+            lineage.add_notice(page)
         lineage.settle()
 
-        changes, items, links, states = (
+        changes, items, links, states, passed = (
             _Log(store, f"{self._summary.log}:{name}") for name in ("changes", *BASELINE_LOGS)
         )
         old = db.execute("SELECT key, 0, pages, item FROM old ORDER BY key")
@@ -117,7 +121,9 @@ class _Comparison:
             await links.add(text)
         for text in lineage.next_states():
             await states.add(text)
-        for log in changes, items, links, states:
+        for text in lineage.next_passed():
+            await passed.add(text)
+        for log in changes, items, links, states, passed:
             await log.flush()
 
     async def _load_baseline(self, name: str) -> None:
@@ -125,6 +131,8 @@ class _Comparison:
             self._lineage.add_old_links(text)
         async for _, text in self._log(f"{name}:states"):
             self._lineage.add_old_state(text)
+        async for _, page in self._log(f"{name}:passed"):
+            self._lineage.add_old_passed(page)
         async for _, line in self._log(f"{name}:items"):
             found_on, _, text = line.partition(" ")
             if key := self._values.key(item := _decode(text)):
@@ -175,11 +183,16 @@ class _Comparison:
         still_on = [page for page in old_pages - new_pages if self._lineage.hides(page)]
         kept = f"{','.join((*new_pages, *still_on))} {new}"
         if old is None:
+            # Which of some views gives an item can depend on the order in which they arrive.
+            if self._values.is_site and all(map(self._lineage.was_passed, new_pages)):
+                summary.unconfirmed += 1
+                return None, None
             summary.added += 1
             return self._change("added", new), kept
         if before := differences(old, new):
             # The site spider makes an item of any answer, and so of a maintenance notice.
-            if self._values.is_site and self._lineage.may_be_stand_in(_decode(new).get("url")):
+            signs = ~Loss.ITEMS if self._values.is_site else Loss.CONTENT
+            if all(self._lineage.has_lost(page, signs) for page in new_pages):
                 summary.unconfirmed += 1
                 summary.stand_ins += 1
                 return None, f"{','.join(old_pages | new_pages)} {old}"

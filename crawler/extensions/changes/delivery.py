@@ -7,9 +7,12 @@ from collections.abc import AsyncIterator
 import msgspec
 
 from crawler.engine.extension import RunOptions
+from crawler.extensions.changes.downloads import drop_downloads
+from crawler.extensions.changes.values import Item
+from crawler.extensions.site.signs import is_site_spider
 from crawler.output.export.outputs import Folder, Output, for_each_output
 from crawler.store.catalog import pages
-from crawler.store.history import RunSummary
+from crawler.store.history import RunSummary, read_runs
 from crawler.store.protocol import Store
 
 _PAGE = 1000
@@ -43,20 +46,30 @@ async def deliver(store: Store, summary: RunSummary, options: RunOptions) -> Non
         await output.finish(changes)
         output.sync()
 
-    async def removed_urls() -> AsyncIterator[object]:
-        async for page in pages(changes.items, _PAGE):
-            for change in (msgspec.json.decode(text) for _, text in page):
-                if change["change"] == "removed":
-                    yield change["item"].get("url")
+    async def removed_items() -> AsyncIterator[Item]:
+        async for change in _decoded(changes):
+            if change["change"] == "removed":
+                yield change["item"]
 
-    async def kept_urls() -> AsyncIterator[object]:
-        async for page in pages(kept.items, _PAGE):
-            for _, text in page:
-                yield msgspec.json.decode(text).get("url")
-
-    for output in options.outputs:
-        if summary.stand_ins and isinstance(output, Folder):
-            await output.finish(kept)  # the pages take the notices' places again
-        if summary.removed and isinstance(output, Folder):
-            await output.drop_pages(removed_urls(), kept_urls())
+    folders = [output for output in options.outputs if isinstance(output, Folder)]
+    for folder in folders:
+        if summary.stand_ins:
+            await folder.finish(kept)  # the pages take the notices' places again
+        if summary.removed:
+            await folder.drop_pages(_urls(removed_items()), _urls(_decoded(kept)))
+    # Only a folder asks for a mirror. Without one, `downloads` is a collection.
+    if folders and summary.removed and is_site_spider(options.spider):
+        ends = [one.at for one in await read_runs(store) if one.run < summary.run]
+        place = options.settings.config.downloads
+        await drop_downloads(place, removed_items(), _decoded(kept), max(ends, default=0))
     await for_each_output(options.changes, write)
+
+
+async def _decoded(log: ChangeLog | _NextBaseline) -> AsyncIterator[Item]:
+    async for page in pages(log.items, _PAGE):
+        for _, text in page:
+            yield msgspec.json.decode(text)
+
+
+def _urls(items: AsyncIterator[Item]) -> AsyncIterator[object]:
+    return (item.get("url") async for item in items)

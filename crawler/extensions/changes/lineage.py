@@ -41,6 +41,8 @@ CREATE TABLE needs (page, needed);  -- a redirect needs its target, and a page i
 CREATE TABLE fruitful (page PRIMARY KEY) WITHOUT ROWID;  -- has given an item with a key
 CREATE TABLE passed (page PRIMARY KEY) WITHOUT ROWID;  -- not fetched, by the site spider's choice
 CREATE TABLE left_out (page PRIMARY KEY, stands_for) WITHOUT ROWID;  -- fetched, as a view or copy
+CREATE TABLE noticed (page PRIMARY KEY) WITHOUT ROWID;  -- its item may be a notice's
+CREATE TABLE old_passed (page PRIMARY KEY) WITHOUT ROWID;  -- passed or left out by the last run
 CREATE TABLE states (page PRIMARY KEY, kind, verdict, failures, loss, is_new, is_gone)
     WITHOUT ROWID;
 CREATE TABLE hidden (page PRIMARY KEY) WITHOUT ROWID;
@@ -87,7 +89,7 @@ INSERT OR IGNORE INTO old_states
 _VISITS = f"""
 SELECT page, marks, new.links, new.own_links, page IN fruitful,
     ifnull(old.links, 0), ifnull(old.own_links, 0), ifnull(items, 0),
-    page IN (SELECT page FROM left_out), kind, verdict, failures, loss
+    page IN (SELECT page FROM left_out), page IN noticed, kind, verdict, failures, loss
 FROM (SELECT page, sum(DISTINCT 1 << mark) AS marks, {_COUNT_LINKS} FROM calls GROUP BY page) new
     LEFT JOIN old_reach old USING (page) LEFT JOIN old_counts USING (page)
     LEFT JOIN old_states USING (page)
@@ -139,6 +141,9 @@ SELECT page, links FROM believed UNION ALL SELECT page, json_group_array(value) 
     EXCEPT SELECT page, value FROM believed, json_each(links) WHERE page IN hidden
 ) GROUP BY page
 """
+_NEXT_PASSED = """
+SELECT page FROM passed UNION SELECT page FROM left_out EXCEPT SELECT page FROM fruitful
+"""
 _NEXT_STATES = f"""
 SELECT page, kind, verdict, failures, loss FROM states
 UNION ALL SELECT page, kind, iif(page IN spared, 'passed', 'hidden'), failures, 0
@@ -184,6 +189,12 @@ class Lineage:
     def add_fruitful_page(self, page: str) -> None:
         self._db.execute("INSERT OR IGNORE INTO fruitful VALUES (?)", [page])
 
+    def add_notice(self, page: str) -> None:
+        self._db.execute("INSERT OR IGNORE INTO noticed VALUES (?)", [page])
+
+    def add_old_passed(self, page: str) -> None:
+        self._db.execute("INSERT INTO old_passed VALUES (?)", [page])
+
     def add_old_links(self, line: str) -> None:
         self._db.execute("INSERT INTO old_links VALUES (?, ?)", line.split(" ")[:2])
 
@@ -226,11 +237,13 @@ class Lineage:
         query = "SELECT ? IN hidden OR ? IN (SELECT page FROM left_out)"
         return bool(self._one(query, page, page))
 
-    def may_be_stand_in(self, url: object) -> bool:
-        """Whether the page at a URL has lost its links, and the next run is yet to confirm that."""
+    def has_lost(self, page: str, what: Loss) -> bool:
+        """Whether it has lost any of that, and the next run is yet to confirm it."""
         query = "SELECT loss FROM states WHERE page = ? AND verdict = 'lost'"
-        page = self._page_named(url)
-        return bool(page and (self._one(query, page) or 0) & ~Loss.ITEMS)
+        return bool((self._one(query, page) or 0) & what)
+
+    def was_passed(self, page: str) -> bool:
+        return bool(self._one("SELECT ? IN old_passed", page))
 
     def keeps(self, pages: set[str], url: object) -> list[str]:
         """The pages under which a missing item stays in the baseline. Empty, if it is removed."""
@@ -257,11 +270,14 @@ class Lineage:
     def next_states(self) -> Iterator[str]:
         return (" ".join(map(str, row)) for row in self._db.execute(_NEXT_STATES))
 
+    def next_passed(self) -> Iterator[str]:
+        return (page for (page,) in self._db.execute(_NEXT_PASSED))
+
     def _judge_pages(self) -> Iterator[tuple[Any, ...]]:
         for row in self._db.execute(_VISITS):
             page, bits, links, own_links, has_items, old_links, old_own_links, old_items = row[:8]
-            marks, is_left_out, old = _marks(bits), row[8], State(*row[9:]) if row[9] else None
-            is_blank, loss = not (has_items or own_links or is_left_out), 0
+            marks, is_left_out, old = _marks(bits), row[8], State(*row[10:]) if row[10] else None
+            is_blank, loss = not (has_items or own_links or is_left_out), Loss.CONTENT * row[9]
             if old_items and not (has_items or is_left_out):
                 loss |= Loss.ITEMS
             # A stand-in may have a few links of its own, or the site's menu. A page whose links

@@ -22,6 +22,11 @@ _AGE = re.compile(
     r"|just now|yesterday|last (?:week|month|year))\b",
     re.IGNORECASE,
 )
+_RENDER_TIME = re.compile(
+    r"\b(?:(?:generated|rendered|served|executed) in|(?:page|template|(?:render|generation) time):)"
+    r" [\d.,]{1,12} ?(?:[mµ]s|s|secs?|(?:milli)?seconds)\b",
+    re.IGNORECASE,
+)
 
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
@@ -42,7 +47,7 @@ class Values:
         """The earlier values of the fields that differ. An absent field is None."""
         if old_text == new_text:
             return {}
-        old, new = self._counted(old_text), self._counted(new_text)
+        old, new = self.counted(old_text), self.counted(new_text)
         before = {
             name: old.get(name)
             for name in old | new
@@ -56,15 +61,20 @@ class Values:
 
     def rank(self, text: str) -> bytes:
         """An order of items that is the same in every run."""
-        return _canonical(self._counted(text))
+        return _canonical(self.counted(text))
 
-    def _counted(self, text: str) -> Item:
+    def counted(self, text: str) -> Item:
         item: Item = msgspec.json.decode(text)
         return {name: value for name, value in item.items() if name not in self._changes.ignore}
 
+    def content(self, text: str) -> Item:
+        """What an item says, beside which one it is."""
+        names = ("url", *self._changes.key)
+        return {name: value for name, value in self.counted(text).items() if name not in names}
+
     def _stable(self, value: Any) -> Any:
-        if self.is_site:  # "3 hours ago" reads otherwise each night
-            value = _replaced(value, _AGE, lambda _: "ago")
+        if self.is_site:  # "3 hours ago" and "rendered in 8 ms" read otherwise each night
+            value = _replaced(_replaced(value, _AGE, lambda _: "ago"), _RENDER_TIME, lambda _: "")
         return _replaced(self._without_ignored(value), _SCRAMBLED, _unscrambled)
 
     def _without_ignored(self, value: Any) -> Any:

@@ -24,7 +24,7 @@ class Verdict(StrEnum):
     FINE = "fine"
     BLANK = "blank"  # it gave nothing
     ABSENT = "absent"  # it is gone or barred, or sent us elsewhere when we first asked
-    LOST = "lost"  # it has lost all of its links or items, and the last run did not find that
+    LOST = "lost"  # it has lost all of something, and the last run did not find that
     FAILED = "failed"
     STRAY = "stray"  # it failed under a URL that the baseline lacks
     HIDDEN = "hidden"  # nothing led to it, and it is kept for a page that is not believed
@@ -40,6 +40,7 @@ class Loss(IntFlag):
     LINKS = 1
     OWN_LINKS = 2  # those outside the site's menu
     ITEMS = 4
+    CONTENT = 8  # its item may be a notice's
 
 
 class State(NamedTuple):

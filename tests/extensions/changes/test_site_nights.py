@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from sites import Reply, redirect
 
+from crawler import Spider
 from crawler.extensions.site.spider import SiteSpider
 
 LOGIN = "<title>Log in</title><form method=post><input type=password name=p></form>"
@@ -96,3 +97,83 @@ def test_an_age_is_no_change_but_a_duration_is(nights):
     assert saying("tea for 3 minutes, posted yesterday") == {}
     assert saying("tea for 3 minutes, posted 1 week, 2 days ago") == {}
     assert saying("tea for 4 minutes, posted 1 week, 3 days ago") == {"changed": ["/"]}
+
+
+NAMES = ["/tea", "/rice", "/salt"]
+
+
+def noticed(text, title="Shop"):
+    return Reply(body=f'<title>{title}</title><p>{text}</p><a href="/">Read on</a>')
+
+
+@pytest.fixture
+def shop(nights):
+    texts = "Leaves from Assam<a href=/green>Read on</a>", "Long grains", "From the sea"
+    pages = {name: noticed(text, name[1:]) for name, text in zip(NAMES, texts, strict=True)}
+    nights(1, pages | {"/": article("home", *NAMES)})
+    return pages
+
+
+@pytest.mark.parametrize("text", ["Gleich wieder da", "{} ist gesperrt. Vorgang {}"])
+def test_one_content_for_many_pages_is_no_change_unless_it_stays(nights, shop, text):
+    notices = {name: noticed(text.format(name, n)) for n, name in enumerate(NAMES)}
+    assert nights(1, notices) + nights(1, shop) == [{}, {}]
+    assert nights(2, notices) == [{}, {"changed": sorted(NAMES), "removed": ["/green"]}]
+
+
+def test_one_page_that_says_that_it_is_denied_is_no_change_unless_it_stays(nights, shop):
+    assert nights(2, {"/rice": noticed("Access denied")}) == [{}, {"changed": ["/rice"]}]
+
+
+def test_a_banner_on_many_pages_is_a_change(nights, site, shop):
+    banner = "<p>We close for maintenance on Sunday"
+    edits = {name: Reply(body=shop[name].body + banner) for name in NAMES}
+    assert nights(1, edits) == [{"changed": sorted(NAMES)}]
+
+
+@pytest.mark.parametrize(("text", "is_held"), [("Access denied", True), ("Sold out", False)])
+def test_a_spider_of_your_own_has_many_equal_items_held_only_if_they_say_so(
+    site, night, text, is_held
+):
+    class Own(Spider):
+        start_urls = [site.url(name) for name in NAMES]
+
+        def parse(self, response):
+            yield {"url": response.url, "stock": response.css("p::text").get()}
+
+    site.routes |= {name: noticed(f"{n} left") for n, name in enumerate(NAMES)}
+    night(spider=Own)
+    site.routes |= dict.fromkeys(NAMES, noticed(text))
+    changes = [{"changed": sorted(NAMES)}, {}]
+    assert [night(spider=Own), night(spider=Own)] == (changes[::-1] if is_held else changes)
+
+
+def test_a_view_that_gives_an_item_is_added_only_if_the_next_run_agrees(nights):
+    home = article("home", "/a", "/a?tab=2")
+    view, real = article("a", "/a?tab=2"), article("more of a")
+    assert nights(1, {"/": home, "/a": view, "/a?tab=2": view}) == [{"added": ["/", "/a"]}]
+    assert nights(1, {"/a?tab=2": real}) + nights(1, {"/a?tab=2": view}) == [{}, {}]
+    assert nights(2, {"/a?tab=2": real}) == [{}, {"added": ["/a?tab=2"]}]
+
+
+def test_the_time_that_a_page_took_is_no_change(nights):
+    nights(1, {"/": article("a ping of 5 ms. Page: 22ms, generated in 0.02 seconds")})
+    assert nights(1, {"/": article("a ping of 5 ms. Page: 7ms, generated in 1.5 seconds")}) == [{}]
+    assert nights(1, {"/": article("a ping of 6 ms. Page: 7ms, generated in 1.5 seconds")}) != [{}]
+
+
+@pytest.mark.parametrize("output", ["site/", "items.jsonl"])
+def test_a_mirror_drops_the_file_of_a_removed_item_unless_it_was_edited(site, night, output):
+    def run():
+        return night(spider=SiteSpider(site.url(), files=True, markdown=True), output=output)
+
+    names = ["/edited.zip", "/failing.zip", "/kept.zip", "/old/gone.zip"]
+    site.routes |= dict.fromkeys(names, Reply(200, "PK", {"Content-Type": "application/zip"}))
+    site.routes["/"] = article("home", *names)
+    run()
+    (folder,) = Path("downloads").iterdir()
+    (folder / "edited.zip").write_text("pk")
+    site.routes |= {names[0]: Reply(404), names[1]: Reply(500), names[3]: Reply(404)}
+    assert run() == {"removed": [names[0], names[3]]}
+    left = ["edited.zip", "failing.zip", "kept.zip", *["old"] * (output != "site/")]
+    assert sorted(path.name for path in folder.iterdir()) == left
