@@ -180,6 +180,22 @@ def test_the_state_of_a_call_that_is_not_kept_is_undone(project, site, error):
     assert (sorted(spider.state["seen"]), spider.state["count"]) == (seen, len(seen))
 
 
+def test_a_value_that_a_call_holds_across_a_fetch_is_still_watched(project, site):
+    class Own(Spider):
+        start_urls = [site.url(path) for path in numbered(3)]
+
+        async def parse(self, response):
+            seen = self.state.setdefault("seen", [])
+            await self.fetch(site.url("/price"))
+            seen.append(response.url[-1])
+            if response.url.endswith("/1"):
+                raise ValueError
+
+    site.routes["/price"] = page(delay=0.05)
+    project.run(spider := Own())
+    assert sorted(spider.state["seen"]) == ["0", "2"]
+
+
 def test_the_state_of_a_hook_or_a_stopping_callback_is_kept(project, site):
     class Own(Spider):
         start_urls = [site.url()]

@@ -8,7 +8,7 @@ import logging
 import threading
 import time
 from collections import Counter
-from collections.abc import Awaitable, Container, Iterator
+from collections.abc import Awaitable, Callable, Container, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 from weakref import WeakSet
@@ -54,6 +54,7 @@ class Call(Struct, eq=False):
     task: Task | None = None  # for which it runs
     source: Source | None = None  # if it has an output, with which its effects are kept
     uses_state: bool = False
+    on_fetched: Callable[[Call], None] | None = None
     actions: int = 0  # requests that must not be repeated, which it has fetched
     fetched: list[Spec] | None = None  # if somebody wants to know
     wall: LoginWall | None = None  # that its page is
@@ -131,6 +132,8 @@ class Guard:
         finally:
             self.fetches, call.fetches = self.fetches - 1, call.fetches - 1
             call.fetched_at = time.monotonic()
+            if call.on_fetched:
+                call.on_fetched(call)
 
     def older_than(self, seconds: float) -> dict[Any, Call]:
         """The calls that have been running for so long. Any thread may ask."""

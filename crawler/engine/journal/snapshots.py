@@ -74,8 +74,8 @@ class Snapshot:
         # By id, each dict or list that is copied, with its copy. A watched one's is shallow.
         self._copies: dict[int, tuple[Any, Any]] = {}
 
-    def take(self, state: WatchedDict, keys: Iterable[Any] | None) -> None:
-        for key in list(state) if keys is None else keys:
+    def take(self, state: WatchedDict, keys: Iterable[Any]) -> None:
+        for key in keys:
             if key not in self._found:
                 self._found[key] = dict.get(state, key, ABSENT)
                 self._copy(state, key, self._found)

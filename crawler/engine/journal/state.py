@@ -25,6 +25,7 @@ class SpiderState:
         dict.update(state, {key: msgspec.json.decode(text) for key, text in stored.items()})
         state.on_use = self._on_use
         self._open: dict[Call, list[Change]] = {}  # calls whose output is not kept yet
+        self._used: dict[Call, set[Any]] = {}  # and the keys that they have used
         # The call that last used the state, and its keys as it found them.
         self._user: Call | None = None
         self._found = Snapshot()
@@ -38,6 +39,7 @@ class SpiderState:
         """In the same pass of the loop in which the call's output goes to the journal."""
         if call.uses_state:
             self._open.pop(call, None)
+            self._used.pop(call, None)
             if self._user is call:
                 self._user = None
                 self._found.clear()
@@ -45,6 +47,7 @@ class SpiderState:
     def drop(self, call: Call) -> None:
         if call.uses_state:
             self._note_changes()
+            self._used.pop(call, None)
             for change in reversed(self._open.pop(call, [])):
                 undo(self._spider.state, change)
 
@@ -89,8 +92,14 @@ class SpiderState:
         if call is not self._user:
             self.begin()
         if call and call.source and not call.has_ended:
-            self._user, call.uses_state = call, True
+            keys = set(state if keys is None else keys)
+            self._user, call.uses_state, call.on_fetched = call, True, self._resume
+            self._used.setdefault(call, set()).update(keys)
             self._found.take(state, keys)
+
+    def _resume(self, call: Call) -> None:
+        """It may still hold the values that it reached before it waited."""
+        self._on_use(self._spider.state, self._used.get(call, ()))
 
     def _note_changes(self) -> None:
         if found := self._found.changes(self._spider.state):
