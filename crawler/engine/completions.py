@@ -15,6 +15,7 @@ from crawler.engine.page_limits import count_page
 from crawler.fetch.transport.protocol import RawResponse
 from crawler.model.errors import Failure, one_line, user_traceback
 from crawler.model.masking import mask_text
+from crawler.model.stored_request import Slice
 from crawler.model.task import Task
 from crawler.scheduler.outcomes import AGAIN, REPLACED, Dead, Decision, Deliver, Requeue, Skip
 from crawler.scheduler.redirects import final_key, is_always_delivered
@@ -27,6 +28,11 @@ from crawler.store.batch import Entry
 from crawler.store.skips import is_keyed_by_url, mark, url_key
 
 DUPLICATE = Skip("duplicate", "Its redirects led to a page that the job has")
+_NOT_FOUND = Dead(
+    "invalid_item",
+    "The replay kept nothing, as the page's items have changed too much to tell which of them the "
+    "job lacks",
+)
 
 
 def needs_errback(task: Task, decision: Decision) -> bool:
@@ -42,6 +48,12 @@ def needs_errback(task: Task, decision: Decision) -> bool:
 def _errback_raised(failure: Dead | Skip, error: BaseException) -> Dead:
     why = f"{failure.explanation}. Then its errback raised {one_line(error)}"
     return Dead("callback_error", why, user_traceback(error))
+
+
+def _replay_for(task: Task, output: Output, items: Slice) -> Task:
+    if output.is_lost:
+        return task
+    return replace(task, keep_items=items, landmarks=output.landmarks_for(items))
 
 
 class Completions:
@@ -73,15 +85,17 @@ class Completions:
                 output.entry.then.append(Entry((mark("handled", url_key(task.spec.url)),)))
         for items, why, item in output.invalid:
             dead = Dead("invalid_item", f"An item is not valid: {why}")
-            letter = self._letters.make(replace(task, keep_items=items), dead, item=item)
+            letter = self._letters.make(_replay_for(task, output, items), dead, item=item)
             output.entry.letters.append(letter)
         if error := output.error:
             what, status = one_line(error), raw.status if raw else None
             task.note_failure(self._journal.now(), status, f"callback: {what}", identity)
             why = f"The spider raised {what}; what it had yielded is kept"
             dead = Dead("callback_error", why, user_traceback(error))
-            letter = self._letters.make(replace(task, keep_items=output.rest), dead, raw)
+            letter = self._letters.make(_replay_for(task, output, output.rest), dead, raw)
             output.entry.letters.append(letter)
+        if output.is_lost and not output.entry.letters:
+            output.entry.letters.append(self._letters.make(task, _NOT_FOUND))
         if task.hops:
             self._own_final_url(task, output)
             self._divert(task)

@@ -30,6 +30,13 @@ class FailedAttempt(Struct, gc=False):
     identity: str
 
 
+class Landmarks(Struct):
+    """What a letter knows of its page's items, to find its own again if they have moved."""
+
+    items: list[tuple[int, list[str]]]  # places, and digests of the values there
+    has_stored: bool  # the job has some item of the page
+
+
 class StoredRequest(Struct, kw_only=True, omit_defaults=True, eq=False):
     """What the spider asked for, and all that has happened to it so far."""
 
@@ -42,6 +49,7 @@ class StoredRequest(Struct, kw_only=True, omit_defaults=True, eq=False):
     trusted: bool = False  # it may go to a private address
     replayed_at: float | None = None
     keep_items: Slice | None = None  # those that a replay is for
+    landmarks: Landmarks | None = None  # without them, those are taken to be where they were
     acted_in: ActedIn = None  # what has made a request that must not be repeated, for this one
     links_only: bool = False  # of job format 2; `Task.claimed` reads it as NO_ITEMS
 

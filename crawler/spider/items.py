@@ -23,6 +23,15 @@ class InvalidItem(Exception):
     """An item cannot be kept. The message names the field."""
 
 
+class Wrapped(dict[str, Any]):
+    """Carries another framework's item to the pipeline that takes it out."""
+
+    __slots__ = ()
+
+    def fields(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+
 def is_item(value: object) -> bool:
     return isinstance(value, dict | BaseModel) or (
         dataclasses.is_dataclass(value) and not isinstance(value, type)

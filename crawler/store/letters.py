@@ -68,6 +68,7 @@ class Letter(Struct, omit_defaults=True):
             trusted=old.trusted,
             replayed_at=now,
             keep_items=old.keep_items,
+            landmarks=old.landmarks,
             links_only=old.links_only,
             skips_cache=is_diverted,
         )

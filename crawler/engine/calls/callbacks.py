@@ -8,6 +8,7 @@ reaches the journal, with what the call had yielded.
 from __future__ import annotations
 
 import asyncio
+import functools
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from typing import Any, TypeVar, cast
@@ -17,6 +18,7 @@ from pydantic import ValidationError
 from crawler.config.proxy_list import parse_proxy
 from crawler.engine.calls.actions import StartActions
 from crawler.engine.calls.guard import Call, Guard, Raised, StopInFetch
+from crawler.engine.calls.landmarks import marks_of
 from crawler.engine.calls.output import Output
 from crawler.engine.journal.journal import Journal
 from crawler.engine.journal.state import SpiderState
@@ -120,9 +122,8 @@ class Callbacks:
 
         call = _call_for(name, task, private, INLINE)
         call.source, call.task, call.wall = "callback", task, wall
-        return await self._fill(
-            call, (lambda: _if_it_logs_in(result, call, wall)) if wall else result
-        )
+        function = (lambda: _if_it_logs_in(result, call, wall)) if wall else result
+        return await self._fill(call, function, finds_items=task.landmarks is not None)
 
     async def for_task(
         self, task: Task, name: str, private: bool, function: Callable[[], Awaitable[Result]]
@@ -217,8 +218,12 @@ class Callbacks:
         await self._run_or_fail(call, lambda: sink.write(items), message)
         self._journal.count_own(call.take_counts())
 
-    async def _fill(self, call: Call, function: Callable[[], Any]) -> Output:
+    async def _fill(
+        self, call: Call, function: Callable[[], Any], finds_items: bool = False
+    ) -> Output:
         output = self._new_output(call)
+        if finds_items:
+            function = functools.partial(_once_items_are_found, function, call, output)
         self._state.begin()
         try:
             await self._guard.run(call, self._collect(function, output))
@@ -299,7 +304,7 @@ class Callbacks:
             for pipeline in self._spider.pipelines:
                 item = pipeline(item)
                 if (item := await item if inspect.isawaitable(item) else item) is None:
-                    return output.count("dropped")
+                    return output.drop_item(given)
                 if not is_item(item):
                     raise TypeError(f"a pipeline returned a {type(item).__name__}, not an item")
                 item = validated(item, None)
@@ -327,6 +332,31 @@ def _add_request(request: Request, output: Output, known: Container[str]) -> Non
         output.duplicates += 1
     else:
         output.add_request(request)
+
+
+async def _once_items_are_found(
+    function: Callable[[], Any], call: Call, output: Output
+) -> AsyncIterator[Any]:
+    """What a callback yields in a replay, held back from the pipelines until all of it is known."""
+    held, page = [], []
+    error: Exception | None = None
+    try:
+        async for value in outputs(function()):
+            if is_item(value):
+                page.append(marks_of(value))
+            # A callback may fill one dict again and again.
+            held.append((value.copy() if type(value) is dict else value, call.take_counts()))
+    except (ValidationError, CutShort, Stop) as raised:
+        error = raised
+    held.append((None, call.take_counts()))
+    output.find_items(page)
+    for value, counts in held:
+        if counts:
+            counts.update(call.counts)
+            call.counts = counts
+        yield value
+    if error:
+        raise error
 
 
 async def _if_it_logs_in(

@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Container, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from crawler.engine.calls import landmarks
 from crawler.engine.calls.guard import Call
 from crawler.engine.journal.journal import Journal
 from crawler.engine.options import RunOptions
@@ -13,7 +14,7 @@ from crawler.model import urls
 from crawler.model.encoding import encode
 from crawler.model.keys import request_key
 from crawler.model.spec import SAFE_METHODS
-from crawler.model.stored_request import NO_ITEMS, Slice, StoredRequest
+from crawler.model.stored_request import NO_ITEMS, Landmarks, Slice, StoredRequest
 from crawler.model.task import NO_DOMAIN
 from crawler.scheduler.retry.attempts import mark_safe_post
 from crawler.scheduler.scope import Scope
@@ -42,6 +43,12 @@ class Link(NamedTuple):
 
 
 class Output:
+    # Few pages need these, so the others do not pay for setting them.
+    _unstored: dict[int, Any] | None = None  # the items that were dropped or invalid, by place
+    _marks: list[landmarks.Marks] | None = None  # of each item
+    _found = landmarks.Found(NO_ITEMS)  # by a replay
+    is_lost = False  # a replay could not tell which items it is for
+
     def __init__(
         self,
         options: RunOptions,
@@ -103,14 +110,46 @@ class Output:
     def wants_next_item(self) -> bool:
         number, only = self._items, self._only
         self._items += 1
-        if only and (only[1] is not None or number <= only[0]):
+        if not only:
+            return True
+        if only[1] is not None or number <= only[0]:
             self._call.take_counts()  # the page's first call has counted these
-        return not only or (number >= only[0] and (only[1] is None or number < only[1]))
+        is_within = number >= only[0] and (only[1] is None or number < only[1])
+        return is_within or number in self._found.earlier
+
+    def find_items(self, page: list[landmarks.Marks]) -> None:
+        """Before a replay takes any of the page's items."""
+        assert self._only and self.task and self.task.landmarks
+        self._marks = landmarks.distinctive(page)
+        if found := landmarks.find(self._only, self.task.landmarks, page):
+            self._found, self._only = found, found.items
+        else:
+            self.is_lost, self._only = True, (len(page), len(page))
+
+    def landmarks_for(self, items: Slice) -> Landmarks | None:
+        """For the letter of some items."""
+        earlier = self.task and self.task.landmarks
+        is_empty = items[1] is not None and items[0] >= items[1]
+        if is_empty or (self._only and not earlier):
+            return None
+        if self._marks is None:
+            stored, unstored = iter(self.entry.items), self._unstored or {}
+            page = (unstored[n] if n in unstored else next(stored, {}) for n in range(self._items))
+            self._marks = landmarks.distinctive(list(map(landmarks.marks_of, page)))
+        known = landmarks.near(self._marks, items)
+        if items[1] is None:
+            known += self._found.absent
+        return Landmarks(known, bool(self.entry.items or (earlier and earlier.has_stored)))
 
     def add_item(self, item: Any) -> None:
         self.entry.items.append(encode_item(item))
 
+    def drop_item(self, item: Any) -> None:
+        self.count("dropped")
+        self._leave_out(item)
+
     def add_invalid_item(self, item: Any, why: str) -> None:
+        self._leave_out(item)
         text = None
         with contextlib.suppress(InvalidItem):
             text = encode_item(item)
@@ -158,6 +197,10 @@ class Output:
         exact = key if plain == url else request_key(url, purpose, request.body, session)
         return self._add_new(request, url, host, session, (key,) if exact == key else (key, exact))
 
+    def _leave_out(self, item: Any) -> None:
+        self._unstored = self._unstored or {}
+        self._unstored[self._items - 1] = item
+
     def _add_skipped(self, link: SkippedLink) -> None:
         if self.links is not None:
             self.skipped.append(link)
@@ -168,7 +211,8 @@ class Output:
             self._journal.count_skip(link.reason, link.url, self._call.referer, link.why)
 
     def _was_made_before(self, request: Request, only: Slice) -> bool:
-        if only == NO_ITEMS:
+        # Where items have moved, so have their links, and the duplicate filter knows better.
+        if only == NO_ITEMS or (self._found.has_moved and self._items < only[0]):
             return request.dont_filter or request.method not in SAFE_METHODS
         return only[1] is not None or self._items < only[0]
 

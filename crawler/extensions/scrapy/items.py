@@ -9,6 +9,8 @@ from typing import Any
 from itemadapter import ItemAdapter
 from scrapy.utils.serialize import ScrapyJSONEncoder
 
+from crawler.spider.items import Wrapped
+
 _DECIMAL = "\0decimal"
 
 
@@ -26,13 +28,19 @@ class _Encoder(ScrapyJSONEncoder):
 _encode = _Encoder().encode
 
 
-class Scraped(dict[str, Any]):
+class Scraped(Wrapped):
     """An item on its way to Scrapy's pipelines. It is a dict so that the engine takes it."""
 
     __slots__ = ("item", "response")
 
     def __init__(self, item: Any, response: Any) -> None:
         self.item, self.response = item, response
+
+    def fields(self) -> dict[str, Any]:
+        try:
+            return as_data(self.item)
+        except Exception:  # a serializer may count on the pipelines, or it is no item
+            return {}
 
 
 def as_data(item: Any) -> dict[str, Any]:

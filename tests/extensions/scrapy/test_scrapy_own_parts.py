@@ -310,3 +310,15 @@ def test_the_environments_proxy_is_used_unless_the_project_turns_that_off(
     monkeypatch.setenv("http_proxy", proxy.url)
     project.run(spider_for(site, walk, settings))
     assert {hit.source for hit in site.log} == {"127.0.0.1" if settings else proxy.source}
+
+
+def test_a_replay_finds_its_items_in_a_listing_that_has_shifted(project, site):
+    def parse(self, response):
+        for word in response.css("title::text").get().split():
+            yield {"name": word[0], "price": int(word[1:])}
+
+    spider, site.routes["/"] = spider_for(site, parse), page(title="a1 b2 c? d4")
+    project.run(spider, job="j")
+    site.routes["/"] = page(title="b2 c3 d4")
+    project.crawl("dlq", "replay", "--all", "--job", "j")
+    assert [item["name"] for item in project.run(spider, job="j").items] == list("abcd")
