@@ -18,6 +18,7 @@ from crawler.engine.early_stop import EarlyStop
 from crawler.engine.engine import Engine
 from crawler.engine.extension import Ending, Extensions, Needed
 from crawler.engine.journal.state import SpiderState
+from crawler.engine.journal.state_versions import lost_writes
 from crawler.engine.options import RunOptions
 from crawler.model.errors import CrawlError, UsageError
 from crawler.output.export.names import Placeholders, note_run_date
@@ -132,13 +133,14 @@ class Crawl:
     async def _conclude(self, ending: Ending) -> CrawlError | None:
         store, config = self.store, self.options.settings.config
         error = await verdict(store, await read_status(store, 0), config.expect)
+        error = error or await lost_writes(store)
         for extension in self._extensions:
             error = await extension.conclude(store, ending, error)
         return error
 
     async def _work(self) -> Ending:
         options, store = self.options, self.store
-        state = SpiderState(options.spider, (await store.namespaces("state"))[0])
+        state = await SpiderState.read(options.spider, store)
         is_first, pages = True, 0
         while not self._stopped:
             engine = self._engine = Engine(
@@ -155,17 +157,17 @@ class Crawl:
                 return await engine.run(is_first)
             except Lost as error:
                 log.warning("%s; sending nothing until it is back", error, extra={"event": "lost"})
-                await self._wait_for_store(engine)
+                await self._wait_for_store(engine, state)
             is_first, pages = is_first and not engine.has_started, engine.journal.pages
-            state.forget_saves()
             self.start_outputs_over()
         return "interrupted"
 
-    async def _wait_for_store(self, engine: Engine) -> None:
+    async def _wait_for_store(self, engine: Engine, state: SpiderState) -> None:
         while True:
             await asyncio.sleep(_REJOIN_EVERY)  # first, as it may take this and refuse the rest
             try:
                 await self.store.leave(engine.domain_states())
+                await state.rejoin(self.store)
             except Lost:
                 if self._stopped:
                     raise

@@ -163,6 +163,7 @@ class Engine:
             await self._until(self._spawn(on_start), self._ending)
         if not self._ending.done():
             self.has_started = True
+            self._set_crawling(True)
             self._dispatcher.set_open(True)
             self.journal.wakeup.soon()
             starting = self._spawn(self._run_start())
@@ -174,6 +175,7 @@ class Engine:
         else:
             await self._until(self._spawn(self._let_workers_finish()))
         if ending == "finished":
+            self._set_crawling(False)
             on_finish = self._callbacks.lifecycle("on_finish", self._options.spider.on_finish)
             await self._until(self._spawn(on_finish), self._interruption)
         for extension in self._extensions:
@@ -294,6 +296,10 @@ class Engine:
     def _save_state(self) -> None:
         if mistake := self._state.save(self.journal):
             self._fail(UsageError(mistake))
+
+    def _set_crawling(self, is_crawling: bool) -> None:
+        self._save_state()
+        self._state.set_crawling(is_crawling)
 
     def _after_round(self, work: Work) -> None:
         if work.is_empty:

@@ -31,6 +31,7 @@ OF_ONE_RUN = {
         "depths:read",
         "site:pages",
         "site:dropped",
+        "state:versions",
     ),
     "counts": (
         "total",
@@ -41,6 +42,7 @@ OF_ONE_RUN = {
         "depths",
         "skips",
         "site:patterns",
+        "state:writes",
     ),
 }
 

@@ -10,16 +10,25 @@ import msgspec
 from crawler.engine.calls.guard import CALL, Call
 from crawler.engine.journal.journal import Journal
 from crawler.engine.journal.snapshots import Snapshot, WatchedDict, deep_copy
+from crawler.engine.journal.state_versions import VERSIONS, StateVersions
 from crawler.engine.journal.undo import Change, undo
 from crawler.model.encoding import encode
 from crawler.spider.base import Spider
 from crawler.store.batch import Namespace
+from crawler.store.protocol import Store
 
 
 class SpiderState:
-    def __init__(self, spider: Spider, stored: Namespace) -> None:
+    def __init__(
+        self, spider: Spider, stored: Namespace, versions: Namespace | None = None
+    ) -> None:
+        """Only a shared job has `versions`."""
         self._spider = spider
         self._saved = stored
+        self._versions = None if versions is None else StateVersions(versions)
+        # Before and after the crawl, as in `on_start()`, all processes are meant to write alike.
+        self._is_crawling = False
+        self._at_start: Namespace | None = None  # as `on_start()` left it
         # A spider's own __init__ may have set first values, or not have called ours.
         state = spider.state = WatchedDict(getattr(spider, "state", {}))
         dict.update(state, {key: msgspec.json.decode(text) for key, text in stored.items()})
@@ -29,6 +38,12 @@ class SpiderState:
         # The call that last used the state, and its keys as it found them.
         self._user: Call | None = None
         self._found = Snapshot()
+
+    @classmethod
+    async def read(cls, spider: Spider, store: Store) -> SpiderState:
+        # In this order, a write between the two is at worst taken for a lost one.
+        versions, stored = await store.namespaces(VERSIONS, "state")
+        return cls(spider, stored, versions if store.shared else None)
 
     def begin(self) -> None:
         """Another call is about to run, so what changes from now on is not the last one's."""
@@ -51,16 +66,41 @@ class SpiderState:
             for change in reversed(self._open.pop(call, [])):
                 undo(self._spider.state, change)
 
-    def forget_saves(self) -> None:
-        """The last commit may not have arrived."""
-        self._saved = dict.fromkeys(self._saved, "")
+    def set_crawling(self, is_crawling: bool) -> None:
+        """Just after a save."""
+        self._is_crawling = is_crawling
+        if self._versions and self._at_start is None:
+            self._at_start = dict(self._saved)
+
+    async def rejoin(self, store: Store) -> None:
+        """Go back to what the job has. The calls whose commits it lacks will run again."""
+        versions, stored = await store.namespaces(VERSIONS, "state")
+        known = self._versions = StateVersions(versions)
+        if self._at_start is None:  # so will `on_start()`
+            self._saved = {key: text for key, text in self._saved.items() if key in stored}
+            return
+        self._saved = {k: text for k, text in self._at_start.items() if not known.was_written(k)}
+        self._saved |= {key: text for key, text in stored.items() if known.was_written(key)}
+        state = self._spider.state
+        for key in state.keys() - self._saved.keys():
+            del state[key]
+        for key, text in self._saved.items():
+            held, value = state.get(key), msgspec.json.decode(text)
+            # In place, as the spider may keep it in an attribute too.
+            if isinstance(held, dict) and isinstance(value, dict):
+                held.clear()
+                held.update(value)
+            elif isinstance(held, list) and isinstance(value, list):
+                held[:] = value
+            else:
+                state[key] = value
 
     def save(self, journal: Journal) -> str | None:
         """Save what has changed. Says what is wrong, if some value cannot be stored."""
         state, mistake = self._without_open_calls(), None
         for key in self._saved.keys() - state.keys():
             del self._saved[key]
-            journal.save("state", key, None)
+            self._write(journal, key, None)
         for key, value in state.items():
             try:
                 if (text := encode(value)) == self._saved.get(key):
@@ -74,8 +114,13 @@ class SpiderState:
                 )
                 continue
             self._saved[key] = text
-            journal.save("state", key, text)
+            self._write(journal, key, text)
         return mistake
+
+    def _write(self, journal: Journal, key: str, text: str | None) -> None:
+        journal.save("state", key, text)
+        if self._versions:
+            self._versions.note_write(journal, key, self._is_crawling)
 
     def _without_open_calls(self) -> dict[str, Any]:
         self.begin()
