@@ -134,7 +134,7 @@ class Output:
             return None
         if self._marks is None:
             stored, unstored = iter(self.entry.items), self._unstored or {}
-            page = (unstored[n] if n in unstored else next(stored, {}) for n in range(self._items))
+            page = (unstored[n] if n in unstored else next(stored, "") for n in range(self._items))
             self._marks = landmarks.distinctive(list(map(landmarks.marks_of, page)))
         known = landmarks.near(self._marks, items)
         if items[1] is None:

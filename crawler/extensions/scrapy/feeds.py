@@ -18,7 +18,7 @@ from msgspec import Struct, convert, to_builtins
 from scrapy import exporters, signals
 from scrapy.crawler import Crawler
 from scrapy.exceptions import NotConfigured
-from scrapy.extensions.feedexport import FeedExporter, FeedSlot, FileFeedStorage
+from scrapy.extensions.feedexport import FeedExporter, FeedSlot, FileFeedStorage, FTPFeedStorage
 from scrapy.extensions.postprocessing import PostProcessingManager
 from scrapy.utils.misc import build_from_crawler
 
@@ -113,6 +113,10 @@ class _Items:
             if self.position > after:
                 yield item
 
+    async def skip(self, last: int) -> None:
+        async for _ in self.between(last, last):
+            pass
+
 
 class Feed(Output):
     streams = False
@@ -192,10 +196,7 @@ class Feed(Output):
 
     async def _write(self, job: Store, batch: _Batch) -> None:
         if self.path is None:
-            assert self._extension.crawler.spider
-            upload = self._storage.open(self._extension.crawler.spider)
-            await self._export(batch, upload, 0)
-            await versions.result_of(self._storage.store(upload))
+            await self._upload(job, batch)
             return
         with draft_of(self.path) as draft:
             if self._options.get("overwrite"):
@@ -207,6 +208,22 @@ class Feed(Output):
                     await _lock(target)
                     await self._append(job, batch, target, file)
 
+    async def _upload(self, job: Store, batch: _Batch) -> None:
+        """A server that appends gets only the items that it does not have yet."""
+        record = await self._record(job, batch.fact)
+        appends = isinstance(self._storage, FTPFeedStorage) and not self._storage.overwrite
+        part = record.part if appends and record.path == self.name else None
+        if part and part.last >= batch.last:
+            await batch.items.skip(batch.last)
+            return
+        assert self._extension.crawler.spider
+        upload, after = self._storage.open(self._extension.crawler.spider), part.last if part else 0
+        await self._export(batch, upload, after)
+        await versions.result_of(self._storage.store(upload))
+        if appends:
+            record.path, record.part = self.name, _Part(0, 0, "", after, batch.last)
+            await self._save(job, batch.fact, record)
+
     async def _append(self, job: Store, batch: _Batch, target: IO[bytes], draft: IO[bytes]) -> None:
         """Add the run's items to a file. Only bytes that this run wrote are ever taken back."""
         record = await self._record(job, batch.fact)  # another process may have held the lock
@@ -215,8 +232,7 @@ class Feed(Output):
         is_whole = part is not None and _digest(target, part.offset, part.size) == part.digest
         if part and is_whole:
             if part.last >= batch.last:
-                async for _ in batch.items.between(batch.last, batch.last):
-                    pass
+                await batch.items.skip(batch.last)
                 return
             if part.offset + part.size == end:
                 end = part.offset

@@ -124,3 +124,22 @@ def test_a_feed_has_the_jobs_own_items_after_a_limit_and_refused_items(project, 
     days = [item["day"] for item in project.run(Many, job="j").items]
     rows = (project.folder / "days.csv").read_text().splitlines()[1:]
     assert len(days) > 3 and [row.partition(",")[0] for row in rows] == days
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_feed_over_ftp_has_each_item_once_after_a_resume(
+    project, spider_with, monkeypatch, overwrite
+):
+    def store(file, overwrite, **_):
+        file.seek(0)
+        with (
+            file,
+            (project.folder / "uploaded.jsonl").open("wb" if overwrite else "ab") as uploaded,
+        ):
+            uploaded.write(file.read())
+
+    monkeypatch.setattr("scrapy.extensions.feedexport.ftp_store_file", store)
+    feeds = {"ftp://127.0.0.1/a": {"format": "jsonlines", "overwrite": overwrite}}
+    for limit in 1, None, None:
+        project.run(spider_with(FEEDS=feeds), job="j", max_pages=limit)
+    assert numbers(project.items("uploaded.jsonl")) == [0, 1, 2]
