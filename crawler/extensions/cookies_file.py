@@ -8,7 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from crawler.engine.extension import Ending, Extension, RunOptions, Services
-from crawler.fetch.cookies.exported import read_cookies
+from crawler.fetch.cookies.exported import read_export
 from crawler.fetch.cookies.jar import Cookies
 from crawler.fetch.cookies.rfc6265 import Cookie
 from crawler.model import urls
@@ -25,6 +25,27 @@ async def has_given_cookies(store: Store) -> bool:
     return bool((await store.namespaces(_GIVEN))[0])
 
 
+class GivenStorage:
+    """The export's localStorage. Each owner gets it once, as with the cookies."""
+
+    def __init__(self, services: Services, path: str | None) -> None:
+        self._services = services
+        self._origins = read_export(Path(path)).local_storage if path else {}
+        self._checked: set[str] = set()
+
+    async def take(self, owner: str, origin: str) -> dict[str, str]:
+        key = f"{owner} {origin}"
+        if not (items := self._origins.get(origin)) or key in self._checked:
+            return {}
+        given = await self._services.store.look_up(_GIVEN, [key])
+        version, is_first = digest(ascii(items).encode()), key not in self._checked
+        self._checked.add(key)
+        if not is_first or given.get(key) == version:
+            return {}
+        self._services.save(_GIVEN, key, version)
+        return items
+
+
 class CookiesFile(Extension):
     """A jar gets them once, so that the site can renew them. A new export replaces them."""
 
@@ -32,7 +53,7 @@ class CookiesFile(Extension):
         super().__init__(options)
         self._path = Path(options.settings.config.cookies_file or "")
         self._cookies: defaultdict[str, list[Cookie]] = defaultdict(list)
-        for cookie in read_cookies(self._path):
+        for cookie in read_export(self._path).cookies:
             self._cookies[cookie.domain].append(cookie)
 
     def start(self, services: Services) -> None:

@@ -5,7 +5,7 @@ import json
 import pytest
 from sites import Reply, page
 
-from crawler.fetch.cookies.exported import read_cookies
+from crawler.fetch.cookies.exported import read_export
 from crawler.model.errors import UsageError
 
 SECRET = "hunter2"
@@ -95,16 +95,17 @@ def test_a_file_that_logs_nobody_in_gets_a_warning(project, site, text, warning)
         (json.dumps({"cookies": [entry("a", "a.test"), {"value": SECRET}]}, indent=1), "c:10: "),
         (json.dumps([entry("a", "a.test", value=f"{SECRET}\r\nX: 1")]), "c:1: cookie 1: its name"),
         ('{"origins": []}', 'a list under "cookies"'),
+        (json.dumps({"cookies": [], "origins": [SECRET]}), '"origins" is not as'),
         ("[" * 100_000, "not valid JSON"),
         ("# only a comment\n", "holds no cookies"),
         ("SQLite format 3\0", "a browser's own database"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_file_is_refused_with_its_line_and_none_of_its_values(tmp_path, text, message):
     (tmp_path / "c").write_text(text)
     with pytest.raises(UsageError) as raised:
-        read_cookies(tmp_path / "c")
+        read_export(tmp_path / "c")
     assert (message in str(raised.value), SECRET in str(raised.value)) == (True, False)
 
 

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 
 from crawler.engine.extension import Services
+from crawler.extensions.cookies_file import GivenStorage
 from crawler.extensions.render.visit import Changes, Items
 
 _NAMESPACE = "local_storage"  # by owner and origin: the process that wrote it, and the items
@@ -22,6 +23,7 @@ class _Kept:
 class Storage:
     def __init__(self, services: Services) -> None:
         self._services = services
+        self._given = GivenStorage(services, services.scheduler.settings.config.cookies_file)
         self._kept: OrderedDict[str, _Kept] = OrderedDict()
 
     async def items(self, owner: str, origin: str) -> Items:
@@ -37,6 +39,9 @@ class Storage:
                 kept.items = items
         if len(self._kept) > _REMEMBERED:
             self._kept.popitem(last=False)
+        if given := await self._given.take(owner, origin):
+            await self.change(owner, origin, {**given})
+            return self._kept[key].items
         return kept.items
 
     async def change(self, owner: str, origin: str, changes: Changes) -> None:

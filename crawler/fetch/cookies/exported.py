@@ -6,7 +6,9 @@ import json
 import math
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import msgspec
 
 from crawler.fetch.cookies.rfc6265 import Cookie
 from crawler.model import urls
@@ -19,7 +21,22 @@ _SEPARATOR = re.compile(r"[\x00-\x08\x0a-\x1f\x7f;]")
 _FLAGS = {"true": True, "false": False}
 
 
-def read_cookies(path: Path) -> list[Cookie]:
+class _Item(msgspec.Struct):
+    name: str
+    value: str
+
+
+class _Origin(msgspec.Struct, rename="camel"):
+    origin: str
+    local_storage: list[_Item] = []
+
+
+class Export(NamedTuple):
+    cookies: list[Cookie]
+    local_storage: dict[str, dict[str, str]]  # by origin
+
+
+def read_export(path: Path) -> Export:
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_SIZE + 1)
@@ -32,10 +49,11 @@ def read_cookies(path: Path) -> list[Cookie]:
     encoding, bom = read_bom(data)
     errors = "surrogateescape" if encoding in (None, "utf-8") else "replace"
     text = data[len(bom) :].decode(encoding or "utf-8", errors)
-    cookies = (_from_json if text.lstrip()[:1] in ("{", "[") else _from_lines)(text, path)
-    if not cookies:
+    is_json = text.lstrip()[:1] in ("{", "[")
+    export = _from_json(text, path) if is_json else Export(_from_lines(text, path), {})
+    if not any(export):
         raise UsageError(f"{path} holds no cookies")
-    return cookies
+    return export
 
 
 def _from_lines(text: str, path: Path) -> list[Cookie]:
@@ -66,7 +84,7 @@ def _from_fields(fields: list[str], http_only: bool) -> Cookie:
     return _checked(cookie, float(expiry or 0))
 
 
-def _from_json(text: str, path: Path) -> list[Cookie]:
+def _from_json(text: str, path: Path) -> Export:
     try:
         state = json.loads(text)
     except json.JSONDecodeError as error:
@@ -83,7 +101,20 @@ def _from_json(text: str, path: Path) -> list[Cookie]:
         except ValueError as error:
             where = f"{path}:{_line_of_entry(text, number)}"
             raise UsageError(f"{where}: cookie {number + 1}: {error}") from None
-    return cookies
+    origins = state.get("origins", []) if isinstance(state, dict) else []
+    return Export(cookies, _local_storage(origins, path))
+
+
+def _local_storage(origins: Any, path: Path) -> dict[str, dict[str, str]]:
+    try:
+        found = msgspec.convert(origins, list[_Origin])
+    except msgspec.ValidationError as error:
+        raise UsageError(f'{path}: "origins" is not as Playwright writes it: {error}') from None
+    return {
+        one.origin: {item.name: item.value for item in one.local_storage}
+        for one in found
+        if one.local_storage
+    }
 
 
 def _from_entry(entry: Any) -> Cookie:

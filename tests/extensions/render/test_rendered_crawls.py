@@ -1,6 +1,7 @@
 """What the engine does with a rendered page's requests, cookies and failures."""
 
 import asyncio
+import json
 
 import pytest
 from multidict import CIMultiDict
@@ -290,3 +291,22 @@ def test_what_a_browser_may_cache_is_kept_for_those_who_may_have_it(
     cache.put(url, request, "ann", Response(url, headers=CIMultiDict(answered)), 0)
     askers = {"ann": ("ann", 0), "ann later": ("ann", 60), "bob": ("bob", 0)}
     assert [name for name, who in askers.items() if cache.get(url, request, *who)] == served_to
+
+
+def test_an_exported_local_storage_is_given_once_and_only_to_its_origin(project, new_site):
+    def export(token):
+        origin = {"origin": site.url()[:-1], "localStorage": [{"name": "t", "value": token}]}
+        project.write("state.json", json.dumps({"cookies": [], "origins": [origin]}))
+
+    need_browser()
+    site, other = new_site(), new_site()
+    code = "fetch('/api?' + localStorage.t); localStorage.t = 'renewed'"
+    site.routes |= {"/": scripted(code, "/a"), "/a": scripted(code, "/b"), "/b": scripted(code)}
+    other.routes["/"] = scripted(code)
+    config = {"cookies_file": "state.json", "defaults": {"render": True}}
+    for token in "old", "old", "new":
+        export(token)
+        project.run(site.url(), config, job="j", max_pages=1)
+    project.run(other.url(), config)
+    sent = [path[5:] for path in (*site.paths, *other.paths) if path.startswith("/api?")]
+    assert sent == ["old", "renewed", "new", "undefined"]
