@@ -17,6 +17,9 @@ from crawler.store.redis.store import RedisStore
 SPIDER = """
     async def on_start(self):
         self.state["token"] = os.getpid()
+        os.makedirs(f"started/{os.getpid()}")
+        while len(os.listdir("started")) < 2:  # so that neither does all of the work
+            await asyncio.sleep(0.01)
 
     def parse(self, response):
         key = %s
