@@ -12,7 +12,6 @@ from crawler.engine.attempt import Attempt
 from crawler.engine.calls.output import Output
 from crawler.engine.options import RunOptions
 from crawler.engine.services import Services
-from crawler.engine.walls.credentials import is_login
 from crawler.fetch.outgoing import Outgoing
 from crawler.fetch.transport.protocol import RawRequest, RawResponse, Send
 from crawler.model.errors import CrawlError, Failure
@@ -23,7 +22,7 @@ from crawler.scheduler.scope import Scope
 from crawler.store.facts import Facts
 from crawler.store.protocol import Store
 
-__all__ = ["Attempt", "Ending", "Extension", "Output", "RunOptions", "Services", "is_login"]
+__all__ = ["Attempt", "Ending", "Extension", "Output", "RunOptions", "Services"]
 
 Ending = Literal["finished", "max_pages", "stopped", "interrupted"]
 

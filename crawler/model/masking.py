@@ -8,7 +8,6 @@ from typing import Any
 from urllib.parse import unquote_plus
 
 MASK = "***"
-PASSWORD_INPUT = re.compile(rb"""type\s*=\s*["']?password""", re.IGNORECASE)
 
 _SECRET_NAME = re.compile(
     r"pass(?!enger|port)|pwd|secret|token|auth(?!ors?(?![a-z]))|cookie|credential|signature|csrf"

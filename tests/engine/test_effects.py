@@ -12,7 +12,7 @@ from sites import HANG, Reply, numbered, page, wait_until
 
 from crawler import CrawlError, Request, Retry, Spider, Stop
 from crawler.engine.journal.undo import changes, undo
-from crawler.engine.walls.credentials import is_login
+from crawler.model.credentials import is_login
 
 RUN = ("run", "spider.py", "--job", "j", "-o", "items.jsonl")
 

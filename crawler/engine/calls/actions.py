@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from crawler.engine.calls.guard import Call
 from crawler.engine.journal.journal import Journal
-from crawler.engine.walls.credentials import is_login
+from crawler.model.credentials import is_login
 from crawler.model.encoding import encode
 from crawler.model.errors import Failure
 from crawler.model.spec import Spec

@@ -9,8 +9,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct
 from selectolax.lexbor import LexborNode
 
-from crawler.engine.walls.credentials import field_names, sends_password
-from crawler.model.masking import PASSWORD_INPUT
+from crawler.model.credentials import field_names, has_password_input, sends_password
 from crawler.model.spec import Spec
 from crawler.model.stored_request import StoredRequest
 from crawler.scheduler.outcomes import TEMPORARY_REDIRECTS, Dead
@@ -64,7 +63,7 @@ def may_be_login(request: StoredRequest, response: Response) -> bool:
         urlsplit(own).path
     ):
         return False
-    return bool(PASSWORD_INPUT.search(response.body))
+    return has_password_input(response.body)
 
 
 def login_wall(request: StoredRequest, response: Response) -> LoginWall | None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from crawler.extensions.archive import dropped, matching, secrets
 from crawler.extensions.archive.reading import Damaged, Found, OpenFiles, Unpacked, WarcFile
 from crawler.model import urls
+from crawler.model.credentials import is_password
 from crawler.model.errors import CrawlError
 
 _SCHEMA = """
@@ -153,7 +154,7 @@ class Index:
         self.passwords.update(
             name
             for name in secrets.masked_fields(body)
-            if secrets.is_password(name) or not secrets.may_be_secret(name)
+            if is_password(name) or not secrets.may_be_secret(name)
         )
         for response in fields.get_multiple("WARC-Concurrent-To") or [None]:
             row = key, fields.get("WARC-Record-ID"), response

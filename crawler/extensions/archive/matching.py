@@ -7,6 +7,7 @@ from collections.abc import Collection
 
 from crawler.extensions.archive import secrets
 from crawler.model import urls
+from crawler.model.credentials import is_password
 from crawler.model.keys import digest
 from crawler.model.task import Task
 
@@ -20,9 +21,9 @@ _CACHE_BUSTER = re.compile(r"(?<=[?&])_=\d{10,}(&|$)")  # the time, which jQuery
 _CHOOSES_NOTHING = re.compile(r"referer|user-agent|accept-encoding|if-.*", re.IGNORECASE)
 
 
-def is_login(body: bytes, passwords: Collection[str]) -> bool:
+def has_password(body: bytes, passwords: Collection[str]) -> bool:
     """`passwords` are the names that pages have given to their password fields."""
-    return any(name in passwords or secrets.is_password(name) for name in secrets.field_names(body))
+    return any(name in passwords or is_password(name) for name in secrets.field_names(body))
 
 
 def without_secrets(body: bytes, passwords: Collection[str]) -> bytes:
@@ -36,7 +37,7 @@ def key_of(
     url = secrets.mask_url(url, secrets.is_credential)
     url = urls.duplicate_key(_CACHE_BUSTER.sub("", url) if "_=" in url else url)
     if body:
-        if is_login(body, passwords):
+        if has_password(body, passwords):
             body = without_secrets(body, passwords)
         else:
             body = secrets.mask_body(body, secrets.is_credential)

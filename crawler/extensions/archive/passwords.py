@@ -11,7 +11,7 @@ import can_ada
 from crawler.engine.extension import Services
 from crawler.extensions.archive import secrets
 from crawler.model import urls
-from crawler.model.masking import PASSWORD_INPUT
+from crawler.model.credentials import has_password_input, is_password
 
 _NAMESPACE = "archive:passwords"  # the names of such fields, by where their forms are sent
 _REMEMBERED = 1024
@@ -29,7 +29,7 @@ class PasswordFields:
         self._recent: dict[str, str] = {}  # the job may not have these yet
 
     def learn(self, url: str, page: bytes) -> None:
-        if not ((b"assword" in page or b"ASSWORD" in page) and PASSWORD_INPUT.search(page)):
+        if not has_password_input(page):
             return
         base = url
         actions, names = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
@@ -49,7 +49,7 @@ class PasswordFields:
             for action in list(dict.fromkeys(actions[form]))[:_MOST] or [""]:
                 target = urls.resolve(can_ada.parse(base), action) if action.strip() else url
                 for name in fields[:_MOST]:
-                    if target and name and not secrets.is_password(name):
+                    if target and name and not is_password(name):
                         self._add(_place(target), name)
 
     async def sent_to(self, *addresses: str) -> list[str]:

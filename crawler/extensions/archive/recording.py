@@ -17,7 +17,6 @@ from crawler.engine.extension import (
     Output,
     RunOptions,
     Services,
-    is_login,
 )
 from crawler.extensions.archive import dropped, matching
 from crawler.extensions.archive.exchange import Exchange
@@ -26,6 +25,7 @@ from crawler.extensions.archive.records import Record
 from crawler.extensions.archive.routes import Routes
 from crawler.extensions.archive.writing import ArchiveFile, owner_of, taken
 from crawler.fetch.transport.protocol import RawRequest, RawResponse, Send
+from crawler.model.credentials import is_login
 from crawler.model.errors import CrawlError, UsageError
 from crawler.model.task import Task
 from crawler.output.export.names import Placeholders, note_run_date

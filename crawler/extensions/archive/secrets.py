@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from functools import lru_cache
 from urllib.parse import quote, unquote, unquote_plus
 
+from crawler.model.credentials import is_password
 from crawler.model.masking import MASK, is_secret
 
 Fields = Callable[[str, str], bool]  # says of a field's name and value whether to mask it
@@ -21,7 +22,6 @@ _CREDENTIAL = re.compile(
 # With a short value these are no credentials, and choose the page, as in `card_no=25`.
 _AMBIGUOUS = re.compile(r"authorization|credential|signature|card.?n|access.?key", re.IGNORECASE)
 _SHORTEST_CREDENTIAL = 12
-_PASSWORD = re.compile(r"pass(word|wd|wort|phrase|code)|pwd|(?<![a-z])(pass|pw)(?![a-z])", re.I)
 # These only look like secrets.
 _HARMLESS = re.compile(
     r"(page|paging|pagination|next|continuation|cursor).?token|passage|compass|secretar|authorit"
@@ -66,10 +66,6 @@ def _names_credential(name: str) -> bool:
 @lru_cache(maxsize=1024)
 def _names_secret(name: str) -> bool:
     return _names_credential(name) or (is_secret(name) and not _HARMLESS.search(name))
-
-
-def is_password(name: str) -> bool:
-    return bool(_PASSWORD.search(name))
 
 
 def mask_url(url: str, hides: Fields) -> str:

@@ -17,9 +17,10 @@ from msgspec.structs import replace
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from crawler.config.settings import Settings
-from crawler.extensions.cache.visitors import PASSWORD_FIELD, may_log_in
+from crawler.extensions.cache.visitors import may_log_in
 from crawler.fetch.transport.protocol import RawResponse
 from crawler.model import urls
+from crawler.model.credentials import has_password_input
 from crawler.model.errors import CrawlError
 from crawler.model.keys import request_key
 from crawler.model.task import Task
@@ -120,9 +121,7 @@ class Answers:
         lasting = outcome.kind in (Kind.OK, Kind.REDIRECT) or answer.status in (404, 410)
         if not lasting or outcome.kind in (Kind.BLOCKED, Kind.TRANSIENT):
             return
-        if "Set-Cookie" in answer.headers and (
-            outcome.location or PASSWORD_FIELD.search(answer.body)
-        ):
+        if "Set-Cookie" in answer.headers and (outcome.location or has_password_input(answer.body)):
             return  # a cookie gate or a login form, whose next step needs a live cookie
         variant = _variant(answer.headers, answer.request_headers or {}, cookies=None)
         # With Vary: * no request suits it, and it is stored only so that a miss can say that.

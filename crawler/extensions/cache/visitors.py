@@ -13,6 +13,7 @@ from crawler.config.settings import Settings
 from crawler.fetch.outgoing import Outgoing
 from crawler.fetch.transport.protocol import RawResponse
 from crawler.model import urls
+from crawler.model.credentials import has_password_input, may_be_login_link, mentions_password
 from crawler.model.masking import is_secret, mask_text
 from crawler.model.spec import SAFE_METHODS
 from crawler.model.task import INLINE, PAGE, Task
@@ -20,8 +21,6 @@ from crawler.scheduler.outcomes import REDIRECTS
 
 Pair = tuple[str, str]  # a cookie's name and value
 Marks = frozenset[str]  # digests of credentials
-
-PASSWORD_FIELD = re.compile(rb"""type=["']?password""", re.IGNORECASE)
 
 # Any other header may be a credential. Where one of these changes the answer, Vary says so.
 _PLAIN_HEADER = re.compile(
@@ -34,11 +33,6 @@ _PLAIN_COOKIE = re.compile(
     r"[cx]srf|antiforgery|requestverification|^(_ga|_gid|_gcl_|__utm|_fbp|_pk_|_hj|_uet)",
     re.IGNORECASE,
 )
-_LOGIN_URL = re.compile(
-    r"(?<![a-z])(log.?[io]n|sign.?[io]n|o?auth|sso|magic)(?![a-z])|[?&](user|account|email)",
-    re.IGNORECASE,
-)
-_PASSWORD = re.compile(rb"pass(word|wd|phrase|\b)|pwd", re.IGNORECASE)
 _SHORTEST_TOKEN = 12
 
 
@@ -135,7 +129,7 @@ def may_log_in(task: Task) -> bool:
         return False
     # A rendered page also posts its queries and its analytics.
     may_only_read = task.spec.idempotent or task.role.is_raw
-    return not may_only_read or bool(_PASSWORD.search(task.body))
+    return not may_only_read or mentions_password(task.body)
 
 
 def _was_asked_for(task: Task, answer: RawResponse, cookie: Pair) -> bool:
@@ -145,8 +139,8 @@ def _was_asked_for(task: Task, answer: RawResponse, cookie: Pair) -> bool:
     if task.method not in ("GET", "HEAD") or mask_text(task.url) != task.url:
         return True
     path = task.url.split("/", 3)[3]
-    if _LOGIN_URL.search(path):
-        return not PASSWORD_FIELD.search(answer.body)
+    if may_be_login_link(path):
+        return not has_password_input(answer.body)
     is_switch = answer.status in REDIRECTS and not may_name_a_session(cookie)
     return is_switch or (bool(cookie[1]) and cookie[1] in re.split(r"[/?&=]", path))
 
