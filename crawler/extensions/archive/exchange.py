@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable, Collection, Iterable
-from datetime import UTC, datetime
 from functools import lru_cache
 from http.client import responses
 from pathlib import Path
-from typing import Any
 
 from multidict import CIMultiDictProxy
 
 from crawler.extensions.archive import matching, secrets, streams
+from crawler.extensions.archive.passwords import Passwords
 from crawler.extensions.archive.records import WAS_CHUNKED, Payload, Record, new_id
 from crawler.fetch.download import writing
 from crawler.fetch.transport.protocol import (
@@ -21,7 +21,6 @@ from crawler.fetch.transport.protocol import (
     Fault,
     RawRequest,
     RawResponse,
-    Via,
 )
 from crawler.model.spec import SAFE_METHODS
 
@@ -34,24 +33,26 @@ _TEXT = re.compile(r"^text/|json|xml\b|script", re.IGNORECASE)
 class Exchange:
     """It is the request's connection, and keeps what passes through the real one."""
 
-    def __init__(self, archive: Path) -> None:
+    def __init__(self, archive: Path, request: RawRequest) -> None:
         self.sent = False
         self.peer: str | None = None
-        self._archive = archive
+        self._archive, self._via, request.via = archive, request.via, self._connect
         self._answer: RawResponse | None = None  # as it came; a download's is changed later
-        self._body, self._file = Payload(archive.parent), Payload(archive.parent)
+        self._body = Payload(archive)
+        self._file: Payload | None = None
         self._cut_by: str | None = "length"  # as WARC-Truncated has it
         self._said: list[streams.Said] = []
         self._is_released = False
         self._on_release: Callable[[], None] | None = None
 
-    async def connect(self, request: RawRequest, connect: Connect, via: Via | None) -> Connection:
+    async def _connect(self, request: RawRequest, connect: Connect) -> Connection:
+        via = self._via
         self._connection = await (via(request, connect) if via else connect(request))
         self.peer = self._connection.peer
         return self
 
     async def send(self) -> RawResponse:
-        self._began = datetime.now(UTC)
+        self._began = time.time_ns()
         try:
             response = await self._connection.send()
         finally:
@@ -97,15 +98,12 @@ class Exchange:
     def when_released(self, function: Callable[[], None]) -> None:
         self._on_release = function
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._connection, name)
-
     @property
     def size(self) -> int:
-        return self._body.size + self._file.size
+        return self._body.size + (self._file.size if self._file else 0)
 
     def records(
-        self, request: RawRequest, taken: RawResponse | None, marks: str, passwords: Collection[str]
+        self, request: RawRequest, taken: RawResponse | None, marks: str, passwords: Passwords
     ) -> list[Record]:
         """`taken` is the answer as the client gave it, and `marks` are lines for its record."""
         answer, cut_by = self._answer, self._cut_by
@@ -126,6 +124,7 @@ class Exchange:
             # The rest of a download is of no use alone, so the whole file follows it.
             for name in "Range", "If-Range":
                 request.headers.popall(name, None)
+            self._file = Payload(self._archive)
             self._file.take_from(taken.path)
             headers = taken.headers.copy()
             headers["Content-Length"] = str(self._file.size)
@@ -136,7 +135,8 @@ class Exchange:
     def close(self) -> None:
         self._on_release = None
         self._body.close()
-        self._file.close()
+        if self._file:
+            self._file.close()
 
     def _pair(
         self,
@@ -144,16 +144,18 @@ class Exchange:
         answer: RawResponse | None,
         payload: Payload,
         marks: str,
-        passwords: Collection[str],
+        passwords: Passwords,
     ) -> list[Record]:
-        url = secrets.mask_url(request.url, secrets.may_be_secret)
-        body = request.body and matching.without_secrets(request.body, passwords)
-        request_id, date = new_id(), self._began.isoformat(timespec="microseconds")[:-6]
+        asked = passwords.hide(request.url)
+        url = secrets.mask_url(asked, secrets.may_be_secret)
+        body = request.body and matching.without_secrets(request.body, passwords.in_body)
+        second, microsecond = divmod(self._began // 1000, 10**6)
+        request_id, date = new_id(), f"{_date(second)}.{microsecond:06}"
         common = f"WARC-Date: {date}Z\r\nWARC-Target-URI: {url.replace(' ', '%20')}\r\n"
         asking = Record(
             f"WARC-Type: request\r\nWARC-Record-ID: {request_id}\r\n{common}"
             "Content-Type: application/http;msgtype=request\r\n",
-            _request_head(request, url, len(body)),
+            _request_head(request, url, len(body), passwords),
             [body] if body else None,
             is_packed=not body,
         )
@@ -161,7 +163,7 @@ class Exchange:
             return [asking]
         if url != request.url or body != request.body:
             part = request.headers.get("Range", "")
-            key = matching.key_of(request.method, request.url, request.body, part, passwords)
+            key = matching.key_of(request.method, asked, request.body, part, passwords.in_body)
             marks += f"{matching.KEY}: {key}\r\n"
         if self.peer and not request.identity.proxy:
             marks += f"WARC-IP-Address: {self.peer}\r\n"
@@ -169,7 +171,7 @@ class Exchange:
             f"WARC-Type: response\r\nWARC-Record-ID: {new_id()}\r\n{common}"
             f"WARC-Concurrent-To: {request_id}\r\n{marks}"
             "Content-Type: application/http;msgtype=response\r\n",
-            _response_head(answer, secrets.secret_parameters(request.url)),
+            _response_head(answer, secrets.secret_parameters(request.url), passwords),
             payload,
             is_packed="Content-Encoding" in answer.headers
             or not _TEXT.search(answer.headers.get("Content-Type", "")),
@@ -177,23 +179,33 @@ class Exchange:
         return [asking, answering]
 
 
-def _request_head(request: RawRequest, url: str, length: int) -> bytes:
+@lru_cache(maxsize=4)
+def _date(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+
+
+def _request_head(request: RawRequest, url: str, length: int, passwords: Passwords) -> bytes:
     _, _, host, path = url.split("/", 3)
     headers = request.headers.copy()
     if length or request.method not in SAFE_METHODS:
         headers["Content-Length"] = str(length)
     fields = [("Host", headers.pop("Host", host)), *headers.items()]
-    return _head(f"{request.method} /{path} HTTP/1.1", fields, ())
+    return _head(f"{request.method} /{path} HTTP/1.1", fields, (), passwords)
 
 
-def _response_head(answer: RawResponse, asked: Collection[str]) -> bytes:
+def _response_head(answer: RawResponse, asked: Collection[str], passwords: Passwords) -> bytes:
     fields: Iterable[tuple[str, str]] = answer.headers.items()
     if "Transfer-Encoding" in answer.headers:
         fields = [(_RENAMED.get(name.lower(), name), value) for name, value in fields]
-    return _head(f"HTTP/1.1 {answer.status} {responses.get(answer.status, '')}", fields, asked)
+    first = f"HTTP/1.1 {answer.status} {responses.get(answer.status, '')}"
+    return _head(first, fields, asked, passwords)
 
 
-def _head(first: str, fields: Iterable[tuple[str, str]], asked: Collection[str]) -> bytes:
+def _head(
+    first: str, fields: Iterable[tuple[str, str]], asked: Collection[str], passwords: Passwords
+) -> bytes:
+    if passwords.in_urls:
+        fields = [(name, passwords.hide(value)) for name, value in fields]
     lines = (_line(field, asked) for field in fields) if asked else map(_usual_line, fields)
     return f"{first}\r\n{''.join(lines)}\r\n".encode(errors="surrogateescape")
 

@@ -11,10 +11,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from crawler.extensions.archive import dropped, matching, secrets
+from crawler.extensions.archive import dropped, matching, passwords
 from crawler.extensions.archive.reading import Damaged, Found, OpenFiles, Unpacked, WarcFile
 from crawler.model import urls
-from crawler.model.credentials import is_password
 from crawler.model.errors import CrawlError
 
 _SCHEMA = """
@@ -71,6 +70,7 @@ class Index:
         self.files = [WarcFile(name, self._open_files) for name in _each_once(names)]
         self.damage: list[str] = []
         self.passwords: set[str] = set()  # the fields that were masked for being such
+        self.url_passwords: set[str] = set()  # and the parameters
         self.dropped: set[str] = set()  # the digests of URL patterns
         self._has_revisits = False
         self._db = sqlite3.connect("", check_same_thread=False)  # a file that ends with us
@@ -151,11 +151,6 @@ class Index:
             return
         method, fields = head.partition(b" ")[0].decode(errors="replace"), record.fields
         key = matching.key_of(method, url, body, part[1].decode(errors="replace") if part else "")
-        self.passwords.update(
-            name
-            for name in secrets.masked_fields(body)
-            if is_password(name) or not secrets.may_be_secret(name)
-        )
         for response in fields.get_multiple("WARC-Concurrent-To") or [None]:
             row = key, fields.get("WARC-Record-ID"), response
             self._db.execute("INSERT INTO requests VALUES (?, ?, ?)", row)
@@ -170,6 +165,10 @@ class Index:
         is_revisit, stream = kind == "revisit", get(matching.STREAM) or ""
         is_cut = bool(get("WARC-Truncated") or get("WARC-Segment-Number"))
         self._has_revisits |= is_revisit
+        if names := get(matching.PASSWORDS):
+            in_body, in_urls = passwords.read_names(names)
+            self.passwords |= in_body
+            self.url_passwords |= in_urls
         row = (
             key or matching.key_of("GET", url),
             file,

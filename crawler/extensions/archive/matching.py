@@ -13,6 +13,7 @@ from crawler.model.task import Task
 
 # Our own fields of a response record.
 KEY = "Crawler-Key"  # if a value that tells requests apart had to be masked
+PASSWORDS = "Crawler-Passwords"  # the names of the fields that were masked for being such
 VISITOR = "Crawler-Visitor"
 ROUTE = "Crawler-Route"
 STREAM = "Crawler-Stream"

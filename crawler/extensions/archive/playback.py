@@ -57,7 +57,8 @@ class Playback:
             status, headers = answer.status, self._revisit_headers(headers)
         headers.extend(("Transfer-Encoding", value) for value in headers.popall(WAS_CHUNKED, ()))
         # A redirect may have repeated the request's secrets.
-        for real, masked in secrets.secret_parameters(self._request.url).items():
+        asked = secrets.secret_parameters(self._request.url, self._index.url_passwords)
+        for real, masked in asked.items():
             pattern = re.compile(rf"(?<=[?&;#]){re.escape(masked)}")
             headers = CIMultiDict((n, real.join(pattern.split(v))) for n, v in headers.items())
         return RawResponse(status, CIMultiDictProxy(headers))

@@ -7,7 +7,6 @@ import contextlib
 import functools
 import logging
 import time
-from collections.abc import Callable, Collection
 from pathlib import Path
 
 from crawler.engine.extension import (
@@ -19,13 +18,13 @@ from crawler.engine.extension import (
     Services,
 )
 from crawler.extensions.archive import dropped, matching
+from crawler.extensions.archive.batches import Batches, Records
 from crawler.extensions.archive.exchange import Exchange
-from crawler.extensions.archive.passwords import PasswordFields
-from crawler.extensions.archive.records import Record
+from crawler.extensions.archive.passwords import PasswordFields, Passwords
+from crawler.extensions.archive.records import PIECE, Record
 from crawler.extensions.archive.routes import Routes
 from crawler.extensions.archive.writing import ArchiveFile, owner_of, taken
 from crawler.fetch.transport.protocol import RawRequest, RawResponse, Send
-from crawler.model.credentials import is_login
 from crawler.model.errors import CrawlError, UsageError
 from crawler.model.task import Task
 from crawler.output.export.names import Placeholders, note_run_date
@@ -84,6 +83,8 @@ class Recording(Extension):
         super().start(services)
         self._passwords = PasswordFields(services)
         self._file = self._open_file() if self._path else None
+        if self._file:
+            self._batches, self._noted = Batches(self._file), 0
 
     async def close(self) -> None:
         if self._file:
@@ -98,7 +99,7 @@ class Recording(Extension):
             async with contextlib.AsyncExitStack() as stack:
                 stack.push_async_callback((file := self._open_file()).close)
                 if patterns:
-                    await file.add([dropped.record_of(patterns)], 0)
+                    await file.add([dropped.record_of(patterns)])
         return error
 
     async def send(
@@ -106,40 +107,34 @@ class Recording(Extension):
     ) -> RawResponse | Outcome:
         if not (file := self._file):
             return await send(request)
-        task, exchange = attempt.task, Exchange(file.path)
-        # A redirect may take a form's body along, to a place that no form names.
-        posts = request.body or task.spec.body
-        passwords = await self._passwords.sent_to(request.url, task.spec.url) if posts else []
-        if posts and is_login(task.spec):
-            passwords.append("p")  # the one usual name that does not say what it holds
-
-        def records(answer: RawResponse | None) -> list[Record]:
-            marks = self._marks(task, request, answer, passwords)
-            return exchange.records(request, answer, marks, passwords)
-
-        with contextlib.ExitStack() as stack:
-            stack.callback(exchange.close)
-            request.via = functools.partial(exchange.connect, via=request.via)
-            try:
-                result = await send(request)
-            except asyncio.CancelledError:
-                if exchange.sent and task.role.is_raw:  # its page has ended without it
-                    self._add_at_once(file, exchange, lambda: records(None))
-                raise
-            request.via = None  # a cycle would keep the body until the next collection
-            if not exchange.sent:
-                return result
-            answer = result if isinstance(result, RawResponse) else None
-            if exchange.is_stream:  # it ends with its page, and before that page's callback
-                exchange.when_released(
-                    lambda: self._add_at_once(file, exchange, lambda: records(answer))
-                )
-                stack.pop_all()
-                return result
-            await file.add(records(answer), exchange.size)
-        self._note_added(file)
-        if answer:
+        task = attempt.task
+        passwords = await self._passwords.of(task, request)
+        exchange = Exchange(file.path, request)
+        records = functools.partial(self._records, task, request, exchange, passwords)
+        try:
+            result = await send(request)
+        except BaseException as error:
+            if isinstance(error, asyncio.CancelledError) and exchange.sent and task.role.is_raw:
+                self._add_at_once(file, exchange, records)  # its page has ended without it
+            exchange.close()
+            raise
+        request.via = None  # a cycle would keep the body until the next collection
+        if not exchange.sent:
+            return result
+        if answer := result if isinstance(result, RawResponse) else None:
             self._passwords.learn(request.url, answer.body)
+            records = functools.partial(records, answer)
+        if exchange.is_stream:  # it ends with its page, and before that page's callback
+            exchange.when_released(lambda: self._add_at_once(file, exchange, records))
+            return result
+        try:
+            if request.part or exchange.size > PIECE:
+                await file.add(records(), exchange.size)
+            else:  # until the scheduler hears of a refusal, it lets more requests leave
+                await self._batches.add(records, exchange.size, not answer or answer.status >= 400)
+        finally:
+            exchange.close()
+        self._note_added(file)
         return result
 
     async def transform(self, attempt: Attempt) -> Decision | None:
@@ -153,22 +148,25 @@ class Recording(Extension):
         if self._failure:  # before a page is committed whose stream is not in the file
             raise self._failure
 
-    def _marks(
+    def _records(
         self,
         task: Task,
         request: RawRequest,
-        answer: RawResponse | None,
-        passwords: Collection[str],
-    ) -> str:
-        route, turn = self._routes.of(task, request, passwords)
+        exchange: Exchange,
+        passwords: Passwords,
+        answer: RawResponse | None = None,
+    ) -> list[Record]:
+        route, turn = self._routes.of(task, request, passwords.in_body, passwords.hide)
         if answer and answer.status < 400:  # or a failure would be replayed, and not its remedy
             route += turn
-        marks = {matching.VISITOR: matching.visitor_of(task), matching.ROUTE: " ".join(route)}
-        return "".join(f"{name}: {mark}\r\n" for name, mark in marks.items() if mark)
+        marks = f"{matching.ROUTE}: {' '.join(route)}\r\n"
+        if visitor := matching.visitor_of(task):
+            marks += f"{matching.VISITOR}: {visitor}\r\n"
+        if passwords.in_body or passwords.in_urls:
+            marks += f"{matching.PASSWORDS}: {passwords.names}\r\n"
+        return exchange.records(request, answer, marks, passwords)
 
-    def _add_at_once(
-        self, file: ArchiveFile, exchange: Exchange, records: Callable[[], list[Record]]
-    ) -> None:
+    def _add_at_once(self, file: ArchiveFile, exchange: Exchange, records: Records) -> None:
         try:
             file.add_at_once(records())
             self._note_added(file)
@@ -179,7 +177,9 @@ class Recording(Extension):
 
     def _note_added(self, file: ArchiveFile) -> None:
         self.services.count("archive:written")
-        self.services.save(_ENDS, str(file.path), str(file.last_began))
+        if self._noted != file.last_began:
+            self._noted = file.last_began
+            self.services.save(_ENDS, str(file.path), str(self._noted))
 
     def _open_file(self) -> ArchiveFile:
         assert self._path

@@ -17,7 +17,6 @@ from zlib_ng import zlib_ng as zlib
 WAS_CHUNKED = "X-Crawler-Transfer-Encoding"
 
 PIECE = 2**20
-_GZIP = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 _END = b"\r\n\r\n"
 _STORED_END = b"\x01\x04\0\xfb\xff" + _END  # as the last block
 _BLOCK = 2**16 - 1
@@ -30,11 +29,11 @@ _SPREAD = [
 
 
 class Payload:
-    """A body. A large one waits in a file that has no name."""
+    """A body. A large one waits beside the archive, in a file that has no name."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, archive: Path) -> None:
         self.size = 0
-        self._folder = folder
+        self._archive = archive
         self._pieces: list[bytes] = []
         self._file: BinaryIO | None = None
 
@@ -42,7 +41,7 @@ class Payload:
         self._pieces.append(piece)
         self.size += len(piece)
         if self.size > PIECE:
-            self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            self._file = self._file or tempfile.TemporaryFile(dir=self._archive.parent)  # noqa: SIM115
             self._file.writelines(self._pieces)
             self._pieces.clear()
 
@@ -68,8 +67,8 @@ class Record(Struct):
     payload: Iterable[bytes] | None = None
     is_packed: bool = False  # so that compressing it would gain nothing
 
-    def member(self, header: bytes = _GZIP) -> Iterator[bytes]:
-        """`header` is that of the gzip member."""
+    def member(self) -> Iterator[bytes]:
+        """The gzip member, after its header."""
         block, length, fields = hashlib.sha1(self.head), len(self.head), self.fields
         if self.payload is not None:
             payload = hashlib.sha1()
@@ -86,7 +85,7 @@ class Record(Struct):
         packer = None if self.is_packed else zlib.compressobj(2, zlib.DEFLATED, -15)
         pack = packer.compress if packer else _stored
         checksum, size = zlib.crc32(opening), len(opening) + 4
-        yield header + pack(opening)
+        yield pack(opening)
         for piece in self.payload or ():
             checksum, size = zlib.crc32(piece, checksum), size + len(piece)
             yield pack(piece)

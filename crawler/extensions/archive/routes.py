@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -18,6 +18,8 @@ from crawler.fetch.transport.protocol import RawRequest
 from crawler.model.keys import digest
 from crawler.model.masking import mask_data
 from crawler.model.task import SET_UP, Task
+
+Hide = Callable[[str], str]
 
 _CHOOSES_NOTHING = re.compile(
     r"referer|origin|user-agent|accept-encoding|content-type|(if|sec)-.*", re.IGNORECASE
@@ -38,21 +40,24 @@ class Routes:
         self._made = WeakKeyDictionary[Task, Counter[str]]()  # by each page
         self._made_for_none = Counter[str]()
 
-    def of(self, task: Task, request: RawRequest, passwords: Collection[str]) -> Route:
+    def of(
+        self, task: Task, request: RawRequest, passwords: Collection[str], hide: Hide = str
+    ) -> Route:
+        """`passwords` name fields of a body, and `hide` masks the passwords of a URL."""
         spec, turn = task.spec, []
         marks = [self._purpose(task), *filter(None, map(_of_header, request.headers.items()))]
         if task.hops or task.is_transient or spec.body:
-            key = matching.key_of(spec.method, spec.url, spec.body, "", passwords)
+            key = matching.key_of(spec.method, hide(spec.url), spec.body, "", passwords)
             if spec.body:
                 self._posted[task] = key
             if task.hops:  # such as a search, whose results are always at one URL
                 marks.append(_mark(f"from {key}"))
             if task.is_transient and task.role.for_spider:
-                page = self._name(task.caller) if task.caller else ""
+                page = self._name(task.caller, hide) if task.caller else ""
                 marks.append(_mark(f"for {page}"))
                 turn.append(_mark(f"turn {page} {self._turn(task, key)}"))
         if spec.dont_filter and not task.is_transient:
-            referer = task.referer and secrets.mask_url(task.referer, secrets.may_be_secret)
+            referer = task.referer and secrets.mask_url(hide(task.referer), secrets.may_be_secret)
             marks += [_mark(f"after {referer}"), _mark(f"depth {task.depth}"), _notes(task)]
         return Route(marks, turn)
 
@@ -66,10 +71,10 @@ class Routes:
             purpose = spec.callback or ("start" if task.start else task.role.name)
         if task.hops:
             purpose += f" {spec.method} {spec.url.partition('?')[0].split('/', 3)[3]}"
-        return _mark(purpose)
+        return _usual_mark(purpose)
 
-    def _name(self, page: Task) -> str:
-        asked = self._posted.get(page) or matching.key_of(page.spec.method, page.spec.url)
+    def _name(self, page: Task, hide: Hide) -> str:
+        asked = self._posted.get(page) or matching.key_of(page.spec.method, hide(page.spec.url))
         return f"{asked} {_notes(page)}" if page.spec.dont_filter else asked
 
     def _turn(self, task: Task, key: str) -> str:
@@ -97,3 +102,6 @@ def _of_header(header: tuple[str, str]) -> str | None:
 
 def _mark(text: str) -> str:
     return digest(text.encode(errors="replace"))[:8]
+
+
+_usual_mark = lru_cache(maxsize=256)(_mark)

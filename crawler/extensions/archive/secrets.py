@@ -91,12 +91,6 @@ def field_names(body: bytes) -> set[str]:
     return found
 
 
-def masked_fields(body: bytes) -> set[str]:
-    """Of a form that was masked."""
-    pairs = _PAIR.findall(text := body.decode(errors="replace")) + _PART.findall(text)
-    return {unquote_plus(name) for _, name, value in pairs if value == MASK}
-
-
 def mask_header(name: str, value: str, asked: Collection[str]) -> str:
     """`asked` are the secret parameters of the request, which a redirect may repeat."""
     if "=" not in value and "@" not in value and not may_be_secret(name):
@@ -114,10 +108,15 @@ def mask_header(name: str, value: str, asked: Collection[str]) -> str:
     return mask_url(value, is_credential)
 
 
-def secret_parameters(url: str) -> dict[str, str]:
+def secret_parameters(url: str, passwords: Collection[str] = ()) -> dict[str, str]:
     """Each as it is in the URL, and as it is once masked."""
-    pairs = _IN_URL.findall(url) if "=" in url else ()
-    return {key + value: key + MASK for key, name, value in pairs if may_be_secret(unquote(name))}
+    if "=" not in url:
+        return {}
+    return {
+        key + value: key + MASK
+        for key, name, value in _IN_URL.findall(url)
+        if may_be_secret(unquote(name)) or unquote_plus(name) in passwords
+    }
 
 
 def _mask_cookie(cookie: re.Match[str]) -> str:

@@ -10,18 +10,19 @@ import re
 import struct
 import threading
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
 from filelock import lock_descriptor, unlock_descriptor
 
-from crawler.extensions.archive.records import PIECE, Record, new_id
+from crawler.extensions.archive.records import Record, new_id
 from crawler.fetch.download import writing
 from crawler.model.errors import CrawlError, UsageError
 from crawler.version import __version__
 
+_GZIP = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 # The gzip header of an exchange's first record has an extra field, with the size of the exchange.
 # So the end of the last whole one is found without inflating anything.
 _MARK = b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\x0c\0CR\x08\0"
@@ -71,24 +72,28 @@ class ArchiveFile:
                 self._end = whole_until if self._header_at(whole_until).startswith(_MARK) else 0
                 self._find_end()
                 if not self._end:
-                    self._append(_whole([_warcinfo(path, job, job_id)]))
+                    self._append(_whole([[_warcinfo(path, job, job_id)]]))
         except BaseException:
             self._file.close()
             raise
 
-    async def add(self, exchange: Sequence[Record], size: int) -> None:
+    async def add(self, exchange: Sequence[Record], size: int = 0) -> None:
         """Its records are all in the file, or none is. `size` is that of its bodies."""
-        whole = _whole(exchange) if size <= PIECE else None
-        if not (whole and self._add(whole, wait=False)):
-            await asyncio.wrap_future(
-                self._thread.submit(
-                    lambda: self._add(whole or (exchange if size > _AT_ONCE else _whole(exchange)))
-                )
+        await asyncio.wrap_future(
+            self._thread.submit(
+                lambda: self._add(exchange if size > _AT_ONCE else _whole([exchange]))
             )
+        )
+
+    def add_small(self, exchanges: Iterable[Sequence[Record]]) -> asyncio.Future[object] | None:
+        """If another writer has the file, this gives a future of when they are in it."""
+        if self._add(whole := _whole(exchanges), wait=False):
+            return None
+        return asyncio.wrap_future(self._thread.submit(self._add, whole))
 
     def add_at_once(self, exchange: Sequence[Record]) -> None:
         """For a caller that cannot wait. It holds up the loop."""
-        self._add(_whole(exchange))
+        self._add(_whole([exchange]))
 
     async def close(self) -> None:
         def close() -> None:
@@ -99,7 +104,7 @@ class ArchiveFile:
 
         await asyncio.to_thread(close)
 
-    def _add(self, exchange: bytearray | Sequence[Record], wait: bool = True) -> bool:
+    def _add(self, exchange: bytes | Sequence[Record], wait: bool = True) -> bool:
         with self._locked(wait) as is_ours:
             if is_ours:
                 self._find_end()
@@ -141,10 +146,10 @@ class ArchiveFile:
         self._file.seek(offset)
         return self._file.read(_HEADER_SIZE)
 
-    def _append(self, exchange: bytearray | Sequence[Record]) -> None:
+    def _append(self, exchange: bytes | Sequence[Record]) -> None:
         start = self._file.seek(self._end)
         try:
-            if isinstance(exchange, bytearray):
+            if isinstance(exchange, bytes):
                 size = self._write(exchange)
             else:
                 size = sum(map(self._write, _pieces(exchange)))
@@ -155,7 +160,7 @@ class ArchiveFile:
             raise
         self.last_began, self._end = start, start + size
 
-    def _write(self, data: bytes | bytearray) -> int:
+    def _write(self, data: bytes) -> int:
         written = self._file.write(data)
         while written < len(data):  # the disk is full, as the next write says
             written += self._file.write(data[written:])
@@ -163,15 +168,20 @@ class ArchiveFile:
 
 
 def _pieces(exchange: Sequence[Record]) -> Iterator[bytes]:
-    yield from exchange[0].member(_MARK + _SIZE.pack(_UNFINISHED))
+    yield _MARK + _SIZE.pack(_UNFINISHED)
+    yield from exchange[0].member()
     for record in exchange[1:]:
+        yield _GZIP
         yield from record.member()
 
 
-def _whole(exchange: Sequence[Record]) -> bytearray:
-    whole = bytearray().join(_pieces(exchange))
-    _SIZE.pack_into(whole, len(_MARK), len(whole))
-    return whole
+def _whole(exchanges: Iterable[Sequence[Record]]) -> bytes:
+    whole: list[bytes] = []
+    for exchange in exchanges:
+        pieces = list(_pieces(exchange))
+        pieces[0] = _MARK + _SIZE.pack(sum(map(len, pieces)))
+        whole += pieces
+    return b"".join(whole)
 
 
 def _is_torn(header: bytes, left: int) -> bool:

@@ -81,7 +81,8 @@ def test_a_body_is_kept_as_it_came_apart_from_its_chunks(project, site):
 @pytest.mark.parametrize("size", [0, 1, 65_535, 65_536, 200_000])
 def test_a_record_that_is_not_compressed_is_gzip_all_the_same(size):
     body = random.Random(size).randbytes(size)
-    plain, packed = (b"".join(Record("", b"head", [body], flag).member()) for flag in (True, False))
+    members = (Record("", b"head", [body], flag).member() for flag in (True, False))
+    plain, packed = (gzip.compress(b"")[:10] + b"".join(member) for member in members)
     assert gzip.decompress(plain) == gzip.decompress(packed)
     assert b"sha1:" + base64.b32encode(hashlib.sha1(body).digest()) in gzip.decompress(plain)
 
