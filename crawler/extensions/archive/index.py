@@ -7,7 +7,7 @@ import glob
 import json
 import re
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +36,8 @@ _FOR_REVISITS = "CREATE INDEX by_id ON answers (id); CREATE INDEX by_digest ON a
 _COLUMNS = """
     file, offset, kind, status, is_cut, visitor, peer, type, date, digest, refers_to, key, stream
 """
+_INSERT = f"INSERT INTO answers VALUES (?{', ?' * 16})"
+_FIRST_TWO = f"SELECT {_COLUMNS} FROM answers WHERE key = ? LIMIT 2"
 # A 304 holds no page, and a body that was cut off or left unread is worth less than a whole one.
 _BEST_FIRST = """
     status = 304 AND kind = 'response', is_cut AND status < 300, visitor != :visitor,
@@ -44,7 +46,7 @@ _BEST_FIRST = """
 """
 _STATUS = re.compile(rb"\s*HTTP/\S+ +(\d{3})", re.IGNORECASE)
 _RANGE = re.compile(rb"\nrange:[ \t]*([^\r\n]*)", re.IGNORECASE)
-_HEAD_END = re.compile(rb"\r?\n\r?\n")
+_HEAD_END = re.compile(rb"\n\r?\n")
 _BREATHE_EVERY = 2000
 
 
@@ -95,12 +97,11 @@ class Index:
     def has(self, key: str) -> bool:
         return bool(self._first("key = :key", key=key))
 
-    def find(self, key: str, visitor: str = "", marks: Sequence[str] = ()) -> Answer | None:
+    def find(self, key: str, visitor: str = "", marks: Iterable[str] = ()) -> Answer | None:
         """The last answer. One to another visitor will do only if there is no choice of them."""
-        query = f"SELECT {_COLUMNS} FROM answers WHERE key = ? LIMIT 2"
-        if len(rows := self._db.execute(query, [key]).fetchall()) < 2:  # the usual case
+        if len(rows := self._db.execute(_FIRST_TWO, [key]).fetchall()) < 2:  # the usual case
             return Answer(*rows[0]) if rows else None
-        route = json.dumps(marks)
+        route = json.dumps(list(marks))
         answer = self._first(
             f"key = :key ORDER BY {_BEST_FIRST}", key=key, visitor=visitor, route=route
         )
@@ -151,7 +152,7 @@ class Index:
             return
         method, fields = head.partition(b" ")[0].decode(errors="replace"), record.fields
         key = matching.key_of(method, url, body, part[1].decode(errors="replace") if part else "")
-        for response in fields.get_multiple("WARC-Concurrent-To") or [None]:
+        for response in fields.getall("WARC-Concurrent-To", [None]):
             row = key, fields.get("WARC-Record-ID"), response
             self._db.execute("INSERT INTO requests VALUES (?, ?, ?)", row)
 
@@ -188,7 +189,7 @@ class Index:
             bool(key),
             stream,
         )
-        self._db.execute(f"INSERT INTO answers VALUES (?{', ?' * 16})", row)
+        self._db.execute(_INSERT, row)
 
 
 def _each_once(names: list[str]) -> list[str]:

@@ -18,7 +18,7 @@ from crawler.scheduler.outcomes import Kind
 
 _PIECE = 2**18
 _CUT = "The archive has its headers, but not all of its body"
-_HEAD_END = re.compile(rb"\r?\n\r?\n")
+_HEAD_END = re.compile(rb"\n\r?\n")
 _CHUNKED = re.compile(rb"\n(?=transfer-encoding:)", re.IGNORECASE)
 _CHUNK_SIZE = re.compile(rb"[0-9A-Fa-f]{1,16} *(;[^\n]*)?\r?\n")
 _OF_THE_BODY = ("Content-Encoding", "Content-Length", "Transfer-Encoding")
@@ -52,10 +52,11 @@ class Playback:
         parser.feed(_with_true_framing(opening))
         if parser.head is None:
             raise missing("The archive's record of it holds no whole answer")
-        status, headers = parser.head.status, CIMultiDict(parser.head.headers)
+        status, headers = parser.head.status, parser.head.headers.copy()
         if answer is not original and answer.status not in (0, 304):
             status, headers = answer.status, self._revisit_headers(headers)
-        headers.extend(("Transfer-Encoding", value) for value in headers.popall(WAS_CHUNKED, ()))
+        for value in headers.popall(WAS_CHUNKED, ()):
+            headers.add("Transfer-Encoding", value)
         # A redirect may have repeated the request's secrets.
         asked = secrets.secret_parameters(self._request.url, self._index.url_passwords)
         for real, masked in asked.items():
@@ -91,7 +92,7 @@ class Playback:
     def _block(self, answer: Answer) -> Read:
         try:
             return self._index.files[answer.file].block_at(answer.offset)
-        except (OSError, StopIteration):
+        except OSError:
             raise _changed() from None
 
     def _next(self, size: int = _PIECE) -> bytes:
@@ -104,7 +105,7 @@ class Playback:
         """Of the answer's own record, whose further bytes `_next` then gives."""
         self._read = self._block(self._answer)
         head, *rest = _HEAD_END.split(self._next(MAX_HEAD_SIZE).lstrip(), 1)
-        return parse_head(head), b"".join(rest)
+        return parse_head(head.removesuffix(b"\r")), b"".join(rest)
 
     def _revisit_headers(self, of_original: CIMultiDict[str]) -> CIMultiDict[str]:
         of_body = self._read

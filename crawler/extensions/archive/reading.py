@@ -12,8 +12,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from fastwarc.warc import ArchiveIterator, HeaderMap, WarcRecord
+from fastwarc.warc import ArchiveIterator, WarcRecord
+from multidict import CIMultiDict
 
+from crawler.extensions.archive.blocks import MAX_HEADER, Block
 from crawler.model.errors import CrawlError, UsageError
 from crawler.model.masking import mask_text, printable
 
@@ -22,7 +24,6 @@ Read = Callable[[int], bytes]
 _GZIP = b"\x1f\x8b"
 _PIECE = 2**18
 _MAX_REQUEST = 2**26
-_MAX_HEADER = 2**18  # a URL alone may have 32 KB
 _MAX_OPEN = 32
 _READ_WHOLE = ("request", "metadata")
 _DIGESTS = ("sha1", "sha256", "sha512", "md5")
@@ -38,7 +39,7 @@ class Unpacked(Exception):
 
 class Found(NamedTuple):
     offset: int
-    fields: HeaderMap
+    fields: CIMultiDict[str]
     opening: bytes  # of its block; all of a request's, and of metadata
 
 
@@ -46,14 +47,14 @@ class OpenFiles:
     """A large crawl has more files than a process may have open."""
 
     def __init__(self) -> None:
-        self.unpacked: dict[Path, BinaryIO] = {}
-        self._recent: dict[Path, BinaryIO] = {}
+        self.unpacked: dict[str, BinaryIO] = {}
+        self._recent: dict[str, BinaryIO] = {}
 
-    def get(self, path: Path) -> BinaryIO:
+    def get(self, path: str) -> BinaryIO:
         if not (file := self.unpacked.get(path) or self._recent.get(path)):
             if len(self._recent) >= _MAX_OPEN:
                 self._recent.pop(next(iter(self._recent))).close()
-            file = self._recent[path] = path.open("rb", buffering=0)
+            file = self._recent[path] = open(path, "rb", buffering=0)  # noqa: PTH123, SIM115
         return file
 
     def close(self) -> None:
@@ -63,7 +64,7 @@ class OpenFiles:
 
 class WarcFile:
     def __init__(self, name: str, files: OpenFiles) -> None:
-        self.name, self._path, self._files = name, Path(name).absolute(), files
+        self.name, self._path, self._files = name, str(Path(name).absolute()), files
         try:
             self._is_gzip = self._bytes_at(0, 2) == _GZIP
         except OSError as error:
@@ -85,7 +86,7 @@ class WarcFile:
         return self._files.get(self._path)
 
     def block_at(self, offset: int) -> Read:
-        return next(self._from(offset, 2**15)).reader.read
+        return Block(self._bytes_at, offset, self._is_gzip).read
 
     def records(self) -> Iterator[Found]:
         """Raises `Damaged` after the last sound one, or `Unpacked`.
@@ -95,7 +96,12 @@ class WarcFile:
         number, held, reading = 1, None, None
         offset: int | None
         try:
-            for record in self._from(0, _PIECE):
+            for record in ArchiveIterator(
+                _Cursor(self._bytes_at),
+                parse_http=False,
+                max_header_len=MAX_HEADER,
+                buffer_size=_PIECE,
+            ):
                 offset = record.stream_pos
                 if held:
                     if self._is_gzip and (
@@ -104,8 +110,9 @@ class WarcFile:
                         self._unpack()
                     yield held
                     number, held = number + 1, None
-                reading = Found(offset, record.headers, b"")
-                held, reading = Found(offset, record.headers, self._checked(record)), None
+                fields = CIMultiDict(record.headers.items())  # whose `get` is ten times as quick
+                reading = Found(offset, fields, b"")
+                held, reading = Found(offset, fields, self._checked(record, fields)), None
             why = "it is cut off" if self._is_cut_off else None
         except OSError as error:
             why = _plainly(error)
@@ -123,33 +130,25 @@ class WarcFile:
             what = f" ({printable(mask_text(url))})" if url else ""
             raise Damaged(f"{self.name} is damaged in record {number:,}{place}{what}: {why}")
 
-    def _from(self, offset: int, buffer_size: int) -> ArchiveIterator:
-        stream = _Cursor(self._bytes_at, offset)
-        return ArchiveIterator(
-            stream, parse_http=False, max_header_len=_MAX_HEADER, buffer_size=buffer_size
-        )
-
     def _bytes_at(self, offset: int, size: int) -> bytes:
-        (file := self._file).seek(offset)
+        (file := self._files.get(self._path)).seek(offset)
         return file.read(size)
 
-    def _checked(self, record: WarcRecord) -> bytes:
+    def _checked(self, record: WarcRecord, fields: CIMultiDict[str]) -> bytes:
         """The opening of its block. gzip has a checksum, and a plain file only its digests."""
-        fields, read = record.headers, record.reader.read
+        length, read = record.content_length, record.reader.read
         kind, digest, stated = fields.get("WARC-Type"), None, ""
         if not self._is_gzip and kind != "revisit":  # wget's digests of those are wrong
             algorithm, _, stated = (fields.get("WARC-Block-Digest") or "").partition(":")
             digest = hashlib.new(algorithm.lower()) if algorithm.lower() in _DIGESTS else None
-        piece = opening = read(
-            min(record.content_length, _MAX_REQUEST if kind in _READ_WHOLE else 64)
-        )
+        piece = opening = read(min(length, _MAX_REQUEST if kind in _READ_WHOLE else 64))
         size = 0
         while piece:
             size += len(piece)
             if digest:
                 digest.update(piece)
-            piece = read(_PIECE)
-        if size < record.content_length or fields.get("Content-Length") is None:
+            piece = read(min(length - size, _PIECE)) if size < length else b""
+        if size < length or fields.get("Content-Length") is None:
             raise OSError("it is cut off")
         if digest and stated.rstrip("=").upper() not in _spellings(digest.digest()):
             raise OSError("its digest is wrong")
@@ -184,10 +183,10 @@ class WarcFile:
 
 
 class _Cursor:
-    """A place of its own in a file that several answers are read from at once."""
+    """A place of its own in a file that is also read elsewhere."""
 
-    def __init__(self, bytes_at: Callable[[int, int], bytes], offset: int) -> None:
-        self._bytes_at, self._offset = bytes_at, offset
+    def __init__(self, bytes_at: Callable[[int, int], bytes]) -> None:
+        self._bytes_at, self._offset = bytes_at, 0
 
     def read(self, size: int = -1) -> bytes:
         data = self._bytes_at(self._offset, size)

@@ -157,9 +157,9 @@ class Recording(Extension):
         answer: RawResponse | None = None,
     ) -> list[Record]:
         route, turn = self._routes.of(task, request, passwords.in_body, passwords.hide)
-        if answer and answer.status < 400:  # or a failure would be replayed, and not its remedy
-            route += turn
-        marks = f"{matching.ROUTE}: {' '.join(route)}\r\n"
+        if not answer or answer.status >= 400:  # or it would be replayed, and not its remedy
+            turn = []
+        marks = f"{matching.ROUTE}: {' '.join([*route, *turn])}\r\n"
         if visitor := matching.visitor_of(task):
             marks += f"{matching.VISITOR}: {visitor}\r\n"
         if passwords.in_body or passwords.in_urls:

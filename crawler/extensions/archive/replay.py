@@ -5,11 +5,12 @@ from __future__ import annotations
 import logging
 import weakref
 from collections.abc import Collection
+from itertools import chain
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from crawler.engine.extension import Attempt, Ending, Extension, Output, RunOptions, Services
-from crawler.extensions.archive import dropped, matching
+from crawler.extensions.archive import dropped, matching, secrets
 from crawler.extensions.archive.gate import IDENTITY, OpenGate
 from crawler.extensions.archive.index import Answer, Index
 from crawler.extensions.archive.playback import Playback, missing
@@ -40,7 +41,7 @@ class Replay(Extension):
         super().__init__(options)
         self._index = Index(options.replay)
         weakref.finalize(self, self._index.close)  # `close` may be followed by another `start`
-        self._routes = Routes()
+        self._routes, self._direct = Routes(), Identity("direct")
         self._rules: dict[str, RobotsTxt] = {}  # by origin
 
     async def open(self, store: Store) -> None:
@@ -74,7 +75,7 @@ class Replay(Extension):
             kind = StreamPlayback if answer.stream and request.takes_over else Playback
             return kind(self._index, answer, request)
 
-        request.via, request.identity = connect, Identity("direct")
+        request.via, request.identity = connect, self._direct
         request.public_only &= not answer  # a record has no address to be kept from
         if isinstance(result := await send(request), RawResponse):
             result.private &= task.trusted
@@ -99,18 +100,26 @@ class Replay(Extension):
 
     def _find(self, task: Task, request: RawRequest) -> Answer | None:
         spec, part = task.spec, request.headers.get("Range", "")
-        passwords = self._passwords_of(request.method, request.url, request.body, part)
-        key = matching.key_of(request.method, request.url, request.body, part, passwords)
+        url = self._hide(request.url)
+        passwords = self._passwords_of(request.method, url, request.body, part)
+        key = matching.key_of(request.method, url, request.body, part, passwords)
         if task.hops:
             passwords = self._passwords_of(spec.method, spec.url, spec.body, "")
-        route, turn = self._routes.of(task, request, passwords)
-        return self._index.find(key, matching.visitor_of(task), route + turn)
+        route, turn = self._routes.of(task, request, passwords, self._hide)
+        return self._index.find(key, matching.visitor_of(task), chain(route, turn))
 
     def _passwords_of(self, method: str, url: str, body: bytes, part: str) -> Collection[str]:
         """A name that is a password's in one form is a page number's in another."""
         if not (body and (known := self._index.passwords)):
             return ()
         return known if self._index.has(matching.key_of(method, url, body, part, known)) else ()
+
+    def _hide(self, url: str) -> str:
+        """With its password masked, if that is how it was recorded."""
+        if not (known := self._index.url_passwords):
+            return url
+        masked = secrets.mask_url(url, lambda name, _: name in known)
+        return masked if masked != url and self._index.has(matching.key_of("GET", masked)) else url
 
     def _dropped_pattern(self, task: Task) -> str | None:
         trail = Trail.of(task.spec.meta)

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -28,7 +29,7 @@ _REMEMBERED = 4096  # requests that are counted, and are made for no page
 
 
 class Route(NamedTuple):
-    marks: list[str]
+    marks: Iterable[str]  # to be read once; few URLs have answers to choose among
     turn: list[str]  # how often its page has made the same request before, if one has made it
 
 
@@ -40,12 +41,10 @@ class Routes:
         self._made = WeakKeyDictionary[Task, Counter[str]]()  # by each page
         self._made_for_none = Counter[str]()
 
-    def of(
-        self, task: Task, request: RawRequest, passwords: Collection[str], hide: Hide = str
-    ) -> Route:
+    def of(self, task: Task, request: RawRequest, passwords: Collection[str], hide: Hide) -> Route:
         """`passwords` name fields of a body, and `hide` masks the passwords of a URL."""
         spec, turn = task.spec, []
-        marks = [self._purpose(task), *filter(None, map(_of_header, request.headers.items()))]
+        marks = [self._purpose(task)]
         if task.hops or task.is_transient or spec.body:
             key = matching.key_of(spec.method, hide(spec.url), spec.body, "", passwords)
             if spec.body:
@@ -59,7 +58,7 @@ class Routes:
         if spec.dont_filter and not task.is_transient:
             referer = task.referer and secrets.mask_url(hide(task.referer), secrets.may_be_secret)
             marks += [_mark(f"after {referer}"), _mark(f"depth {task.depth}"), _notes(task)]
-        return Route(marks, turn)
+        return Route(chain(marks, filter(None, map(_of_header, request.headers.items()))), turn)
 
     def _purpose(self, task: Task) -> str:
         """One URL is often a form before a login, and a page after it."""

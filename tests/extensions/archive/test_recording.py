@@ -1,5 +1,6 @@
 """What `--archive` writes, as warcio and fastwarc read it."""
 
+import asyncio
 import base64
 import gzip
 import hashlib
@@ -8,9 +9,11 @@ import random
 import resource
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
+from filelock import lock_descriptor
 from programs import need_browser
 from project import Walker, paths_of, starting_with
 from sites import DROP, Reply, numbered, page, redirect, wait_until
@@ -18,6 +21,7 @@ from warcio.archiveiterator import ArchiveIterator
 
 from crawler import Download, Request
 from crawler.extensions.archive import secrets
+from crawler.extensions.archive.batches import Batches
 from crawler.extensions.archive.records import Record
 from crawler.extensions.archive.writing import ArchiveFile
 from crawler.model.errors import CrawlError, UsageError
@@ -155,6 +159,93 @@ def test_a_login_is_masked_though_its_form_was_never_fetched(project, site, acti
     live = project.run(Member, archive=NAME)
     assert records("request")[-1].body.endswith(kept)
     assert project.run(Member, replay=NAME).items == live.items != []
+
+
+@pytest.mark.parametrize("workers", [None, 2])
+def test_a_password_in_a_url_is_masked_wherever_it_goes_and_replays(project, site, workers):
+    form = "<form action=/in><input name=u><input type=password name=p></form>"
+    site.routes |= {
+        "/": Reply(body=f'{form}<a href="/in?p=2"></a><a href="/in?p=3"></a>'),
+        "/in?u=ada&p=hush+1": redirect("/home?u=ada&p=hush+1"),
+        "*": lambda hit: page("/next", title=hit.path.replace("hush", "")),
+    }
+    source = """
+    def parse(self, response):
+        yield {"url": response.url, "title": response.css("title::text").get()}
+        yield from response.follow_all(css="a")
+        if response.css("form"):
+            yield response.form({"u": "ada", "p": "%s"})
+    """
+
+    def items(password, *flags):
+        project.spider(textwrap.dedent(source % password), [site.url()])
+        flags += ("--workers", workers) if workers else ()
+        assert project.crawl("run", "spider.py", "-o", "items.jsonl", *flags).code == 0
+        return sorted(project.items(), key=str)
+
+    live = items("hush 1", "--archive", NAME)
+    written = gzip.decompress(Path(NAME).read_bytes())
+    assert b"hush" not in written
+    assert b"Location: /home?u=ada&p=***" in written
+    assert {site.url("/in?p=2"), site.url("/in?p=3")} < {one.url for one in records()}
+    assert len(live) == 5
+    assert str(items("other", "--replay", NAME)) == str(live).replace("hush+1", "other")
+
+
+@pytest.mark.parametrize(
+    ("form", "kept"),
+    [
+        ("<form action=/in><input type=password name=p></form>", "***"),
+        ("<form action=/in><input type=password name=p><input name=u disabled></form>", "***"),
+        ("<form method=post action=/in><input type=password name=p><input formmethod=get>", "***"),
+        ("<form method=post action=/in><input type=password name=p></form>", "2"),
+        ("<form action=/other><input type=password name=p></form>", "2"),
+        ("<form action=/in><input name=p></form><input type=password name=q>", "2"),
+    ],
+)
+def test_a_parameter_is_a_password_only_if_a_form_sends_it_there(project, site, form, kept):
+    site.routes["/"] = Reply(body=f'{form}<a href="/in?p=2"></a>')
+    project.run(starting_with(site.url()), archive=NAME)
+    assert records()[-1].url == site.url(f"/in?p={kept}")
+
+
+def test_a_resumed_job_still_knows_the_password_fields(project, site):
+    form = "<form action=/in><input type=password name=p></form>"
+    site.routes["/"] = Reply(body=f'{form}<a href="/a"></a>')
+    site.routes["/a"] = page("/b")
+    site.routes["/b"] = page("/in?p=hush")
+    project.run(starting_with(site.url()), archive=NAME, job="j", max_pages=1)
+    project.run(starting_with(site.url()), job="j")
+    assert records()[-1].url == site.url("/in?p=***")
+
+
+def test_a_password_field_named_like_a_token_replays(project, site):
+    site.routes["/"] = Reply(body="<form method=post action=/in><input type=password name=pin>")
+
+    class Member(Walker):
+        async def start(self):
+            yield (await self.fetch(site.url())).form({"pin": "1234"})
+
+    assert project.run(Member, archive=NAME).items == project.run(Member, replay=NAME).items != []
+
+
+async def test_answers_that_come_together_wait_for_another_writer(tmp_path):
+    file = ArchiveFile(path := tmp_path / NAME, "j", "id", 0)
+    batches, size = Batches(file), path.stat().st_size
+
+    def exchange():
+        return [Record("WARC-Type: resource\r\nWARC-Target-URI: a:b\r\n", b"head")]
+
+    with path.open("r+b") as other:
+        lock_descriptor(other.fileno())
+        adding = [asyncio.create_task(batches.add(exchange, 4, False)) for _ in range(3)]
+        for _ in range(5):
+            await asyncio.sleep(0)
+        assert (any(one.done() for one in adding), path.stat().st_size) == (False, size)
+        adding.pop(0).cancel()  # the others are not cancelled with it
+    await asyncio.gather(*adding)
+    assert len(records("resource", path)) == 3
+    await file.close()
 
 
 def test_the_password_of_a_form_that_a_script_made_is_masked(project, site):
