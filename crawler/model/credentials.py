@@ -8,7 +8,7 @@ from urllib.parse import unquote_plus, urlsplit
 
 _READ = 2**16  # bytes of a body
 _FIELD = re.compile(r'(?:^|[?&])([^&=?]{1,200})=|"([^"]{1,200})"\s*:|name="([^"]{1,200})"')
-_PASSWORD_INPUT = re.compile(rb"""type\s*=\s*["']?password""")
+_PASSWORD_INPUT = re.compile(rb"""TYPE\s*=\s*["']?PASSWORD""")
 _PASSWORD = re.compile(
     r"pass(w|phrase|code)|pwd|(?<!by)(?<!com)pass(_?key)?(?![a-z_-])|(?<![a-z])pw(?![a-z])",
     re.IGNORECASE,
@@ -47,8 +47,8 @@ class Sent(Protocol):
 
 
 def has_password_input(page: bytes) -> bool:
-    # Most pages lack the word, and `rfind` tells that in a third of the time that `in` takes.
-    return (page := page.lower()).rfind(b"password") > 0 and bool(_PASSWORD_INPUT.search(page))
+    # Most pages lack the word, and `rfind` of capitals is the quickest way to tell that.
+    return (page := page.upper()).rfind(b"PASSWORD") > 0 and bool(_PASSWORD_INPUT.search(page))
 
 
 def is_password(name: str) -> bool:

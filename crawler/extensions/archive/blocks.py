@@ -47,7 +47,7 @@ class Block:
                 member = self._member = zlib.decompressobj(31)
             try:
                 plain = member.decompress(data, _PIECE)
-            except zlib.error as error:
+            except zlib.error as error:  # type: ignore[misc]  # its stub is wrong
                 raise OSError(error) from None
             self._packed = member.unused_data if member.eof else member.unconsumed_tail
         else:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
 from http.client import responses
+from itertools import repeat
 from pathlib import Path
 
 from multidict import CIMultiDictProxy
@@ -190,28 +191,28 @@ def _request_head(request: RawRequest, url: str, length: int, passwords: Passwor
     if length or request.method not in SAFE_METHODS:
         headers["Content-Length"] = str(length)
     fields = [("Host", headers.pop("Host", host)), *headers.items()]
-    return _head(f"{request.method} /{path} HTTP/1.1", fields, (), passwords)
+    if passwords.in_urls:
+        fields = [(name, passwords.hide(value)) for name, value in fields]
+    return _head(f"{request.method} /{path} HTTP/1.1", map(_usual_line, fields))
 
 
 def _response_head(answer: RawResponse, asked: Collection[str], passwords: Passwords) -> bytes:
-    fields: Iterable[tuple[str, str]] = answer.headers.items()
-    if "Transfer-Encoding" in answer.headers:
-        fields = [(_RENAMED.get(name.lower(), name), value) for name, value in fields]
     first = f"HTTP/1.1 {answer.status} {responses.get(answer.status, '')}"
-    return _head(first, fields, asked, passwords)
+    is_chunked = "Transfer-Encoding" in answer.headers
+    if not (asked or passwords.in_urls):
+        return _head(first, map(_usual_line, answer.headers.items(), repeat(is_chunked)))
+    fields = ((name, passwords.hide(value)) for name, value in answer.headers.items())
+    return _head(first, (_line(field, is_chunked, asked) for field in fields))
 
 
-def _head(
-    first: str, fields: Iterable[tuple[str, str]], asked: Collection[str], passwords: Passwords
-) -> bytes:
-    if passwords.in_urls:
-        fields = [(name, passwords.hide(value)) for name, value in fields]
-    lines = (_line(field, asked) for field in fields) if asked else map(_usual_line, fields)
+def _head(first: str, lines: Iterable[str]) -> bytes:
     return f"{first}\r\n{''.join(lines)}\r\n".encode(errors="surrogateescape")
 
 
-def _line(field: tuple[str, str], asked: Collection[str] = ()) -> str:
-    return f"{field[0]}: {secrets.mask_header(*field, asked)}\r\n"
+def _line(field: tuple[str, str], is_chunked: bool = False, asked: Collection[str] = ()) -> str:
+    name, value = field
+    name = _RENAMED.get(name.lower(), name) if is_chunked else name
+    return f"{name}: {secrets.mask_header(name, value, asked)}\r\n"
 
 
 _usual_line = lru_cache(maxsize=256)(_line)  # a site repeats most of its headers

@@ -89,6 +89,7 @@ class Recording(Extension):
     async def close(self) -> None:
         if self._file:
             await self._file.close()
+            self._known = str(self._file.last_began or self._known)
 
     async def conclude(
         self, store: Store, ending: Ending, error: CrawlError | None
