@@ -29,6 +29,7 @@ from crawler.model.task import Task
 from crawler.scheduler.outcomes import DELIVER, Dead, Decision, Kind, Outcome, Requeue
 from crawler.scheduler.permit import Permit
 from crawler.spider.empty_shell import can_be_rendered, is_empty_shell
+from crawler.spider.mentions import mentions
 from crawler.spider.response import Response
 
 if TYPE_CHECKING:
@@ -56,6 +57,7 @@ class Rendering(Extension):
         self._parts: tuple[Renderer, Gateway] | None = None
         self._timeouts = WeakKeyDictionary[Task, float]()  # that `on_request` may have set
         self._warnings = 0
+        self._reads_calls = mentions(type(self.options.spider), "calls")
 
     def is_behind(self) -> bool:
         return self._unfinished > self._browser.pages * _WAITING_FOR_EACH_TAB
@@ -133,6 +135,7 @@ class Rendering(Extension):
             timeout or limits.timeout,
             options,
             network,
+            is_for_calls=self._reads_calls,
         )
         if options.act:
             visit.act = functools.partial(
@@ -215,7 +218,7 @@ class Rendering(Extension):
         from crawler.extensions.render.network import Gateway
         from crawler.extensions.render.renderer import Renderer
 
-        gateway = Gateway(self.services)
+        gateway = Gateway(self.services, bool(self.options.replay))
         self._parts = Renderer(self._browser), gateway
         return self._parts
 
@@ -240,6 +243,8 @@ class Rendering(Extension):
     def _failed(
         self, task: Task, identity: str, status: int, why: str, may_repeat: bool
     ) -> Decision | None:
+        if task.acted_in == "script":
+            why += "; if its POSTs and WebSocket messages only read, set `safe_posts`"
         outcome = Outcome(Kind.REJECTED, status, f"render: {why}", sent=not may_repeat)
         decision = self._scheduler.reject(task, outcome, identity, False, self.services.now())
         is_exhausted = isinstance(decision, Dead) and decision.reason == "exhausted"
