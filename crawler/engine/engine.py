@@ -109,7 +109,7 @@ class Engine:
                                       self._worker, completions, extensions, wakeup,
                                       lambda: any(one.behind for one in exporters), self._check)
         self._frontier = Frontier(store, scheduler, journal, leases, self._dispatcher, jar,
-                                  self._save_state, self._after_round)
+                                  self._before_commit, self._after_round)
         extensions.start(Services(process, store, scope, scheduler, jar, fetcher, journal,
                                   callbacks, self._dispatcher))
         # fmt: on
@@ -291,7 +291,9 @@ class Engine:
         for extension in self._extensions:
             extension.prepare(task, outgoing)
 
-    def _save_state(self) -> None:
+    def _before_commit(self) -> None:
+        for extension in self._extensions:
+            extension.before_commit()
         if mistake := self._state.save(self.journal):
             self._fail(UsageError(mistake))
 

@@ -58,6 +58,9 @@ class Extension:
         """The queue is empty. True if there is more to come, and then later ones are not asked."""
         return False
 
+    def before_commit(self) -> None:
+        """All that has happened so far is about to be committed, unless this raises."""
+
     async def finish(self, ending: Ending) -> None:
         """No page is at work any more, and one more commit follows. A run that fails skips this."""
 

@@ -1,4 +1,4 @@
-"""The answers that came in one pass of the loop are written together.
+"""Small exchanges wait for the next commit, and are written together just before it.
 
 They share the lock and the write. And their records are made one after another, which is far
 cheaper than between pages, whose parsing empties the processor's caches.
@@ -6,7 +6,6 @@ cheaper than between pages, whose parsing empties the processor's caches.
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Callable
 
 from crawler.extensions.archive.records import PIECE, Record
@@ -15,35 +14,37 @@ from crawler.extensions.archive.writing import ArchiveFile
 Records = Callable[[], list[Record]]
 
 
-class _Batch(list[Records]):
-    size = 0  # of its bodies
-    writing: asyncio.Future[object] | None = None  # unless it was written at once
-
-
 class Batches:
-    def __init__(self, file: ArchiveFile) -> None:
-        self._file, self._open = file, _Batch()
+    """A commit must not wait for another writer, whose download may take minutes.
 
-    async def add(self, records: Records, size: int, is_urgent: bool) -> None:
-        """Wait until an exchange is in the file. An urgent one does not wait for others."""
-        batch = self._open
-        batch.append(records)
-        batch.size += size
-        if is_urgent or batch.size > PIECE:
-            self._write(batch)
-        else:
-            if len(batch) == 1:
-                asyncio.get_running_loop().call_soon(self._write, batch)
-            await asyncio.sleep(0)  # the loop calls in order, so `_write` comes first
-        if batch.writing:
-            await asyncio.shield(batch.writing)
+    So while there can be one, each exchange is written before its request goes on.
+    """
 
-    def _write(self, batch: _Batch) -> None:
-        if batch is self._open:
-            self._open = _Batch()
-            try:
-                batch.writing = self._file.add_small([records() for records in batch])
-            except Exception as error:
-                batch.writing = asyncio.get_running_loop().create_future()
-                batch.writing.set_exception(error)
-            batch.clear()
+    def __init__(self, file: ArchiveFile, is_shared: bool) -> None:
+        self._file, self._writers = file, int(is_shared)
+        self._waiting: list[Records] = []
+        self._size = 0
+
+    def hold(self, records: Records, size: int) -> bool:
+        """False if the exchange is to be given to `write`. `size` is that of its body."""
+        if self._writers or size > PIECE:
+            return False
+        self._waiting.append(records)
+        self._size += size
+        if self._size > PIECE:
+            self.flush()
+        return True
+
+    async def write(self, exchange: list[Record], size: int) -> None:
+        self.flush()
+        self._writers += 1
+        try:
+            await self._file.add(exchange, size)
+        finally:
+            self._writers -= 1
+
+    def flush(self) -> None:
+        """What cannot be written stays, so that no later commit passes it."""
+        if self._waiting:
+            self._file.add_at_once([records() for records in self._waiting])
+            self._waiting, self._size = [], 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable, Collection, Iterable
-from functools import lru_cache
+from functools import lru_cache, partial
 from http.client import responses
 from itertools import repeat
 from pathlib import Path
@@ -103,10 +103,23 @@ class Exchange:
     def size(self) -> int:
         return self._body.size + (self._file.size if self._file else 0)
 
-    def records(
+    def end(
         self, request: RawRequest, taken: RawResponse | None, marks: str, passwords: Passwords
-    ) -> list[Record]:
+    ) -> Callable[[], list[Record]]:
         """`taken` is the answer as the client gave it, and `marks` are lines for its record."""
+        # Its decoded body is not kept meanwhile, as that may be a thousand times larger.
+        is_accepted = bool(taken and taken.status < 300 and (taken.body or taken.path))
+        download = taken if taken and taken.path else None
+        return partial(self._records, request, is_accepted, download, marks, passwords)
+
+    def _records(
+        self,
+        request: RawRequest,
+        is_accepted: bool,
+        taken: RawResponse | None,
+        marks: str,
+        passwords: Passwords,
+    ) -> list[Record]:
         answer, cut_by = self._answer, self._cut_by
         if self.is_stream:
             marks += f"{matching.STREAM}: {streams.described(cut_by, self._said)}\r\n"
@@ -116,7 +129,6 @@ class Exchange:
             or answer.headers.get("Content-Length") == "0"
         )
         # A length that was given before compression looks like a cut, to all but the client.
-        is_accepted = taken and taken.status < 300 and (taken.body or taken.path)
         if is_bodiless or (cut_by == "disconnect" and is_accepted):
             cut_by = None
         marks += f"WARC-Truncated: {cut_by}\r\n" if cut_by else ""

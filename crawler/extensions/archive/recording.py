@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
 import logging
 import time
 from pathlib import Path
@@ -13,7 +12,6 @@ from crawler.engine.extension import (
     Attempt,
     Ending,
     Extension,
-    Output,
     RunOptions,
     Services,
 )
@@ -21,7 +19,6 @@ from crawler.extensions.archive import dropped, matching
 from crawler.extensions.archive.batches import Batches, Records
 from crawler.extensions.archive.exchange import Exchange
 from crawler.extensions.archive.passwords import PasswordFields, Passwords
-from crawler.extensions.archive.records import PIECE, Record
 from crawler.extensions.archive.routes import Routes
 from crawler.extensions.archive.writing import ArchiveFile, owner_of, taken
 from crawler.fetch.transport.protocol import RawRequest, RawResponse, Send
@@ -84,7 +81,7 @@ class Recording(Extension):
         self._passwords = PasswordFields(services)
         self._file = self._open_file() if self._path else None
         if self._file:
-            self._batches, self._noted = Batches(self._file), 0
+            self._batches, self._added = Batches(self._file, services.store.shared), 0
 
     async def close(self) -> None:
         if self._file:
@@ -111,12 +108,13 @@ class Recording(Extension):
         task = attempt.task
         passwords = await self._passwords.of(task, request)
         exchange = Exchange(file.path, request)
-        records = functools.partial(self._records, task, request, exchange, passwords)
         try:
             result = await send(request)
         except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and exchange.sent and task.role.is_raw:
-                self._add_at_once(file, exchange, records)  # its page has ended without it
+                # Its page has ended without it.
+                records = self._records(task, request, exchange, passwords, None)
+                self._add_at_once(file, exchange, records)
             exchange.close()
             raise
         request.via = None  # a cycle would keep the body until the next collection
@@ -124,18 +122,14 @@ class Recording(Extension):
             return result
         if answer := result if isinstance(result, RawResponse) else None:
             self._passwords.learn(request.url, answer.body)
-            records = functools.partial(records, answer)
+        records = self._records(task, request, exchange, passwords, answer)
         if exchange.is_stream:  # it ends with its page, and before that page's callback
             exchange.when_released(lambda: self._add_at_once(file, exchange, records))
             return result
-        try:
-            if request.part or exchange.size > PIECE:
-                await file.add(records(), exchange.size)
-            else:  # until the scheduler hears of a refusal, it lets more requests leave
-                await self._batches.add(records, exchange.size, not answer or answer.status >= 400)
-        finally:
-            exchange.close()
-        self._note_added(file)
+        if request.part or not self._batches.hold(records, exchange.size + len(request.body)):
+            with contextlib.closing(exchange):
+                await self._batches.write(records(), exchange.size)
+        self._added += 1
         return result
 
     async def transform(self, attempt: Attempt) -> Decision | None:
@@ -145,9 +139,14 @@ class Recording(Extension):
             self._passwords.learn(response.url, raw.body)
         return DELIVER
 
-    def on_output(self, output: Output) -> None:
-        if self._failure:  # before a page is committed whose stream is not in the file
+    def before_commit(self) -> None:
+        if self._failure:  # or a page would be committed whose stream is not in the file
             raise self._failure
+        if self._file and self._added:
+            self._batches.flush()
+            self.services.count("archive:written", self._added)
+            self.services.save(_ENDS, str(self._file.path), str(self._file.last_began))
+            self._added = 0
 
     def _records(
         self,
@@ -155,8 +154,9 @@ class Recording(Extension):
         request: RawRequest,
         exchange: Exchange,
         passwords: Passwords,
-        answer: RawResponse | None = None,
-    ) -> list[Record]:
+        answer: RawResponse | None,
+    ) -> Records:
+        """They can be made later, when the task has changed."""
         route, turn = self._routes.of(task, request, passwords.in_body, passwords.hide)
         if not answer or answer.status >= 400:  # or it would be replayed, and not its remedy
             turn = []
@@ -165,22 +165,16 @@ class Recording(Extension):
             marks += f"{matching.VISITOR}: {visitor}\r\n"
         if passwords.in_body or passwords.in_urls:
             marks += f"{matching.PASSWORDS}: {passwords.names}\r\n"
-        return exchange.records(request, answer, marks, passwords)
+        return exchange.end(request, answer, marks, passwords)
 
     def _add_at_once(self, file: ArchiveFile, exchange: Exchange, records: Records) -> None:
         try:
-            file.add_at_once(records())
-            self._note_added(file)
+            file.add_at_once([records()])
+            self._added += 1
         except CrawlError as error:
             self._failure = error
         finally:
             exchange.close()
-
-    def _note_added(self, file: ArchiveFile) -> None:
-        self.services.count("archive:written")
-        if self._noted != file.last_began:
-            self._noted = file.last_began
-            self.services.save(_ENDS, str(file.path), str(self._noted))
 
     def _open_file(self) -> ArchiveFile:
         assert self._path

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from filelock import lock_descriptor, unlock_descriptor
 
-from crawler.extensions.archive.records import Record, new_id
+from crawler.extensions.archive.records import PIECE, Record, new_id
 from crawler.fetch.download import writing
 from crawler.model.errors import CrawlError, UsageError
 from crawler.version import __version__
@@ -79,21 +79,17 @@ class ArchiveFile:
 
     async def add(self, exchange: Sequence[Record], size: int = 0) -> None:
         """Its records are all in the file, or none is. `size` is that of its bodies."""
-        await asyncio.wrap_future(
-            self._thread.submit(
-                lambda: self._add(exchange if size > _AT_ONCE else _whole([exchange]))
-            )
-        )
+        whole = _whole([exchange]) if size <= PIECE else None
 
-    def add_small(self, exchanges: Iterable[Sequence[Record]]) -> asyncio.Future[object] | None:
-        """If another writer has the file, this gives a future of when they are in it."""
-        if self._add(whole := _whole(exchanges), wait=False):
-            return None
-        return asyncio.wrap_future(self._thread.submit(self._add, whole))
+        def add() -> None:
+            self._add(whole or (exchange if size > _AT_ONCE else _whole([exchange])))
 
-    def add_at_once(self, exchange: Sequence[Record]) -> None:
+        if not (whole and self._add(whole, wait=False)):
+            await asyncio.wrap_future(self._thread.submit(add))
+
+    def add_at_once(self, exchanges: Iterable[Sequence[Record]]) -> None:
         """For a caller that cannot wait. It holds up the loop."""
-        self._add(_whole([exchange]))
+        self._add(_whole(exchanges))
 
     async def close(self) -> None:
         def close() -> None:

@@ -13,7 +13,6 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from filelock import lock_descriptor
 from programs import need_browser
 from project import Walker, paths_of, starting_with
 from sites import DROP, Reply, numbered, page, redirect, wait_until
@@ -229,23 +228,40 @@ def test_a_password_field_named_like_a_token_replays(project, site):
     assert project.run(Member, archive=NAME).items == project.run(Member, replay=NAME).items != []
 
 
-async def test_answers_that_come_together_wait_for_another_writer(tmp_path):
+def resource_record():
+    return [Record("WARC-Type: resource\r\nWARC-Target-URI: a:b\r\n", b"head")]
+
+
+async def test_no_exchange_waits_for_a_commit_while_another_may_be_writing(tmp_path):
     file = ArchiveFile(path := tmp_path / NAME, "j", "id", 0)
-    batches, size = Batches(file), path.stat().st_size
-
-    def exchange():
-        return [Record("WARC-Type: resource\r\nWARC-Target-URI: a:b\r\n", b"head")]
-
-    with path.open("r+b") as other:
-        lock_descriptor(other.fileno())
-        adding = [asyncio.create_task(batches.add(exchange, 4, False)) for _ in range(3)]
-        for _ in range(5):
-            await asyncio.sleep(0)
-        assert (any(one.done() for one in adding), path.stat().st_size) == (False, size)
-        adding.pop(0).cancel()  # the others are not cancelled with it
-    await asyncio.gather(*adding)
-    assert len(records("resource", path)) == 3
+    assert not Batches(file, is_shared=True).hold(resource_record, 4)
+    batches = Batches(file, is_shared=False)
+    assert batches.hold(resource_record, 4)
+    assert not records("resource", path)
+    large = asyncio.create_task(batches.write(resource_record(), 2**21))
+    await asyncio.sleep(0)
+    assert not batches.hold(resource_record, 4)
+    await large
+    assert len(records("resource", path)) == 2
+    assert batches.hold(resource_record, 4)
     await file.close()
+
+
+def test_no_item_is_committed_whose_page_could_not_be_written(project, site, monkeypatch):
+    def write(file, data):
+        if b"/p/" in gzip.decompress(data):
+            raise OSError(28, "No space left on device")
+        return real(file, data)
+
+    site.routes |= {"/": page("/p/1", "/p/2"), "*": page()}
+    real = ArchiveFile._write
+    monkeypatch.setattr(ArchiveFile, "_write", write)
+    with pytest.raises(CrawlError, match="No space left"):
+        project.run(starting_with(site.url()), archive=NAME, job="j")
+    assert project.status("--job", "j")["items"] == 0
+    monkeypatch.setattr(ArchiveFile, "_write", real)
+    items = project.run(starting_with(site.url()), job="j").items
+    assert len({item["url"] for item in items} & {one.url for one in records()}) == 3
 
 
 def test_the_password_of_a_form_that_a_script_made_is_masked(project, site):
