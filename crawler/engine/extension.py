@@ -13,7 +13,6 @@ from crawler.engine.calls.output import Output
 from crawler.engine.gate import StandIn
 from crawler.engine.options import RunOptions
 from crawler.engine.services import Services
-from crawler.engine.walls.credentials import is_login
 from crawler.fetch.outgoing import Outgoing
 from crawler.fetch.transport.protocol import RawRequest, RawResponse, Send
 from crawler.model.errors import CrawlError, Failure
@@ -24,7 +23,7 @@ from crawler.scheduler.scope import Scope
 from crawler.store.facts import Facts
 from crawler.store.protocol import Store
 
-__all__ = ["Attempt", "Ending", "Extension", "Output", "RunOptions", "Services", "is_login"]
+__all__ = ["Attempt", "Ending", "Extension", "Output", "RunOptions", "Services"]
 
 Ending = Literal["finished", "max_pages", "stopped", "interrupted"]
 
@@ -58,6 +57,9 @@ class Extension:
     async def on_idle(self) -> bool:
         """The queue is empty. True if there is more to come, and then later ones are not asked."""
         return False
+
+    def before_commit(self) -> None:
+        """All that has happened so far is about to be committed, unless this raises."""
 
     async def finish(self, ending: Ending) -> None:
         """No page is at work any more, and one more commit follows. A run that fails skips this."""

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable, Collection, Iterable
-from datetime import UTC, datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from http.client import responses
+from itertools import repeat
 from pathlib import Path
-from typing import Any
 
 from multidict import CIMultiDictProxy
 
 from crawler.extensions.archive import matching, secrets, streams
+from crawler.extensions.archive.passwords import Passwords
 from crawler.extensions.archive.records import WAS_CHUNKED, Payload, Record, new_id
 from crawler.fetch.download import writing
 from crawler.fetch.transport.protocol import (
@@ -21,7 +22,6 @@ from crawler.fetch.transport.protocol import (
     Fault,
     RawRequest,
     RawResponse,
-    Via,
 )
 from crawler.model.spec import SAFE_METHODS
 
@@ -34,24 +34,26 @@ _TEXT = re.compile(r"^text/|json|xml\b|script", re.IGNORECASE)
 class Exchange:
     """It is the request's connection, and keeps what passes through the real one."""
 
-    def __init__(self, archive: Path) -> None:
+    def __init__(self, archive: Path, request: RawRequest) -> None:
         self.sent = False
         self.peer: str | None = None
-        self._archive = archive
+        self._archive, self._via, request.via = archive, request.via, self._connect
         self._answer: RawResponse | None = None  # as it came; a download's is changed later
-        self._body, self._file = Payload(archive.parent), Payload(archive.parent)
+        self._body = Payload(archive)
+        self._file: Payload | None = None
         self._cut_by: str | None = "length"  # as WARC-Truncated has it
         self._said: list[streams.Said] = []
         self._is_released = False
         self._on_release: Callable[[], None] | None = None
 
-    async def connect(self, request: RawRequest, connect: Connect, via: Via | None) -> Connection:
+    async def _connect(self, request: RawRequest, connect: Connect) -> Connection:
+        via = self._via
         self._connection = await (via(request, connect) if via else connect(request))
         self.peer = self._connection.peer
         return self
 
     async def send(self) -> RawResponse:
-        self._began = datetime.now(UTC)
+        self._began = time.time_ns()
         try:
             response = await self._connection.send()
         finally:
@@ -97,17 +99,27 @@ class Exchange:
     def when_released(self, function: Callable[[], None]) -> None:
         self._on_release = function
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._connection, name)
-
     @property
     def size(self) -> int:
-        return self._body.size + self._file.size
+        return self._body.size + (self._file.size if self._file else 0)
 
-    def records(
-        self, request: RawRequest, taken: RawResponse | None, marks: str, passwords: Collection[str]
-    ) -> list[Record]:
+    def end(
+        self, request: RawRequest, taken: RawResponse | None, marks: str, passwords: Passwords
+    ) -> Callable[[], list[Record]]:
         """`taken` is the answer as the client gave it, and `marks` are lines for its record."""
+        # Its decoded body is not kept meanwhile, as that may be a thousand times larger.
+        is_accepted = bool(taken and taken.status < 300 and (taken.body or taken.path))
+        download = taken if taken and taken.path else None
+        return partial(self._records, request, is_accepted, download, marks, passwords)
+
+    def _records(
+        self,
+        request: RawRequest,
+        is_accepted: bool,
+        taken: RawResponse | None,
+        marks: str,
+        passwords: Passwords,
+    ) -> list[Record]:
         answer, cut_by = self._answer, self._cut_by
         if self.is_stream:
             marks += f"{matching.STREAM}: {streams.described(cut_by, self._said)}\r\n"
@@ -117,7 +129,6 @@ class Exchange:
             or answer.headers.get("Content-Length") == "0"
         )
         # A length that was given before compression looks like a cut, to all but the client.
-        is_accepted = taken and taken.status < 300 and (taken.body or taken.path)
         if is_bodiless or (cut_by == "disconnect" and is_accepted):
             cut_by = None
         marks += f"WARC-Truncated: {cut_by}\r\n" if cut_by else ""
@@ -126,6 +137,7 @@ class Exchange:
             # The rest of a download is of no use alone, so the whole file follows it.
             for name in "Range", "If-Range":
                 request.headers.popall(name, None)
+            self._file = Payload(self._archive)
             self._file.take_from(taken.path)
             headers = taken.headers.copy()
             headers["Content-Length"] = str(self._file.size)
@@ -136,7 +148,8 @@ class Exchange:
     def close(self) -> None:
         self._on_release = None
         self._body.close()
-        self._file.close()
+        if self._file:
+            self._file.close()
 
     def _pair(
         self,
@@ -144,16 +157,18 @@ class Exchange:
         answer: RawResponse | None,
         payload: Payload,
         marks: str,
-        passwords: Collection[str],
+        passwords: Passwords,
     ) -> list[Record]:
-        url = secrets.mask_url(request.url, secrets.may_be_secret)
-        body = request.body and matching.without_secrets(request.body, passwords)
-        request_id, date = new_id(), self._began.isoformat(timespec="microseconds")[:-6]
+        asked = passwords.hide(request.url)
+        url = secrets.mask_url(asked, secrets.may_be_secret)
+        body = request.body and matching.without_secrets(request.body, passwords.in_body)
+        second, microsecond = divmod(self._began // 1000, 10**6)
+        request_id, date = new_id(), f"{_date(second)}.{microsecond:06}"
         common = f"WARC-Date: {date}Z\r\nWARC-Target-URI: {url.replace(' ', '%20')}\r\n"
         asking = Record(
             f"WARC-Type: request\r\nWARC-Record-ID: {request_id}\r\n{common}"
             "Content-Type: application/http;msgtype=request\r\n",
-            _request_head(request, url, len(body)),
+            _request_head(request, url, len(body), passwords),
             [body] if body else None,
             is_packed=not body,
         )
@@ -161,7 +176,7 @@ class Exchange:
             return [asking]
         if url != request.url or body != request.body:
             part = request.headers.get("Range", "")
-            key = matching.key_of(request.method, request.url, request.body, part, passwords)
+            key = matching.key_of(request.method, asked, request.body, part, passwords.in_body)
             marks += f"{matching.KEY}: {key}\r\n"
         if self.peer and not request.identity.proxy:
             marks += f"WARC-IP-Address: {self.peer}\r\n"
@@ -169,7 +184,7 @@ class Exchange:
             f"WARC-Type: response\r\nWARC-Record-ID: {new_id()}\r\n{common}"
             f"WARC-Concurrent-To: {request_id}\r\n{marks}"
             "Content-Type: application/http;msgtype=response\r\n",
-            _response_head(answer, secrets.secret_parameters(request.url)),
+            _response_head(answer, secrets.secret_parameters(request.url), passwords),
             payload,
             is_packed="Content-Encoding" in answer.headers
             or not _TEXT.search(answer.headers.get("Content-Type", "")),
@@ -177,29 +192,39 @@ class Exchange:
         return [asking, answering]
 
 
-def _request_head(request: RawRequest, url: str, length: int) -> bytes:
+@lru_cache(maxsize=4)
+def _date(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+
+
+def _request_head(request: RawRequest, url: str, length: int, passwords: Passwords) -> bytes:
     _, _, host, path = url.split("/", 3)
     headers = request.headers.copy()
     if length or request.method not in SAFE_METHODS:
         headers["Content-Length"] = str(length)
     fields = [("Host", headers.pop("Host", host)), *headers.items()]
-    return _head(f"{request.method} /{path} HTTP/1.1", fields, ())
+    if passwords.in_urls:
+        fields = [(name, passwords.hide(value)) for name, value in fields]
+    return _head(f"{request.method} /{path} HTTP/1.1", map(_usual_line, fields))
 
 
-def _response_head(answer: RawResponse, asked: Collection[str]) -> bytes:
-    fields: Iterable[tuple[str, str]] = answer.headers.items()
-    if "Transfer-Encoding" in answer.headers:
-        fields = [(_RENAMED.get(name.lower(), name), value) for name, value in fields]
-    return _head(f"HTTP/1.1 {answer.status} {responses.get(answer.status, '')}", fields, asked)
+def _response_head(answer: RawResponse, asked: Collection[str], passwords: Passwords) -> bytes:
+    first = f"HTTP/1.1 {answer.status} {responses.get(answer.status, '')}"
+    is_chunked = "Transfer-Encoding" in answer.headers
+    if not (asked or passwords.in_urls):
+        return _head(first, map(_usual_line, answer.headers.items(), repeat(is_chunked)))
+    fields = ((name, passwords.hide(value)) for name, value in answer.headers.items())
+    return _head(first, (_line(field, is_chunked, asked) for field in fields))
 
 
-def _head(first: str, fields: Iterable[tuple[str, str]], asked: Collection[str]) -> bytes:
-    lines = (_line(field, asked) for field in fields) if asked else map(_usual_line, fields)
+def _head(first: str, lines: Iterable[str]) -> bytes:
     return f"{first}\r\n{''.join(lines)}\r\n".encode(errors="surrogateescape")
 
 
-def _line(field: tuple[str, str], asked: Collection[str] = ()) -> str:
-    return f"{field[0]}: {secrets.mask_header(*field, asked)}\r\n"
+def _line(field: tuple[str, str], is_chunked: bool = False, asked: Collection[str] = ()) -> str:
+    name, value = field
+    name = _RENAMED.get(name.lower(), name) if is_chunked else name
+    return f"{name}: {secrets.mask_header(name, value, asked)}\r\n"
 
 
 _usual_line = lru_cache(maxsize=256)(_line)  # a site repeats most of its headers

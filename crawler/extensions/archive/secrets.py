@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from functools import lru_cache
 from urllib.parse import quote, unquote, unquote_plus
 
+from crawler.model.credentials import is_password
 from crawler.model.masking import MASK, is_secret
 
 Fields = Callable[[str, str], bool]  # says of a field's name and value whether to mask it
@@ -21,7 +22,6 @@ _CREDENTIAL = re.compile(
 # With a short value these are no credentials, and choose the page, as in `card_no=25`.
 _AMBIGUOUS = re.compile(r"authorization|credential|signature|card.?n|access.?key", re.IGNORECASE)
 _SHORTEST_CREDENTIAL = 12
-_PASSWORD = re.compile(r"pass(word|wd|wort|phrase|code)|pwd|(?<![a-z])(pass|pw)(?![a-z])", re.I)
 # These only look like secrets.
 _HARMLESS = re.compile(
     r"(page|paging|pagination|next|continuation|cursor).?token|passage|compass|secretar|authorit"
@@ -68,10 +68,6 @@ def _names_secret(name: str) -> bool:
     return _names_credential(name) or (is_secret(name) and not _HARMLESS.search(name))
 
 
-def is_password(name: str) -> bool:
-    return bool(_PASSWORD.search(name))
-
-
 def mask_url(url: str, hides: Fields) -> str:
     """Also for a text that holds URLs."""
     if "@" in url:
@@ -95,12 +91,6 @@ def field_names(body: bytes) -> set[str]:
     return found
 
 
-def masked_fields(body: bytes) -> set[str]:
-    """Of a form that was masked."""
-    pairs = _PAIR.findall(text := body.decode(errors="replace")) + _PART.findall(text)
-    return {unquote_plus(name) for _, name, value in pairs if value == MASK}
-
-
 def mask_header(name: str, value: str, asked: Collection[str]) -> str:
     """`asked` are the secret parameters of the request, which a redirect may repeat."""
     if "=" not in value and "@" not in value and not may_be_secret(name):
@@ -118,10 +108,15 @@ def mask_header(name: str, value: str, asked: Collection[str]) -> str:
     return mask_url(value, is_credential)
 
 
-def secret_parameters(url: str) -> dict[str, str]:
+def secret_parameters(url: str, passwords: Collection[str] = ()) -> dict[str, str]:
     """Each as it is in the URL, and as it is once masked."""
-    pairs = _IN_URL.findall(url) if "=" in url else ()
-    return {key + value: key + MASK for key, name, value in pairs if may_be_secret(unquote(name))}
+    if "=" not in url:
+        return {}
+    return {
+        key + value: key + MASK
+        for key, name, value in _IN_URL.findall(url)
+        if may_be_secret(unquote(name)) or unquote_plus(name) in passwords
+    }
 
 
 def _mask_cookie(cookie: re.Match[str]) -> str:

@@ -1,5 +1,6 @@
 """What `--archive` writes, as warcio and fastwarc read it."""
 
+import asyncio
 import base64
 import gzip
 import hashlib
@@ -8,6 +9,7 @@ import random
 import resource
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -18,6 +20,7 @@ from warcio.archiveiterator import ArchiveIterator
 
 from crawler import Download, Request
 from crawler.extensions.archive import secrets
+from crawler.extensions.archive.batches import Batches
 from crawler.extensions.archive.records import Record
 from crawler.extensions.archive.writing import ArchiveFile
 from crawler.model.errors import CrawlError, UsageError
@@ -81,7 +84,8 @@ def test_a_body_is_kept_as_it_came_apart_from_its_chunks(project, site):
 @pytest.mark.parametrize("size", [0, 1, 65_535, 65_536, 200_000])
 def test_a_record_that_is_not_compressed_is_gzip_all_the_same(size):
     body = random.Random(size).randbytes(size)
-    plain, packed = (b"".join(Record("", b"head", [body], flag).member()) for flag in (True, False))
+    members = (Record("", b"head", [body], flag).member() for flag in (True, False))
+    plain, packed = (gzip.compress(b"")[:10] + b"".join(member) for member in members)
     assert gzip.decompress(plain) == gzip.decompress(packed)
     assert b"sha1:" + base64.b32encode(hashlib.sha1(body).digest()) in gzip.decompress(plain)
 
@@ -154,6 +158,110 @@ def test_a_login_is_masked_though_its_form_was_never_fetched(project, site, acti
     live = project.run(Member, archive=NAME)
     assert records("request")[-1].body.endswith(kept)
     assert project.run(Member, replay=NAME).items == live.items != []
+
+
+@pytest.mark.parametrize("workers", [None, 2])
+def test_a_password_in_a_url_is_masked_wherever_it_goes_and_replays(project, site, workers):
+    form = "<form action=/in><input name=u><input type=password name=p></form>"
+    site.routes |= {
+        "/": Reply(body=f'{form}<a href="/in?p=2"></a><a href="/in?p=3"></a>'),
+        "/in?u=ada&p=hush+1": redirect("/home?u=ada&p=hush+1"),
+        "*": lambda hit: page("/next", title=hit.path.replace("hush", "")),
+    }
+    source = """
+    def parse(self, response):
+        yield {"url": response.url, "title": response.css("title::text").get()}
+        yield from response.follow_all(css="a")
+        if response.css("form"):
+            yield response.form({"u": "ada", "p": "%s"})
+    """
+
+    def items(password, *flags):
+        project.spider(textwrap.dedent(source % password), [site.url()])
+        flags += ("--workers", workers) if workers else ()
+        assert project.crawl("run", "spider.py", "-o", "items.jsonl", *flags).code == 0
+        return sorted(project.items(), key=str)
+
+    live = items("hush 1", "--archive", NAME)
+    written = gzip.decompress(Path(NAME).read_bytes())
+    assert b"hush" not in written
+    assert b"Location: /home?u=ada&p=***" in written
+    assert {site.url("/in?p=2"), site.url("/in?p=3")} < {one.url for one in records()}
+    assert len(live) == 5
+    assert str(items("other", "--replay", NAME)) == str(live).replace("hush+1", "other")
+
+
+@pytest.mark.parametrize(
+    ("form", "kept"),
+    [
+        ("<form action=/in><input type=password name=p></form>", "***"),
+        ("<form action=/in><input type=password name=p><input name=u disabled></form>", "***"),
+        ("<form method=post action=/in><input type=password name=p><input formmethod=get>", "***"),
+        ("<form method=post action=/in><input type=password name=p></form>", "2"),
+        ("<form action=/other><input type=password name=p></form>", "2"),
+        ("<form action=/in><input name=p></form><input type=password name=q>", "2"),
+    ],
+)
+def test_a_parameter_is_a_password_only_if_a_form_sends_it_there(project, site, form, kept):
+    site.routes["/"] = Reply(body=f'{form}<a href="/in?p=2"></a>')
+    project.run(starting_with(site.url()), archive=NAME)
+    assert records()[-1].url == site.url(f"/in?p={kept}")
+
+
+def test_a_resumed_job_still_knows_the_password_fields(project, site):
+    form = "<form action=/in><input type=password name=p></form>"
+    site.routes["/"] = Reply(body=f'{form}<a href="/a"></a>')
+    site.routes["/a"] = page("/b")
+    site.routes["/b"] = page("/in?p=hush")
+    project.run(starting_with(site.url()), archive=NAME, job="j", max_pages=1)
+    project.run(starting_with(site.url()), job="j")
+    assert records()[-1].url == site.url("/in?p=***")
+
+
+def test_a_password_field_named_like_a_token_replays(project, site):
+    site.routes["/"] = Reply(body="<form method=post action=/in><input type=password name=pin>")
+
+    class Member(Walker):
+        async def start(self):
+            yield (await self.fetch(site.url())).form({"pin": "1234"})
+
+    assert project.run(Member, archive=NAME).items == project.run(Member, replay=NAME).items != []
+
+
+def resource_record():
+    return [Record("WARC-Type: resource\r\nWARC-Target-URI: a:b\r\n", b"head")]
+
+
+async def test_no_exchange_waits_for_a_commit_while_another_may_be_writing(tmp_path):
+    file = ArchiveFile(path := tmp_path / NAME, "j", "id", 0)
+    assert not Batches(file, is_shared=True).hold(resource_record, 4)
+    batches = Batches(file, is_shared=False)
+    assert batches.hold(resource_record, 4)
+    assert not records("resource", path)
+    large = asyncio.create_task(batches.write(resource_record(), 2**21))
+    await asyncio.sleep(0)
+    assert not batches.hold(resource_record, 4)
+    await large
+    assert len(records("resource", path)) == 2
+    assert batches.hold(resource_record, 4)
+    await file.close()
+
+
+def test_no_item_is_committed_whose_page_could_not_be_written(project, site, monkeypatch):
+    def write(file, data):
+        if b"/p/" in gzip.decompress(data):
+            raise OSError(28, "No space left on device")
+        return real(file, data)
+
+    site.routes |= {"/": page("/p/1", "/p/2"), "*": page()}
+    real = ArchiveFile._write
+    monkeypatch.setattr(ArchiveFile, "_write", write)
+    with pytest.raises(CrawlError, match="No space left"):
+        project.run(starting_with(site.url()), archive=NAME, job="j")
+    assert project.status("--job", "j")["items"] == 0
+    monkeypatch.setattr(ArchiveFile, "_write", real)
+    items = project.run(starting_with(site.url()), job="j").items
+    assert len({item["url"] for item in items} & {one.url for one in records()}) == 3
 
 
 def test_the_password_of_a_form_that_a_script_made_is_masked(project, site):
