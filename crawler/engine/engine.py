@@ -296,6 +296,9 @@ class Engine:
     def _before_commit(self) -> None:
         for extension in self._extensions:
             extension.before_commit()
+        self._save_state()
+
+    def _save_state(self) -> None:
         if mistake := self._state.save(self.journal):
             self._fail(UsageError(mistake))
 
