@@ -27,7 +27,6 @@ from crawler.spider.request import Callback, DeadLink, Form, Request
 from crawler.spider.selector import scan_css, scan_xpath
 from crawler.spider.selector.fragment import STARTS_AS_FRAGMENT, parse_fragment
 from crawler.spider.selector.lexbor import attribute_values, outward_hrefs, parse_html
-from crawler.spider.selector.scan import Dialect, Scan
 from crawler.spider.selector.selection import (
     Document,
     Found,
@@ -66,8 +65,8 @@ class Response:
     _max_body = 0  # of its domain, if it is large; the limits on parsing grow with that
     _refusal: str | None = None  # why it cannot be parsed, so that this is found out only once
     _converted: Any = None  # to Markdown, or the error that says why it cannot be
-    _css_scan: Scan | None = None
-    _xpath_scan: Scan | None = None
+    _css_scan: scan_css.CssScan | None = None
+    _xpath_scan: scan_xpath.XPathScan | None = None
     screenshot: bytes | None = None  # a PNG, if `Render` asked for one
 
     def __init__(
@@ -249,16 +248,17 @@ class Response:
         # Such a link is a duplicate of the page, if the page was itself a plain request.
         if self.request.method != "GET" or self._is_xml or self._route_of or "::" in css:
             return None
-        query = scan_css.links_query(css, to_other_pages=True)
-        hrefs = self._scanned_by_css(query) if query else None
-        if hrefs is None:
+        query = scan_css.links_query(css)
+        if query and (hrefs := self._scanned_by_css(query)) is not None:
+            hrefs = [href for href in hrefs if not href or href[0] != "#"]
+        else:
             hrefs = outward_hrefs(self._html, css)
         if hrefs is None or self._base.href != self.url:
             return None
         return {href.partition("#")[0] if "#" in href else href: None for href in hrefs}
 
     def _hrefs(self, css: str, with_repeats: bool) -> Iterable[str | None]:
-        query = None if with_repeats else scan_css.links_query(css, to_other_pages=False)
+        query = None if with_repeats else scan_css.links_query(css)
         if query and (hrefs := self._scanned_by_css(query)) is not None:
             return hrefs
         page = self._selector
@@ -286,7 +286,7 @@ class Response:
         if not self._css_scan:
             if "_html" in self.__dict__ or self._is_xml or self._is_fragment:
                 return None
-            self._css_scan = self._scan(self._markup, scan_css.CSS)
+            self._css_scan = scan_css.CssScan(self._markup, self._callback_name)
         return self._css_scan.values(query)
 
     def _scanned_by_xpath(self, path: str) -> list[str] | None:
@@ -295,11 +295,12 @@ class Response:
         if not self._xpath_scan:
             if "_xpath_selector" in self.__dict__ or self._is_xml:
                 return None
-            self._xpath_scan = self._scan(self._trimmed_markup, scan_xpath.XPATH)
+            self._xpath_scan = scan_xpath.XPathScan(self._trimmed_markup, self._callback_name)
         return self._xpath_scan.values(path)
 
-    def _scan(self, markup: bytes, dialect: Dialect) -> Scan:
-        return Scan(markup, dialect, getattr(self.request.callback, "__name__", ""))
+    @property
+    def _callback_name(self) -> str:
+        return getattr(self.request.callback, "__name__", "")
 
     @lazy
     def _encoding(self) -> str:
@@ -378,13 +379,15 @@ class Response:
 
     def _base_href(self) -> str | None:
         if "_html" not in self.__dict__:
-            if self._css_scan and self._css_scan.answers:
-                return next(iter(self._css_scan.answers[scan_css.BASE]), None)
+            if self._css_scan and (hrefs := self._css_scan.values(scan_css.BASE)) is not None:
+                return hrefs[0] if hrefs else None
             if media_type(self.headers) not in ("", *HTML_TYPES) or self._is_xml:
                 return None
             is_ascii = not self._encoding.startswith(("utf-16", "iso2022"))
             if is_ascii and not _BASE_TAG.search(self.body):
                 return None  # which saves building the tree
+        if not self._html.parser.tags("base"):  # which is quicker to see
+            return None
         return next(iter(attribute_values(self._html.css("base:not(svg *)"), "href")), None)
 
 

@@ -11,7 +11,8 @@ import pytest
 
 from crawler import Request, Response
 from crawler.model.errors import TooLarge
-from crawler.spider.selector import scan, scan_xpath
+from crawler.spider.selector import scan, scan_css, scan_xpath
+from crawler.spider.selector.tags import find_tags
 
 MANUALS = Path("/usr/share/doc/python3.11/html"), Path("/usr/share/doc/postgresql-doc-15/html")
 # More pages to compare, as .html or .html.gz, and more rounds of made-up ones.
@@ -158,6 +159,37 @@ def test_misnested_markup_is_scanned_alike_or_not_at_all(is_scanned, kind):
     assert sum(scanned) > len(scanned) / 10
 
 
+SCRAPS = [
+    *"<>/=\"' \n\x0c-!?&a",
+    *["<a", "<p", "</p", "</a>", " href=", ' href="/', ' id="', '">', "/>", "&amp;", "#", "é"],
+    *["<!--", "-->", "--!>", "<!", "<script", "</script", "<style", "</STYLE", "<textarea>"],
+    *["</textarea>", "<iframe>", "</iframe>", "<title>", "</title>", "<select>", "<noscript>"],
+    *[
+        "<svg>",
+        "</svg>",
+        "<g>",
+        "<table>",
+        "</table>",
+        "<tr><td>",
+        "</td>",
+        "<base",
+        "<meta name=a",
+    ],
+]
+
+
+def test_scraps_of_tags_are_scanned_alike_or_not_at_all():
+    chance = random.Random(7)
+
+    def piece(n):
+        whole = [f'<a href="/{n}">', f'<a class="b" href="{n}.html" id="c">', f" content={n}", ">"]
+        return chance.choice(whole if chance.random() < 0.4 else SCRAPS)
+
+    pages = ("".join(map(piece, range(chance.randint(2, 16)))) for _ in range(1500 * ROUNDS))
+    scanned = list(map(css_is_scanned, pages))
+    assert sum(scanned) > len(scanned) / 4
+
+
 def test_any_path_that_a_scan_takes_is_answered_alike():
     chance, names, taken = random.Random(1), ["p", "div", "a", "b", "*", "body", "html"], 0
     tests = ["@id", "@class='a b'", "contains(@id, '1')", "starts-with(@href, '/1')", "@checked"]
@@ -190,7 +222,9 @@ def test_any_path_that_a_scan_takes_is_answered_alike():
     [
         "<template><a href=/1></template>",
         "<frameset><a href=/1>",
-        "<script/><a href=/1></script>",
+        "<script><!-- <script></script><a href=/1></script>",
+        "<!-- <a href=/1>",
+        '<a href="/1><a href=/2>',
         "<svg><style><a href=/1></style></svg>",
         "<svg><![CDATA[><a href=/1>]]></svg>",
         "<math><title><a href=/1></title></math>",
@@ -216,6 +250,10 @@ def test_markup_that_a_browser_reads_otherwise_gets_its_tree(html):
         "<a href=/1><svg viewBox='0 0 8 8'><title>Icon</title><path d='M0'/></svg></a>",
         "<p><table>\n<tr class=a><td><a href=/1></a></td>\n<td><a href=/2></td></tr></table>",
         "<base href=/b/><a href=1><a href='#top'>",
+        "<script/><a href=/1></script><script><!-- <a href=/2> --></script>",
+        '<a id="x"></a><a\n href="?a&amp;b" title="y" ><br/><a href="">',
+        '<a href="?a&copy=1&#64;"><a href="/\r\n1">',
+        '<table><tr><td>x</td>stray</tr></table><a href="/1">',
     ],
 )
 def test_usual_markup_needs_no_tree(html):
@@ -249,22 +287,25 @@ def test_a_scan_reads_the_pages_own_encoding(charset):
 def test_bytes_that_are_no_utf_8_are_read_alike():
     body = b"<title>\xff\xe2\x82 \xf0\x9f</title><a href='/\xed\xa0\x80\xc0'>\xe2"
     assert css_is_scanned(body) and xpath_is_scanned(body)
+    assert css_is_scanned(body.replace(b"'", b'"') + b'<a href="/\xe2\x82"><a href="\xac">')
 
 
 @pytest.fixture
 def scans(monkeypatch):
     """The queries of each pass."""
-    made, plan_of = [], scan._plan
+    made, plan_for, find_tags = [], scan.plan_for, scan_css.find_tags
 
     class Counted:
-        def __init__(self, queries, dialect):
-            self.queries, self.plan = queries, plan_of(queries, dialect)
+        def __init__(self, queries):
+            self.queries = queries
 
         def extract(self, *given):
-            made.append(self.queries)
-            return self.plan.extract(*given)
+            if self.queries[0].startswith("/"):
+                made.append(self.queries)
+            return plan_for(self.queries).extract(*given)
 
-    monkeypatch.setattr(scan, "_plan", lambda *given: plan_of(*given) and Counted(*given))
+    monkeypatch.setattr(scan, "plan_for", lambda queries: plan_for(queries) and Counted(queries))
+    monkeypatch.setattr(scan_css, "find_tags", lambda page: made.append("CSS") or find_tags(page))
     return made
 
 
@@ -296,8 +337,16 @@ def test_paths_that_are_made_up_for_each_page_do_not_pile_up(scans):
 
 def test_a_page_with_very_many_tags_is_not_scanned(scans):
     assert len(page_of("<p>x" * 8001).xpath("//p/text()")) == 8001
-    assert page_of("<title>a</title>" + "<p>x" * 25_000).css("title::text").get() == "a"
     assert not scans
+
+
+@pytest.mark.parametrize(
+    "piece", ["<p", '<p a="', "<!--", "<script>", "<svg><g>", "<title>", "<a ", "<table><a>", "<"]
+)
+def test_markup_that_never_closes_is_read_once(piece):
+    """At the square of its size, this would not end."""
+    found = find_tags(piece.encode() * 300_000)
+    assert found is None or not any(found.hrefs)
 
 
 def test_xpath_never_answers_from_a_tree_that_lacks_the_end_of_the_page():

@@ -1,4 +1,7 @@
-"""Where a scan gives the same answer as lxml's tree, whose rules of nesting it follows."""
+"""Answers XPath by frostwork, where that gives the answer of lxml's tree, whose nesting it follows.
+
+frostwork must know the paths beforehand, so each callback's are remembered from its earlier pages.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +10,8 @@ from functools import lru_cache
 
 from frostwork._frostwork import audit_schema
 
-from crawler.spider.selector.scan import Answers, Dialect
-from crawler.spider.selector.scan_css import ATTRIBUTES
+from crawler.spider.selector import scan
+from crawler.spider.selector.tags import ATTRIBUTES
 
 _SAME_RULES = 2, 14  # other versions of libxml2 nest some elements differently
 
@@ -27,12 +30,29 @@ _PATH = rf"//?(?:{_STEP}(?://?|{_SIBLING}))*{_END}"
 _LEFT_OPEN = rf"<(?:source|track|wbr|embed|keygen|bgsound)(?=[\s/>])(?!{ATTRIBUTES}/>)".encode()
 
 
-def _agrees(markup: bytes, _: Answers) -> bool:
+class XPathScan(scan.Scan):
+    def __init__(self, markup: bytes, callback: str) -> None:
+        super().__init__(markup, callback)
+        self._is_open = self._is_open and scan.has_few_tags(markup)
+        self._markup = markup
+        self._answers: dict[str, list[str]] = {}
+
+    def values(self, path: str) -> list[str] | None:
+        """What a path picks, or None if only the tree can tell."""
+        if self._is_open and path not in self._answers:
+            paths = self._habit.queries  # read once, because callbacks may select in threads
+            paths = paths if path in paths else (*paths, path)
+            plan, self._has_run = scan.plan_for(paths), True
+            self._habit.queries = paths if plan else ()
+            self._is_open = bool(self._answers) or _agrees(self._markup.lower())
+            if plan and self._is_open:
+                self._answers = dict(zip(paths, plan.extract(self._markup, "utf-8"), strict=True))
+        return self._answers.get(path)
+
+
+def _agrees(markup: bytes) -> bool:
     is_cut_in_a_tag = b"<" in markup[markup.rfind(b">") + 1 :]
     return not (is_cut_in_a_tag or re.search(_LEFT_OPEN, markup))
-
-
-XPATH = Dialect(_agrees, most_tags=8000)
 
 
 @lru_cache(maxsize=1024)
