@@ -4,6 +4,7 @@ import gzip
 import os
 import random
 import zlib
+from html.entities import html5
 from pathlib import Path
 
 import programs
@@ -233,7 +234,9 @@ def test_any_path_that_a_scan_takes_is_answered_alike():
         "<p><table><tr><td></body><a href=/1></a></td><a href=/2></table>",
         "<p><table /><tr><td><a href=/1></a></td><a href=/2></table>",
         "<p><table><tr><td><base href=/1/></td><base href=/2/></table>",
+        "<p><table><tr><td><a href=/1></a></td></col><a href=/2></table>",
         "<title>cut off ",
+        "<title/>still open</title>",
         "<a href=/1\0>",
         "<tr><td><a href=/1>",
     ],
@@ -263,6 +266,7 @@ def test_usual_markup_needs_no_tree(html):
 @pytest.mark.parametrize("name", ["source", "track", "wbr", "embed", "keygen", "bgsound"])
 def test_an_element_that_only_lxml_leaves_open_gets_its_tree(name):
     assert not xpath_is_scanned(f"<body><{name} id=1><p id=2>")
+    assert not xpath_is_scanned(f"<body><{name.upper()} id=1><p id=2>")
     assert xpath_is_scanned(f"<body><{name} id='1'/><p id=2>")
 
 
@@ -288,6 +292,15 @@ def test_bytes_that_are_no_utf_8_are_read_alike():
     body = b"<title>\xff\xe2\x82 \xf0\x9f</title><a href='/\xed\xa0\x80\xc0'>\xe2"
     assert css_is_scanned(body) and xpath_is_scanned(body)
     assert css_is_scanned(body.replace(b"'", b'"') + b'<a href="/\xe2\x82"><a href="\xac">')
+
+
+@pytest.mark.parametrize("is_scanned", [css_is_scanned, xpath_is_scanned])
+def test_only_an_entity_of_two_characters_needs_the_tree(is_scanned):
+    def page(text):
+        return f'<title>{text}</title><meta name=a content="{text}"><a href="?{text}">'
+
+    assert is_scanned(page(" ".join(f"&{name}" for name, to in html5.items() if len(to) == 1)))
+    assert not any(is_scanned(page(f"&{name}")) for name, to in html5.items() if len(to) > 1)
 
 
 @pytest.fixture

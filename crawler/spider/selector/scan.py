@@ -6,7 +6,9 @@ callback's earlier pages changes the cost of an answer, and never the answer.
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
+from html.entities import html5
 
 from frostwork._frostwork import Plan
 
@@ -14,6 +16,10 @@ _MOST_BYTES = 2**22
 _MOST_TAGS = 8000  # frostwork cannot be stopped, and at worst takes the square of their number
 _MOST_QUERIES = 24  # with more, a callback is making them up as it goes
 _PAGES_OF_REST = 64
+
+# frostwork drops the second character of an entity that stands for two, such as `&fjlig;`.
+_PAIRS = {f"&{name}".encode() for name, text in html5.items() if len(text) > 1}
+_MAY_BE_PAIR = re.compile(rb"&(?!amp;|[lg]t;|quot;|nbsp;)[A-Za-z]+;")
 
 
 class Habit:
@@ -42,6 +48,10 @@ class Scan:
 
 def has_few_tags(markup: bytes) -> bool:
     return len(markup) <= 3 * _MOST_TAGS or markup.count(b"<") <= _MOST_TAGS
+
+
+def has_plain_entities(markup: bytes) -> bool:
+    return b"&" not in markup or _PAIRS.isdisjoint(_MAY_BE_PAIR.findall(markup))
 
 
 @lru_cache(maxsize=256)

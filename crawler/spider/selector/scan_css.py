@@ -55,7 +55,9 @@ def _is_icon(tag: bytes) -> bool:
 def _picked(query: str, tags: bytes) -> list[str] | None:
     """frostwork matches the attributes, and decodes the values as a browser does."""
     plan = scan.plan_for((query,))
-    return plan.extract(tags, "utf-8")[0] if plan and scan.has_few_tags(tags) else None
+    if plan and scan.has_few_tags(tags) and scan.has_plain_entities(tags):
+        return plan.extract(tags, "utf-8")[0]
+    return None
 
 
 @lru_cache(maxsize=1024)

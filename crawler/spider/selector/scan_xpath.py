@@ -27,7 +27,9 @@ _END = rf"(?:{_STEP}//?|{_LATE_STEP}(?:{_SIBLING}{_STEP})?/)(?:@{_NAME}|text\(\)
 _PATH = rf"//?(?:{_STEP}(?://?|{_SIBLING}))*{_END}"
 
 # A scan ends these at once, as browsers do, and lxml only if they say so.
-_LEFT_OPEN = rf"<(?:source|track|wbr|embed|keygen|bgsound)(?=[\s/>])(?!{ATTRIBUTES}/>)".encode()
+_VOID = rf"(?i:source|track|wbr|embed|keygen|bgsound)(?=[\s/>])(?!{ATTRIBUTES}/>)"
+# Most tags fail at their first two letters, which is quick. The others are read from their start.
+_LEFT_OPEN = rf"<[bekstwBEKSTW][begmorBEGMOR](?<=(?={_VOID})..)".encode()
 
 
 class XPathScan(scan.Scan):
@@ -44,7 +46,7 @@ class XPathScan(scan.Scan):
             paths = paths if path in paths else (*paths, path)
             plan, self._has_run = scan.plan_for(paths), True
             self._habit.queries = paths if plan else ()
-            self._is_open = bool(self._answers) or _agrees(self._markup.lower())
+            self._is_open = bool(self._answers) or _agrees(self._markup)
             if plan and self._is_open:
                 self._answers = dict(zip(paths, plan.extract(self._markup, "utf-8"), strict=True))
         return self._answers.get(path)
@@ -52,7 +54,9 @@ class XPathScan(scan.Scan):
 
 def _agrees(markup: bytes) -> bool:
     is_cut_in_a_tag = b"<" in markup[markup.rfind(b">") + 1 :]
-    return not (is_cut_in_a_tag or re.search(_LEFT_OPEN, markup))
+    if is_cut_in_a_tag or re.search(_LEFT_OPEN, markup):
+        return False
+    return scan.has_plain_entities(markup)
 
 
 @lru_cache(maxsize=1024)

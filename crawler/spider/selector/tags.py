@@ -66,7 +66,7 @@ _UP_TO_NEXT = re.compile(
           (?: [{_BLANK}]++ href="(?P<href>[^"]*+)" (?: [{_BLANK}]++ {_USUAL_ATTRIBUTE} )*+ )?
           [{_BLANK}]*+ >
         | (?P<tag> < (?i: (?:{_FOUND}) {_END_OF_NAME} {_REST_OF_TAG}
-            | title {_END_OF_NAME} {_REST_OF_TAG} [^<]*+ </title> | {_SVG} ) )
+            | title {ATTRIBUTES} > [^<]*+ </title> | {_SVG} ) )
         | (?P<table> </? ) (?i:table) {_END_OF_NAME} {_REST_OF_TAG}
         | (?P<hazard> < ) .*
         | \Z
@@ -77,7 +77,7 @@ _TABLE_PART = "(?:t(?:[dhr]|body|head|foot|able)|col|colgroup|caption)"
 # A browser moves whatever stands between the cells of a table to before the table.
 _BETWEEN_CELLS = re.compile(
     rf"""(?x)
-    < (?: /(?:t(?:[dhr]|body|head|foot)|colgroup|caption)
+    < (?: /(?:t(?:[dhr]|body|head|foot)|col(?:group)?|caption)
         | t(?:r|able|body|head|foot) | col(?:group)? )
     (?! > </? t[dhr] [ >] )  # the usual case, which is quicker to see
     {_END_OF_NAME} (?! {ATTRIBUTES} /?> [{_BLANK}]*+ </? {_TABLE_PART} [{_BLANK}>] )""".encode()
