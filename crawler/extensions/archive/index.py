@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from crawler.extensions.archive import dropped, matching, passwords
+from crawler.extensions.archive import dropped, matching, passwords, shortlist
 from crawler.extensions.archive.reading import Damaged, Found, OpenFiles, Unpacked, WarcFile
 from crawler.model import urls
 from crawler.model.errors import CrawlError
@@ -37,7 +37,11 @@ _COLUMNS = """
     file, offset, kind, status, is_cut, visitor, peer, type, date, digest, refers_to, key, stream
 """
 _INSERT = f"INSERT INTO answers VALUES (?{', ?' * 16})"
-_FIRST_TWO = f"SELECT {_COLUMNS} FROM answers WHERE key = ? LIMIT 2"
+_FIRST_FEW = f"SELECT {_COLUMNS} FROM answers WHERE key = ? LIMIT {shortlist.FEW + 1}"
+_HAS_ONE_VISITOR = """
+    SELECT (SELECT min(visitor) FROM answers WHERE key = :key)
+        = (SELECT max(visitor) FROM answers WHERE key = :key)
+"""
 # A 304 holds no page, and a body that was cut off or left unread is worth less than a whole one.
 _BEST_FIRST = """
     status = 304 AND kind = 'response', is_cut AND status < 300, visitor != :visitor,
@@ -87,6 +91,7 @@ class Index:
                     self._db.execute("DELETE FROM answers WHERE file = ?", [number])
                     await self._add_file(number, file)
             self._db.executescript(_PAIRING + (_FOR_REVISITS if self._has_revisits else ""))
+            self._db.executescript(shortlist.BUILD)
         except sqlite3.OperationalError as error:
             raise CrawlError(f"cannot index the archive in the temporary folder: {error}") from None
 
@@ -99,18 +104,18 @@ class Index:
 
     def find(self, key: str, visitor: str = "", marks: Iterable[str] = ()) -> Answer | None:
         """The last answer. One to another visitor will do only if there is no choice of them."""
-        if len(rows := self._db.execute(_FIRST_TWO, [key]).fetchall()) < 2:  # the usual case
+        if len(rows := self._db.execute(_FIRST_FEW, [key]).fetchall()) < 2:  # the usual case
             return Answer(*rows[0]) if rows else None
-        route = json.dumps(list(marks))
-        answer = self._first(
-            f"key = :key ORDER BY {_BEST_FIRST}", key=key, visitor=visitor, route=route
-        )
+        marks = list(marks)
+        among = shortlist.LISTED if len(rows) > shortlist.FEW else "key = :key"
+        listed, route = shortlist.listed_under(visitor, marks), json.dumps(marks)
+        values = {"key": key, "visitor": visitor, "route": route, "listed": listed}
+        answer = self._first(f"{among} ORDER BY {_BEST_FIRST}", **values)
         if not answer or answer.visitor == visitor:
             return answer
-        if not self._first("key = :key AND visitor != :one", key=key, one=answer.visitor):
+        if self._db.execute(_HAS_ONE_VISITOR, values).fetchone()[0]:
             return answer
-        own = f"key = :key AND visitor = :visitor ORDER BY {_BEST_FIRST}"
-        return self._first(own, key=key, visitor=visitor, route=route)
+        return self._first(f"{among} AND visitor = :visitor ORDER BY {_BEST_FIRST}", **values)
 
     def original(self, revisit: Answer) -> Answer | None:
         """The record that has the body which a revisit found again."""
