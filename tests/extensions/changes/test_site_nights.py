@@ -125,6 +125,25 @@ def test_one_page_that_says_that_it_is_denied_is_no_change_unless_it_stays(night
     assert nights(2, {"/rice": noticed("Access denied")}) == [{}, {"changed": ["/rice"]}]
 
 
+def test_a_notice_is_known_on_a_page_that_always_speaks_of_maintenance(nights):
+    menu = "<nav>Garden maintenance</nav>"
+    nights(1, {"/": article("home", "/rice"), "/rice": noticed(f"Long grains, from Italy{menu}")})
+    assert nights(1, {"/rice": noticed(f"Access denied{menu}")}) == [{}]
+
+
+STORIES = [
+    f"<p>This is story number {n}, which has enough words for a sentence." for n in range(60)
+]
+FORBIDDEN = "<p>Smoking is forbidden."
+
+
+@pytest.mark.parametrize("rest", [STORIES[1:30], STORIES[31:]], ids=["edited", "turned over"])
+def test_a_long_page_that_comes_to_have_a_word_of_a_notice_is_a_change(nights, rest):
+    nights(1, {"/": noticed("".join(STORIES[:30]))})
+    assert nights(1, {"/": noticed("".join([*rest, FORBIDDEN]))}) == [{"changed": ["/"]}]
+    assert nights(1, {"/": noticed("Access denied")}) == [{}]
+
+
 def test_a_banner_on_many_pages_is_a_change(nights, site, shop):
     banner = "<p>We close for maintenance on Sunday"
     edits = {name: Reply(body=shop[name].body + banner) for name in NAMES}
@@ -146,6 +165,36 @@ def test_a_spider_of_your_own_has_many_equal_items_held_only_if_they_say_so(
     site.routes |= dict.fromkeys(NAMES, noticed(text))
     changes = [{"changed": sorted(NAMES)}, {}]
     assert [night(spider=Own), night(spider=Own)] == (changes[::-1] if is_held else changes)
+
+
+@pytest.mark.parametrize(("stock", "is_held"), [(None, True), (0, False)])
+def test_items_that_run_out_together_are_changed_unless_they_are_empty(site, night, stock, is_held):
+    class Own(Spider):
+        start_urls = [site.url(name) for name in NAMES]
+
+        def parse(self, response):
+            left = stocks[response.url]
+            yield {"url": response.url, "stock": left, "available": bool(left), "note": None}
+
+    site.routes["*"] = noticed("Tea")
+    stocks = {url: n for n, url in enumerate(Own.start_urls, 1)}
+    night(spider=Own)
+    stocks = dict.fromkeys(stocks, stock)
+    assert night(spider=Own) == ({} if is_held else {"changed": sorted(NAMES)})
+
+
+def test_a_listing_that_still_has_other_items_is_no_notice(site, night):
+    class Status(Spider):
+        start_urls = [site.url()]
+
+        def parse(self, response):
+            for name, state in zip([*NAMES, "/oil"], response.text.split(","), strict=True):
+                yield {"url": site.url(name), "state": state}
+
+    site.routes["/"] = Reply(body="9 ms,8 ms,7 ms,6 ms")
+    night(spider=Status)
+    site.routes["/"] = Reply(body="Maintenance,Maintenance,Maintenance,6 ms")
+    assert night(spider=Status) == {"changed": sorted(NAMES)}
 
 
 def test_a_view_that_gives_an_item_is_added_only_if_the_next_run_agrees(nights):
