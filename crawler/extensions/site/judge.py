@@ -13,6 +13,7 @@ from crawler.extensions.site.series import Series, is_variant
 from crawler.extensions.site.shapes import (
     Links,
     Shape,
+    commands_form,
     may_say_form,
     namespace_of,
     place_of,
@@ -185,8 +186,9 @@ class Verdict:
 
     def _is_editor(self) -> bool:
         """Known by the page alone, so whatever led to it and whatever came before it."""
-        is_named = may_say_form(place_of(self._url)) and self._canonical != self._url
-        return is_named and is_only_form(self._response)
+        place = place_of(self._url)
+        is_named = may_say_form(place) and self._canonical != self._url
+        return is_named and is_only_form(self._response, commands_form(place))
 
     def _note_namespace(self, namespace: str, gift: Gift) -> Gift:
         patterns = self._judge.patterns

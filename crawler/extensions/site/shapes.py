@@ -23,6 +23,7 @@ _PAGING = re.compile(
 )
 _OPERATION = re.compile(r"a|do|act(ion)?|op|cmd|func|task|mode|view|format|output|.*action")
 _EDIT = re.compile(r"edit(.?(page|post|source|form|section))?")
+_EDITS_PART = re.compile(r"(do|.*action|op|cmd)=edit[_-]", re.IGNORECASE)
 _VIEW = re.compile(
     rf"{_EDIT.pattern}|history|rev(isions?)?|diff|blame|annotate|backlinks?|raw|export.*|preview"
     r"|print(able|.?view)?|reply.*|share|log.?in|sign.?(in|up)|register|sort.*|order.?by"
@@ -144,6 +145,7 @@ class Links:
             return None
         words = {name for name, _ in link.extras}
         words |= {value.lower().strip("_") for _, value in link.operations}
+        words |= {"edit" for pair in link.operations if _EDITS_PART.match("=".join(pair))}
         words |= set() if is_here else {last}
         says_view = any(map(_VIEW.fullmatch, words))
         is_plain = not (says_view or link.operations)
@@ -218,6 +220,13 @@ def may_say_form(place: Place) -> bool:
     """Anywhere in it. A site that lets users name things marks its own words with `_`."""
     words = (*place.steps, *(value for _, value in place.operations))
     return any(one.startswith("_") or _WRITE.fullmatch(one.lower()) for one in words)
+
+
+def commands_form(place: Place) -> bool:
+    """As /_new and ?action=new do, whereas /cars/new may only be about what is new."""
+    marked = (step for step in place.steps if step.startswith("_"))
+    words = (*marked, *(value for _, value in place.operations))
+    return any(_WRITE.fullmatch(one.lower().strip("_")) for one in words)
 
 
 def _is_other_tab(link: Place, page: Place) -> bool:

@@ -16,6 +16,7 @@ from crawler.spider.response import Response
 _META = "_site"
 _OWN_TEXT = 150  # characters in new sentences, with which a page is more than a view
 _FORM_TEXT = 600  # likewise, with those that help to fill a form. Some sites put all in one form
+_FACTS = 20  # characters of any kind beside a form, with which a page may be more than that
 
 
 class Trail(Struct, omit_defaults=True):
@@ -60,16 +61,21 @@ def has_own_text(new: list[str]) -> bool:
     return sum(map(len, filter(is_sentence, new))) >= _OWN_TEXT
 
 
-def is_only_form(response: Response) -> bool:
+def is_only_form(response: Response, is_commanded: bool) -> bool:
     """Whether all that a page offers is to write a text. A page with a comment box has more."""
     if not response.css("form[method=post i] textarea") or response.css("article"):
         return False
+    is_filled = any(map(str.strip, response.css("form[method=post i] textarea::text").getall()))
     tree, lengths = response._html.parser.clone(), []
     for tags in [*NOT_CONTENT, "dialog", "label", "select"], ["form"]:
         tree.strip_tags(tags)
         texts = (" ".join(one.split()) for one in tree.text(separator="\0").split("\0"))
         lengths.append(sum(map(len, filter(is_sentence, texts))))
-    return lengths[0] < _FORM_TEXT and lengths[1] < _OWN_TEXT
+    if lengths[0] >= _FORM_TEXT or lengths[1] >= _OWN_TEXT:
+        return False
+    # A product's page may have no sentence, but only a few facts and a box for questions.
+    tree.strip_tags(["head", "header", "h1", "h2", "a", "button"])
+    return is_commanded or is_filled or len("".join(tree.text().split())) < _FACTS
 
 
 def weigh(trail: Trail, page_signs: int, title: int, new: list[str], is_like_source: bool) -> Gift:

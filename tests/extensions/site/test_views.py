@@ -65,6 +65,7 @@ def test_a_pattern_of_noindex_views_is_dropped_after_a_few(project, site, view):
     [
         ("{path}?do=edit", ""),
         ("{path}?action=_edit", ""),
+        ("{path}?action=edit_comment&version=2", ""),
         ("{path}?replytocom=4", "rel=nofollow"),
         ("{path}/print", "rel=nofollow"),
     ],
@@ -75,6 +76,7 @@ def test_a_link_that_is_plainly_a_view_is_never_sent(project, site, view, marks)
 
 
 BOX = "<form method=post><label>Say what you have changed, and why you did it</label><textarea>"
+FACTS = "<table><tr><td>Price<td>24,990 EUR<tr><td>Engine<td>1.5 litres</table>"
 
 
 @pytest.mark.parametrize(
@@ -88,8 +90,13 @@ BOX = "<form method=post><label>Say what you have changed, and why you did it</l
         ("/manual/edit/undo", f"<p>{TEXT * 2}{BOX}", True),
         ("/_posts/hello", f"<article>Hello</article>{BOX}", True),
         ("/new/tea.aspx", f"<form method=post><p>{TEXT * 8}</p><textarea>", True),
+        ("/cars/new/golf", f"{FACTS}{BOX}", True),
+        ("/_posts/hello", f"<p>Closed on Monday.<p>Open on Tuesday.{BOX}", True),
+        ("/issues/new", f"<h1>Tell us about a new issue</h1><a href=/>All issues</a>{BOX}", False),
+        ("/notes/_new/main", f"{FACTS}{BOX}", False),
+        ("/releases/edit/v1", f"{FACTS}{BOX}The first release</textarea>", False),
     ],
-    ids=range(8),
+    ids=range(13),
 )
 def test_a_form_to_write_in_is_a_view_but_a_page_with_a_comment_box_is_not(
     project, site, path, body, is_page
