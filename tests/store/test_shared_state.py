@@ -77,9 +77,15 @@ def test_only_a_write_over_one_that_was_not_read_is_a_loss(new_redis):
             await one.add("b")
             await other.add("a")
             assert await one.store.namespaces("state") == [{"a": "3", "b": "2"}]
+            for process in one, other:
+                process.spider.state["has_found"] = True
+                await process.save()
             assert await lost_writes(one.store) is None
             await one.add("a")  # to the very value that the job has
             assert "self.state['a']," in str(await lost_writes(one.store))
+            other.spider.state["has_found"] = False
+            await other.save()
+            assert "and 1 more key" in str(await lost_writes(one.store))
             for process in one, other:
                 await process.store.leave()
                 await process.store.close()

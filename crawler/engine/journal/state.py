@@ -120,7 +120,7 @@ class SpiderState:
     def _write(self, journal: Journal, key: str, text: str | None) -> None:
         journal.save("state", key, text)
         if self._versions:
-            self._versions.note_write(journal, key, self._is_crawling)
+            self._versions.note_write(journal, key, text, self._is_crawling)
 
     def _without_open_calls(self) -> dict[str, Any]:
         self.begin()
