@@ -217,10 +217,14 @@ class Verdict:
         if trail.extends_path and trail.pattern and referer and not signs:
             # A listing may have been first to show the text of a page such as /about/history.
             new = new or self._judge.sentences.apart_from(referer, trail.pattern, self._content)
-        if trail.may_name_page and not new:
-            bare = copies.at(self._url.partition("?")[0])
-            if bare and bare.asked != page.asked and page.equals(bare):
+        bare = copies.at(self._url.partition("?")[0]) if trail.may_name_page else None
+        if bare and bare.asked != page.asked:
+            if not new and page.equals(bare):
                 return "repeat"
+            # Such as an old revision, which a list of changes may be the first to link.
+            is_alike = page.title == bare.title and page.resembles(bare)
+            if signs > 1 and is_hidden and is_alike and not has_own_text(new):
+                return "view"
         source = copies.at(referer)
         return weigh(trail, signs, page.title, new, bool(source and page.resembles(source)))
 

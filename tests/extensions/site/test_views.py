@@ -260,3 +260,17 @@ def test_the_next_run_learns_afresh(project, site, either_store):
     site.routes |= {f"{path}?action=info": article(f"new{path[3:]}") for path in real[1:]}
     project.crawl(*words)
     assert (len(project.items()), project.crawl("skipped", "--json").lines) == (13, [])
+
+
+@pytest.mark.parametrize(
+    ("head", "more", "is_page"),
+    [(NOINDEX, "Version 1", False), ("", "Version 1", True), (NOINDEX, TEXT.format("old"), True)],
+    ids=["marked", "unmarked", "different"],
+)
+def test_a_marked_revision_is_a_view_though_another_page_links_it(
+    project, site, head, more, is_page
+):
+    old = "/tea?version=1"
+    site.routes |= {"/": page("/tea", "/news"), "/news": article("news", links([old]))}
+    site.routes |= {"/tea": article("tea"), old: article("tea", f"<p>{more}</p>", head)}
+    assert crawl(project, site) == ["/", "/news", "/tea", *[old] * is_page]
