@@ -51,7 +51,10 @@ class Links(Spider):
             yield broken(failure.request, failure.status, failure.explanation)
 
     def is_ours(self, url):
-        return url.startswith(("http://", "https://")) and site_of(url) == site_of(self.url)
+        try:
+            return url.startswith(("http://", "https://")) and site_of(url) == site_of(self.url)
+        except ValueError:  # such as http://[your-server]/
+            return False
 
 
 def broken(request, status, why, checked=True):
