@@ -53,8 +53,8 @@ class Links(Spider):
     def is_ours(self, url):
         try:
             return url.startswith(("http://", "https://")) and site_of(url) == site_of(self.url)
-        except ValueError:  # such as http://[your-server]/
-            return False
+        except ValueError:  # it is no URL, and `crawl skipped` is to list it
+            return True
 
 
 def broken(request, status, why, checked=True):

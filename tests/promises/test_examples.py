@@ -141,10 +141,11 @@ def test_the_link_checker(items, new_site):
     assert "/never" not in other.paths
 
 
-def test_the_link_checker_reads_past_a_link_that_is_no_url(items, site):
+def test_the_link_checker_reads_past_a_link_that_is_no_url(items, project, site):
     site.routes |= {"/": page("http://[your-server/", "/gone"), "/gone": Reply(404)}
     found = items("spiders/links.py", "-a", f"url={site.url()}", "-a", "external=no")
     assert [item["url"] for item in found] == [site.url("/gone")]
+    assert "http://[your-server/" in project.crawl("skipped", "--reason", "invalid").out
 
 
 def test_the_link_checker_names_every_page_and_reads_media(items, site):
