@@ -13,6 +13,7 @@ from crawler.extensions.site.series import Series, is_variant
 from crawler.extensions.site.shapes import (
     Links,
     Shape,
+    commands_form,
     may_say_form,
     namespace_of,
     place_of,
@@ -185,8 +186,9 @@ class Verdict:
 
     def _is_editor(self) -> bool:
         """Known by the page alone, so whatever led to it and whatever came before it."""
-        is_named = may_say_form(place_of(self._url)) and self._canonical != self._url
-        return is_named and is_only_form(self._response)
+        place = place_of(self._url)
+        is_named = may_say_form(place) and self._canonical != self._url
+        return is_named and is_only_form(self._response, commands_form(place))
 
     def _note_namespace(self, namespace: str, gift: Gift) -> Gift:
         patterns = self._judge.patterns
@@ -215,10 +217,14 @@ class Verdict:
         if trail.extends_path and trail.pattern and referer and not signs:
             # A listing may have been first to show the text of a page such as /about/history.
             new = new or self._judge.sentences.apart_from(referer, trail.pattern, self._content)
-        if trail.may_name_page and not new:
-            bare = copies.at(self._url.partition("?")[0])
-            if bare and bare.asked != page.asked and page.equals(bare):
+        bare = copies.at(self._url.partition("?")[0]) if trail.may_name_page else None
+        if bare and bare.asked != page.asked:
+            if not new and page.equals(bare):
                 return "repeat"
+            # Such as an old revision, which a list of changes may be the first to link.
+            is_alike = page.title == bare.title and page.resembles(bare)
+            if signs > 1 and is_hidden and is_alike and not has_own_text(new):
+                return "view"
         source = copies.at(referer)
         return weigh(trail, signs, page.title, new, bool(source and page.resembles(source)))
 
