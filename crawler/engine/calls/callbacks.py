@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable, Container
 from typing import Any, TypeVar, cast
 
 from pydantic import ValidationError
@@ -18,14 +18,13 @@ from pydantic import ValidationError
 from crawler.config.proxy_list import parse_proxy
 from crawler.engine.calls.actions import StartActions
 from crawler.engine.calls.guard import Call, Guard, Raised, StopInFetch
-from crawler.engine.calls.landmarks import marks_of
+from crawler.engine.calls.held_back import if_it_logs_in, once_items_are_found
 from crawler.engine.calls.output import Output
 from crawler.engine.journal.journal import Journal
 from crawler.engine.journal.state import SpiderState
-from crawler.engine.walls.logins import Diverted, LoginWall
+from crawler.engine.walls.logins import LoginWall
 from crawler.model import urls
-from crawler.model.errors import CrawlError, CutShort, Failure, Retry, SpiderError, Stop, one_line
-from crawler.model.spec import Spec
+from crawler.model.errors import CutShort, Failure, SpiderError, Stop, one_line
 from crawler.model.task import FROM_HOOK, INLINE, SET_UP, Role, Task
 from crawler.spider.base import Sink, Spider, overrides
 from crawler.spider.items import InvalidItem, as_given, describe, is_item, outputs, validated
@@ -122,7 +121,7 @@ class Callbacks:
 
         call = _call_for(name, task, private, INLINE)
         call.source, call.task, call.wall = "callback", task, wall
-        function = (lambda: _if_it_logs_in(result, call, wall)) if wall else result
+        function = (lambda: if_it_logs_in(result, call, wall)) if wall else result
         return await self._fill(call, function, finds_items=task.landmarks is not None)
 
     async def for_task(
@@ -223,7 +222,7 @@ class Callbacks:
     ) -> Output:
         output = self._new_output(call)
         if finds_items:
-            function = functools.partial(_once_items_are_found, function, call, output)
+            function = functools.partial(once_items_are_found, function, call, output)
         self._state.begin()
         try:
             await self._guard.run(call, self._collect(function, output))
@@ -332,62 +331,6 @@ def _add_request(request: Request, output: Output, known: Container[str]) -> Non
         output.duplicates += 1
     else:
         output.add_request(request)
-
-
-async def _once_items_are_found(
-    function: Callable[[], Any], call: Call, output: Output
-) -> AsyncIterator[Any]:
-    """What a callback yields in a replay, held back from the pipelines until all of it is known."""
-    held, page = [], []
-    error: Exception | None = None
-    try:
-        async for value in outputs(function()):
-            if is_item(value):
-                page.append(marks_of(value))
-            # A callback may fill one dict again and again.
-            held.append((value.copy() if type(value) is dict else value, call.take_counts()))
-    except (ValidationError, CutShort, Stop) as raised:
-        error = raised
-    held.append((None, call.take_counts()))
-    output.find_items(page)
-    for value, counts in held:
-        if counts:
-            counts.update(call.counts)
-            call.counts = counts
-        yield value
-    if error:
-        raise error
-
-
-async def _if_it_logs_in(
-    function: Callable[[], Any], call: Call, wall: LoginWall
-) -> AsyncIterator[Any]:
-    """What a callback yields for a login page, held back from the pipelines until it submits it."""
-    held: list[Any] = []
-    fetched = call.fetched = []
-
-    def has_logged_in() -> bool:
-        return any(
-            wall.is_submitted_by(one)
-            for one in (*fetched, *held)
-            if isinstance(one, Request | Spec)
-        )
-
-    error: Exception | None = None
-    try:
-        async for value in outputs(function()):
-            held.append(value)
-    except (Retry, CrawlError):
-        raise
-    except Exception as raised:
-        error = raised
-    if not has_logged_in():
-        # After a stop, a resume asks for the page again.
-        raise StopInFetch(error.reason) if isinstance(error, Stop) else Diverted()
-    for value in held:
-        yield value
-    if error:
-        raise error
 
 
 def _call_for(name: str, task: Task, private: bool, role: Role) -> Call:
