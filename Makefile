@@ -14,7 +14,7 @@ test: $(VENV)/.installed-dev
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -qq --collect-only >/dev/null || true # reported below
 	$(BIN)/pytest -q -n 5 --ignore tests/real
 
-# Crawls of other people's server software. CONTRIBUTING.md names the packages.
+# Crawls of other people's servers, and beside their crawlers. CONTRIBUTING.md names the packages.
 test-real: $(VENV)/.installed-dev
 	$(BIN)/pytest -q -n 3 --dist loadfile tests/real
 

@@ -1,19 +1,15 @@
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import pytest
-from programs import free_port, need
-from project import ROOT, environment, paths_of
+from programs import free_port
+from project import ROOT, environment
 from sites import Reply, page
 
 from crawler.model.masking import mask_value
-
-PYTHON_MANUAL = Path("/usr/share/doc/python3.11/html")
 
 
 @pytest.mark.parametrize(
@@ -68,25 +64,6 @@ def test_the_site_spider_stays_home_and_leaves_other_bodies(project, new_site):
         {"url": site.url(), "status": 200, "title": "Home", "text": "linklink Hello there"}
     ]
     assert (site.paths, other.log, project.letters()) == (["/", "/film"], [], [])
-
-
-def test_the_site_spider_finds_the_pages_that_wget_does(project, site):
-    def serve(hit):
-        path = PYTHON_MANUAL / urlsplit(hit.path).path.lstrip("/")
-        kind = "text/html" if path.suffix == ".html" else "application/octet-stream"
-        return (
-            Reply(200, path.read_bytes(), {"Content-Type": kind}) if path.is_file() else Reply(404)
-        )
-
-    need(PYTHON_MANUAL.is_dir(), "python3.11-doc")
-    site.routes["*"] = serve
-    wget = [need(shutil.which("wget"), "wget"), "--no-proxy", "-q", "--recursive", "--level=inf"]
-    subprocess.run([*wget, "--delete-after", site.url("/index.html")], check=False)
-    theirs = {hit.path for hit in site.hits if hit.status == 200 and hit.path.endswith(".html")}
-    assert paths_of(project.crawl("run", site.url("/index.html"), "-o", "-").lines) == sorted(
-        theirs
-    )
-    assert len(theirs) > 500
 
 
 def test_arguments_reach_the_spider_and_secret_ones_are_not_shown(project, site):

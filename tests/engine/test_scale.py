@@ -3,7 +3,7 @@ import resource
 import time
 
 from programs import free_port
-from project import Walker, starting_with
+from project import TreeWalker, Walker, starting_with
 from sites import HANG, Reply, most_in_any, numbered, page
 
 from crawler.engine import dispatcher, leases, worker
@@ -89,7 +89,8 @@ def test_a_deeply_nested_page_costs_no_retry_on_other_domains(project, new_site)
     deep, quick = new_site("127.0.0.2"), new_site()
     deep.routes["/"] = Reply(body="<div>" * 200_000)
     quick.routes["*"] = lambda hit: page(f"/{min(int(hit.path[1:]) + 1, 19)}")
-    result = project.run(starting_with(deep.url(), quick.url("/0")), {"defaults": {"timeout": 1}})
+    spider = starting_with(deep.url(), quick.url("/0"), base=TreeWalker)
+    result = project.run(spider, {"defaults": {"timeout": 1}})
     assert (result.pages, result.dead_letters) == (20, {"too_large": 1})
     assert project.status()["retries"] == {}
 

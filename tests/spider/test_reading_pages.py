@@ -5,7 +5,7 @@ import time
 import psutil
 import pytest
 from multidict import CIMultiDict
-from project import Walker, starting_with
+from project import TreeWalker, Walker, starting_with
 from sites import Reply
 
 from crawler import Response
@@ -138,7 +138,8 @@ def test_xpath_has_the_same_limits(monkeypatch):
 def test_a_larger_max_body_raises_the_limits(project, site, monkeypatch):
     monkeypatch.setattr(watchdog, "_MAX_TAGS", 20_000)
     site.routes["/"] = Reply(body="<br>" * 30_000)
-    assert project.run(starting_with(site.url(), site.url("/a"))).dead_letters == {"too_large": 1}
+    spider = starting_with(site.url(), site.url("/a"), base=TreeWalker)
+    assert project.run(spider).dead_letters == {"too_large": 1}
     assert project.run(site.url(), {"defaults": {"max_body": "64MB"}}).item_count == 1
 
 

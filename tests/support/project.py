@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -31,6 +32,14 @@ class Walker(crawler.Spider):
     def parse(self, response):
         yield {"url": response.url, "title": response.css("title::text").get()}
         yield from response.follow_all(css="a")
+
+
+class TreeWalker(Walker):
+    """For the limits on trees, since a scan answers all that `Walker` asks."""
+
+    def parse(self, response):
+        response.css("p")
+        return super().parse(response)
 
 
 def starting_with(*requests, base=Walker):
@@ -77,6 +86,8 @@ class Project:
         path = self.folder / name
         path.parent.mkdir(exist_ok=True)
         path.write_text(textwrap.dedent(text))
+        # Python takes a file of the same size and second for unchanged.
+        shutil.rmtree(path.with_name("__pycache__"), ignore_errors=True)
         return path
 
     def configure(self, **config):

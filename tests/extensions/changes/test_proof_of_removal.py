@@ -4,6 +4,7 @@ import asyncio
 import secrets
 
 import pytest
+from project import merged
 from sites import HANG, Reply, page, redirect
 
 from crawler import Failure, Spider
@@ -42,7 +43,9 @@ def removed(site, night):
 
     def run(edits=None, spider=Books, **options):
         site.routes |= edits or {}
-        paths = night(BRIEF, spider, **options).get("removed", [])
+        # The run's end waits for a fetch that its callback has given up.
+        config = merged(BRIEF, {"defaults": {"timeout": 5}}) if run.timeout else BRIEF
+        paths = night(config, spider, **options).get("removed", [])
         return "".join(path.removeprefix("/book/") for path in paths)
 
     site.routes["/robots.txt"] = Reply(body="User-agent: *\nDisallow: /closed")
