@@ -92,6 +92,7 @@ class Index:
                     await self._add_file(number, file)
             self._db.executescript(_PAIRING + (_FOR_REVISITS if self._has_revisits else ""))
             self._db.executescript(shortlist.BUILD)
+            self._db.execute("BEGIN")  # or each look-up would begin and end a transaction
         except sqlite3.OperationalError as error:
             raise CrawlError(f"cannot index the archive in the temporary folder: {error}") from None
 
