@@ -161,6 +161,7 @@ def test_misnested_markup_is_scanned_alike_or_not_at_all(is_scanned, kind):
 
 
 SCRAPS = [
+    *['<svg viewBox="<a>">', '<path d="M0"/>', '<svg><use href="#i" /></svg>', "<path/></svg>"],
     *"<>/=\"' \n\x0c-!?&a",
     *["<a", "<p", "</p", "</a>", " href=", ' href="/', ' id="', '">', "/>", "&amp;", "#", "é"],
     *["<!--", "-->", "--!>", "<!", "<script", "</script", "<style", "</STYLE", "<textarea>"],

@@ -17,6 +17,7 @@ _END_OF_NAME = rf"(?=[{_BLANK}/>])"
 _VALUE = rf"""[{_BLANK}]*+=[{_BLANK}]*+(?:"[^"]*+"?|'[^']*+'?|[^{_BLANK}>]*+)"""
 _REST_OF_TAG = rf"(?:[{_BLANK}/]++|[^{_BLANK}/>][^{_BLANK}/>=]*+(?:{_VALUE})?+)*+>"
 _USUAL_ATTRIBUTE = r'[a-z-]++="[^"]*+"'
+_ICON_ATTRIBUTES = r'(?:[ ][A-Za-z:-]++="[^"]*+")*+'
 # Plain ones only. They hold no `<`, so no two tags' are read over the same bytes.
 ATTRIBUTES = (
     rf"(?:[{_BLANK}]++[^{_BLANK}/<>=]++"
@@ -46,10 +47,11 @@ _RAW_ELEMENT = "|".join(
     rf"{name}{_END_OF_NAME}{_REST_OF_TAG}{_text_up_to(f'/{name}{_END_OF_NAME}')}(?=<)"
     for name in _RAW_TEXT
 )
-# Each follows a `<`. Most tags are taken by the first two lines, which are only quicker.
+# Each follows a `<`. Most tags are taken by the first three lines, which are only quicker.
 _PASSED_OVER = rf"""
     / (?!ta) [a-z0-9]++ >
     | (?!{_MAY_BE_SPECIAL}) [a-z][a-z0-9]*+ (?: [ ] {_USUAL_ATTRIBUTE} )*+ (?: > | [ ]?/> )
+    | svg {_ICON_ATTRIBUTES} > (?: <(?:path|use) {_ICON_ATTRIBUTES} [ ]?/> )*+ </svg>
     | (?!a[ ]) (?i:
         (?! (?:{_SPECIAL}|/table) {_END_OF_NAME} ) /? [a-z] [^{_BLANK}/>]*+ {_REST_OF_TAG}
         | !-- (?: -?> | .*? --!?> )
