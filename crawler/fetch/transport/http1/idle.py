@@ -23,10 +23,8 @@ class IdleConnections:
         self._timer: asyncio.TimerHandle | None = None
 
     def take(self, way: Hashable) -> Connection | None:
-        while waiting := self._by_way.get(way):
-            _, until = self._all.pop(connection := waiting.popleft())
-            if not waiting:
-                del self._by_way[way]
+        while way in self._by_way:
+            connection, until = self._pop(way)
             if not connection.closed and self._loop.time() < until:
                 return connection
             connection.close()
@@ -63,8 +61,12 @@ class IdleConnections:
         connection.close()
 
     def _pop_oldest(self) -> Connection:
-        way, _ = self._all.popitem(last=False)[1]
+        way, _ = next(iter(self._all.values()))
+        return self._pop(way)[0]
+
+    def _pop(self, way: Hashable) -> tuple[Connection, float]:
+        """A way's oldest connection, and when it expires."""
         connection = (waiting := self._by_way[way]).popleft()
         if not waiting:
             del self._by_way[way]
-        return connection
+        return connection, self._all.pop(connection)[1]
