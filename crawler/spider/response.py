@@ -36,7 +36,6 @@ from crawler.spider.selector.selection import (
     search_by_css,
 )
 
-_BASE_TAG = re.compile(b"<base", re.IGNORECASE)
 _SCRIPT_WRAPPING = re.compile(r"\A[\s/*]*<!(--|\[CDATA\[)[\s*/]*|(//|/\*)? ?(-->|\]\]>)[\s*/]*\Z")
 
 Link = str | Selector | None
@@ -384,7 +383,7 @@ class Response:
             if media_type(self.headers) not in ("", *HTML_TYPES) or self._is_xml:
                 return None
             is_ascii = not self._encoding.startswith(("utf-16", "iso2022"))
-            if is_ascii and not _BASE_TAG.search(self.body):
+            if is_ascii and not scan_css.BASE_TAG.search(self.body):
                 return None  # which saves building the tree
         if not self._html.parser.tags("base"):  # which is quicker to see
             return None

@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 from zlib_ng import zlib_ng as zlib
 
+from crawler.fetch.transport.http1.parser import HEAD_END
+
 _FIRST_READ = 2**15  # most pages are in that
 _PIECE = 2**18
-_HEADER_END = re.compile(rb"\n\r?\n")
 _LENGTH = re.compile(rb"\n[Cc](?i:ontent-length)[ \t]*:\s*\+?(\d+)")
 
 MAX_HEADER = 2**18  # a URL alone may have 32 KB
@@ -23,7 +24,7 @@ class Block:
         self._member = zlib.decompressobj(31) if is_gzip else None
         self._packed = b""
         data = self._more(_FIRST_READ).lstrip()
-        while not (end := _HEADER_END.search(data)) and len(data) < MAX_HEADER:
+        while not (end := HEAD_END.search(data)) and len(data) < MAX_HEADER:
             data = (data + self._more(_FIRST_READ)).lstrip()
         if not (end and data[:5] == b"WARC/" and (length := _LENGTH.search(data, 0, end.end()))):
             raise OSError("no record begins here")

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from crawler.extensions.archive import dropped, matching, passwords, shortlist
 from crawler.extensions.archive.reading import Damaged, Found, OpenFiles, Unpacked, WarcFile
+from crawler.fetch.transport.http1.parser import HEAD_END
 from crawler.model import urls
 from crawler.model.errors import CrawlError
 
@@ -50,7 +51,6 @@ _BEST_FIRST = """
 """
 _STATUS = re.compile(rb"\s*HTTP/\S+ +(\d{3})", re.IGNORECASE)
 _RANGE = re.compile(rb"\nrange:[ \t]*([^\r\n]*)", re.IGNORECASE)
-_HEAD_END = re.compile(rb"\n\r?\n")
 _BREATHE_EVERY = 2000
 
 
@@ -152,7 +152,7 @@ class Index:
             self.damage.append(str(damage))
 
     def _add_request(self, record: Found) -> None:
-        head, *rest = _HEAD_END.split(record.opening, 1)
+        head, *rest = HEAD_END.split(record.opening, 1)
         body, part = b"".join(rest), _RANGE.search(head)
         if (head.startswith(b"GET ") and not (body or part)) or not (url := _url(record)):
             return

@@ -12,13 +12,12 @@ from crawler.extensions.archive.index import Answer, Index
 from crawler.extensions.archive.reading import Read
 from crawler.extensions.archive.records import WAS_CHUNKED
 from crawler.fetch.transport.http1.head import Head, parse_head
-from crawler.fetch.transport.http1.parser import MAX_HEAD_SIZE, ResponseParser
+from crawler.fetch.transport.http1.parser import HEAD_END, MAX_HEAD_SIZE, ResponseParser
 from crawler.fetch.transport.protocol import Fault, RawRequest, RawResponse
 from crawler.scheduler.outcomes import Kind
 
 _PIECE = 2**18
 _CUT = "The archive has its headers, but not all of its body"
-_HEAD_END = re.compile(rb"\n\r?\n")
 _CHUNKED = re.compile(rb"\n(?=transfer-encoding:)", re.IGNORECASE)
 _CHUNK_SIZE = re.compile(rb"[0-9A-Fa-f]{1,16} *(;[^\n]*)?\r?\n")
 _OF_THE_BODY = ("Content-Encoding", "Content-Length", "Transfer-Encoding")
@@ -104,7 +103,7 @@ class Playback:
     def _head_and_rest(self) -> tuple[Head, bytes]:
         """Of the answer's own record, whose further bytes `_next` then gives."""
         self._read = self._block(self._answer)
-        head, *rest = _HEAD_END.split(self._next(MAX_HEAD_SIZE).lstrip(), 1)
+        head, *rest = HEAD_END.split(self._next(MAX_HEAD_SIZE).lstrip(), 1)
         return parse_head(head.removesuffix(b"\r")), b"".join(rest)
 
     def _revisit_headers(self, of_original: CIMultiDict[str]) -> CIMultiDict[str]:
@@ -118,7 +117,7 @@ class Playback:
 
 def _with_true_framing(opening: bytes) -> bytes:
     """Some writers undo the chunks, and leave the header that announces them."""
-    if not (end := _HEAD_END.search(opening)):
+    if not (end := HEAD_END.search(opening)):
         return opening
     head = opening[: end.start()]
     if _CHUNKED.search(head) and not _CHUNK_SIZE.match(opening, end.end()):

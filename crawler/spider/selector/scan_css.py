@@ -9,6 +9,7 @@ from crawler.spider.selector import scan
 from crawler.spider.selector.tags import CAN_FIND, find_tags
 
 BASE = "base::attr(href)"
+BASE_TAG = re.compile(b"<base", re.IGNORECASE)
 
 _ALL_LINKS = "a::attr(href)"
 
@@ -18,7 +19,6 @@ _FIELD = rf"(?a)title::text|meta\[(?:name|property|itemprop)={_TEXT}\]::attr\(co
 _LINKS = rf"(?a)(a(?:\[href(?:[*^$]?={_TEXT})?\])*)(?:::attr\(href\))?"
 _LINK_TAG = re.compile(b"<a", re.IGNORECASE)
 _OTHER_ENTITY = re.compile(b"&(?!amp;)")
-_BASE_TAG = re.compile(b"<base", re.IGNORECASE)
 
 
 class CssScan(scan.Scan):
@@ -34,7 +34,7 @@ class CssScan(scan.Scan):
         if not (self._tags and self._is_open):
             return None
         if not query.startswith("a"):
-            is_absent = query == BASE and not _BASE_TAG.search(self._others)
+            is_absent = query == BASE and not BASE_TAG.search(self._others)
             return [] if is_absent else _picked(query, self._others)
         hrefs, others = self._tags
         if query == _ALL_LINKS and not _LINK_TAG.search(self._others):

@@ -23,10 +23,10 @@ from crawler.scheduler.outcomes import NEEDS_HTTP2, Kind
 
 MAX_HEAD_SIZE = 256 * 1024
 MAX_CHUNK_LINE = 16 * 1024
+HEAD_END = re.compile(rb"\n\r?\n")
 NO_BODY = (101, 204, 205, 304)
 
 _MAX_JUNK = 4  # bytes before the status line, apart from empty lines
-_HEAD_END = re.compile(rb"\n\r?\n")
 _CHUNK_SIZE = re.compile(rb"0*([0-9A-Fa-f]{1,15})( *)(?:;[^\n]*?)?(\r?)\n")
 _HTTP2_GREETING = re.compile(rb"\0\0.[\x04\x07]\0{5}", re.DOTALL)  # SETTINGS or GOAWAY
 _HEX = re.compile(rb"[0-9A-Fa-f]{0,16} {0,16}")
@@ -93,7 +93,7 @@ class ResponseParser:
         start = at if data.startswith(b"HTTP", at) else self._skip_junk(data, at)
         if self.head:
             return at
-        end = _HEAD_END.search(data, start, at + self._head_room)
+        end = HEAD_END.search(data, start, at + self._head_room)
         if end is None:
             if len(data) - at >= self._head_room:
                 raise past_limit(f"more than {MAX_HEAD_SIZE // 1024} KB of headers")
